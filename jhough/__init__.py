@@ -1,0 +1,42 @@
+"""Finds objects in images by voting, in JAX.
+
+Names load on first use, so that ``jhough --help`` does not wait for JAX.
+"""
+
+import importlib
+from typing import Any
+
+_SUBMODULES = ("contrast", "isk", "metrics", "ops", "plot", "svm")
+_NAMES = {
+    "records": ("Dataset", "Example", "Hits", "JhoughError", "JhoughWarning"),
+    "io": ("make_dataset", "read_dataset", "read_image", "write_hits"),
+    "matcher": (
+        "Template",
+        "circle",
+        "make_template",
+        "match",
+        "match_each",
+        "polygon",
+        "rectangle",
+        "score_map",
+    ),
+    "detector": ("Model", "detect", "detect_each", "train"),
+    "evaluation": ("evaluate",),
+    "tuning": ("tune",),
+    "storage": ("load", "save"),
+}
+_HOME = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = [*_HOME, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOME:
+        return getattr(importlib.import_module(f"{__name__}.{_HOME[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""What both methods need to run: checked images, size buckets, progress and descent."""

@@ -1,0 +1,48 @@
+"""Turns scores into probabilities, and chooses a threshold, from hits on held-out images."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+# Newton's method on a smooth convex loss in two unknowns settles in under ten steps.
+_NEWTON_STEPS = 25
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """A logistic curve from score to probability. NaN in both means not calibrated."""
+
+    slope: float = np.nan
+    offset: float = np.nan
+
+    def probability(self, score: np.ndarray) -> np.ndarray:
+        """The probability that a hit with this score is a real object."""
+        return 0.5 + 0.5 * np.tanh((self.slope * score + self.offset) / 2)
+
+    @property
+    def even_odds(self) -> float:
+        """The score at which a hit is as likely right as wrong."""
+        return float(-self.offset / self.slope)
+
+
+def calibrate(score: np.ndarray, correct: np.ndarray) -> Calibration:
+    """Fits the curve to hits that are known to be right or wrong, by Platt's method.
+
+    His softened targets keep the slope finite when a threshold separates the two kinds. Returns
+    no calibration if one kind is missing, or if higher scores are no more often right.
+    """
+    right, wrong = np.count_nonzero(correct), np.count_nonzero(~correct)
+    if not right or not wrong or np.ptp(score) == 0:
+        return Calibration()
+    target = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
+    design = np.stack([score, np.ones(len(score))], axis=1).astype(np.float64)
+    line = np.zeros(2)
+    for _ in range(_NEWTON_STEPS):
+        p = Calibration(slope=line[0], offset=line[1]).probability(design[:, 0])
+        curvature = design.T @ (design * (p * (1 - p))[:, None])
+        line -= np.linalg.lstsq(curvature, design.T @ (p - target))[0]
+    if not line[0] > 0:
+        return Calibration()
+    return Calibration(slope=float(line[0]), offset=float(line[1]))

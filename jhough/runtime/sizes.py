@@ -1,0 +1,23 @@
+"""Size buckets: every new shape compiles again, so sizes are rounded up to a few."""
+
+import math
+
+import numpy as np
+
+
+def bucket(size: int, *, least: int = 16, steps: int = 2) -> int:
+    """Rounds a size up to one of `steps` evenly spaced sizes in each doubling.
+
+    With two steps the sizes run 16, 24, 32, 48, 64 and so on.
+    """
+    if size <= least:
+        return least
+    step = max(1, 2 ** int(math.log2(size)) // steps)
+    return -(-size // step) * step
+
+
+def pad_to(array: np.ndarray, *sizes: int, fill: float = 0) -> np.ndarray:
+    """Pads the leading axes of an array at their ends, up to `sizes`."""
+    padded = np.full((*sizes, *array.shape[len(sizes) :]), fill, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded

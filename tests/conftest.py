@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets. Tests that use it skip without JHOUGH_DATA."""
+    if "JHOUGH_DATA" not in os.environ:
+        pytest.skip("JHOUGH_DATA is not set")
+    return Path(os.environ["JHOUGH_DATA"])
