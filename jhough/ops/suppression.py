@@ -1,0 +1,74 @@
+"""Greedy suppression of overlapping boxes."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool
+
+from jhough.ops import boxes as geometry
+from jhough.records import JhoughError
+
+# Rotated overlaps cost some fifty upright ones, so only near boxes get them, this many at a time.
+_NEAR = 16
+
+
+def suppress(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    threshold: ArrayLike,
+    rule: Literal["iou", "covered"] = "iou",
+) -> Bool[Array, " n"]:
+    """Which boxes to keep: going from the best down, those that no kept box overlaps too much.
+
+    Takes time in proportion to the boxes given times the boxes kept. Not differentiable.
+
+    Args:
+        boxes: upright ``[n, 4]`` boxes, or the ``[n, 4, 2]`` corners of rotated ones.
+        scores: ``[n]``, in any order. Padding has -inf or NaN and is never kept.
+        threshold: the overlap, above 0, at which a box goes.
+        rule: how to measure overlap: ``"iou"``, or ``"covered"`` for the share of the worse box
+            that the better one covers.
+    """
+    if rule not in ("iou", "covered"):
+        raise JhoughError(f"rule must be 'iou' or 'covered', not {rule!r}")
+    shapes = lax.stop_gradient(jnp.asarray(boxes, float))
+    score = lax.stop_gradient(jnp.asarray(scores, float))
+    if not len(score):
+        return jnp.zeros(0, bool)
+    rotated = shapes.ndim == 3
+    upright = geometry.bounding_box(shapes) if rotated else shapes
+    area = geometry.rotated_area(shapes) if rotated else geometry.box_area(shapes)
+    order = jnp.argsort(-score)
+    rank = jnp.arange(len(score))
+    shapes, upright, area = shapes[order], upright[order], area[order]
+
+    def too_much(common: Array, worse: Array, better: Array) -> Array:
+        whole = worse + better - common if rule == "iou" else worse
+        return geometry.share(common, whole) >= threshold
+
+    def next_kept(keep: Array, after: ArrayLike) -> Array:
+        return jnp.min(rank, where=keep & (rank > after), initial=len(rank))
+
+    def visit(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        keep, best = state
+        common = geometry.intersection(upright, upright[best][None])[:, 0]
+        near = keep & (rank > best) & (common > 0)
+
+        def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            keep, near = state
+            waiting, some = lax.top_k(near.astype(jnp.float32), min(_NEAR, len(rank)))
+            common = geometry.rotated_intersection(shapes[some], shapes[best])
+            goes = (waiting > 0) & too_much(common, area[some], area[best])
+            return keep.at[some].set(keep[some] & ~goes), near.at[some].set(False)
+
+        if rotated:
+            keep = lax.while_loop(lambda state: state[1].any(), settle, (keep, near))[0]
+        else:
+            keep &= ~(near & too_much(common, area, area[best]))
+        return keep, next_kept(keep, best)
+
+    real = score[order] > -jnp.inf
+    keep = lax.while_loop(lambda state: state[1] < len(rank), visit, (real, next_kept(real, -1)))[0]
+    return jnp.zeros_like(keep).at[order].set(keep)

@@ -1,0 +1,119 @@
+"""Checks a user's image, and removes its offset and range so that no result depends on them."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jhough.records import JhoughError
+
+# A thousand megapixels: ten times the largest camera frames.
+MAX_PIXELS = 2**30
+# Hyperspectral cameras have a few hundred bands; more means that the axes are in another order.
+MAX_CHANNELS = 512
+# Types that float32 holds exactly go to the device as they are.
+_EXACT = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "float32")))
+# Outside these ranges of values, float32 arithmetic on the device overflows or flushes to zero.
+_SAFE_SPAN = (1e-30, 1e30)
+# Pixels converted at a time, which bounds the float64 temporaries.
+_BAND = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pixels:
+    """An image on its way to the device, with the line that takes its values to 0..1.
+
+    To pad or crop it, replace `values`.
+
+    Attributes:
+        values: ``[h, w, channels]``, in a type that float32 holds exactly.
+        low: the least finite value.
+        gain: the inverse of the range of the finite values; 1 for a constant image.
+    """
+
+    values: np.ndarray
+    low: np.float32
+    gain: np.float32
+
+    def unit(self) -> Float[Array, "h w c"]:
+        """The pixels as float32 in 0..1, NaN where they were not finite. Call it under `jit`."""
+        unit = (jnp.asarray(self.values, jnp.float32) - self.low) * self.gain
+        if np.issubdtype(self.values.dtype, np.integer):
+            return unit
+        return jnp.where(jnp.isfinite(unit), unit, jnp.nan)
+
+
+def check_image(image: Any, name: str = "image") -> np.ndarray:
+    """Returns the image as a NumPy ``[h, w, channels]`` view, or says what is wrong with it.
+
+    The masked pixels of a NumPy masked array become NaN.
+    """
+    if not hasattr(image, "__array__") and not isinstance(image, list | tuple):
+        raise JhoughError(
+            f"the {name} must be an array of pixels, not {type(image).__name__}; "
+            "jhough.read_image reads a file"
+        )
+    try:
+        array = np.asarray(image)
+    except ValueError as error:
+        raise JhoughError(f"the {name} is not a rectangular array: {error}") from error
+    if array.dtype != bool and not any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating)
+    ):
+        raise JhoughError(f"the {name} must hold integers or floats, not {array.dtype}")
+    if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > MAX_CHANNELS):
+        raise JhoughError(
+            f"the {name} must be [y, x] or [y, x, channel] with at most {MAX_CHANNELS} channels, "
+            f"not of shape {array.shape}"
+        )
+    if array.size == 0:
+        raise JhoughError(f"the {name} is empty: its shape is {array.shape}")
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise JhoughError(
+            f"the {name} is {array.shape[1]}x{array.shape[0]}, past the limit of {MAX_PIXELS:,} "
+            "pixels; cut it into parts"
+        )
+    if np.ma.is_masked(image):
+        array = np.where(np.ma.getmaskarray(image), np.float32(np.nan), array)
+    return array if array.ndim == 3 else array[..., None]
+
+
+def value_range(array: np.ndarray) -> tuple[Any, Any]:
+    """The least and the greatest finite value; two zeros if there is none."""
+    low, high = array.min(), array.max()
+    if np.isfinite(low) and np.isfinite(high):
+        return low, high
+    finite = np.isfinite(array)
+    if not finite.any():
+        return 0.0, 0.0
+    return array.min(where=finite, initial=np.inf), array.max(where=finite, initial=-np.inf)
+
+
+def prepare_image(image: Any, name: str = "image") -> tuple[Pixels, float]:
+    """Checks an image and finds its range, copying it only if float32 cannot hold its values.
+
+    Returns:
+        The pixels, and the width of their range in the image's own units (1 if constant).
+    """
+    array = check_image(image, name)
+    if array.dtype == bool:
+        array = array.view(np.uint8)
+    low, high = value_range(array)
+    integer = np.issubdtype(array.dtype, np.integer)
+    span = float(int(high) - int(low) if integer else float(high) - float(low)) or 1.0
+    if not np.isfinite(span):
+        raise JhoughError(f"the {name} spans {low} to {high}; mark missing pixels with NaN")
+    if array.dtype in _EXACT and _SAFE_SPAN[0] < span < _SAFE_SPAN[1]:
+        return Pixels(values=array, low=np.float32(low), gain=np.float32(1 / span)), span
+    values = np.empty(array.shape, np.float32)
+    rows = max(1, _BAND // array[0].size)
+    for top in range(0, len(array), rows):
+        band = array[top : top + rows]
+        # Unsigned subtraction is exact for all integers, also those that float64 would round.
+        kind = np.uint64 if integer else np.float64
+        values[top : top + rows] = (band.astype(kind) - np.asarray(low).astype(kind)) / span
+    return Pixels(values=values, low=np.float32(0), gain=np.float32(1)), span
