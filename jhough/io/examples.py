@@ -1,0 +1,123 @@
+"""Builds examples from what any label format says, and data sets from memory."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jhough.io.images import read_image
+from jhough.records import Dataset, Example, JhoughError
+
+DEFAULT_LABEL = "object"
+
+# A side in pixels, or (width, height).
+Size = float | tuple[float, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    """One labelled object: a box ``(x0, y0, x1, y1)`` or a point ``(x, y)``."""
+
+    place: Sequence[float]
+    label: str = DEFAULT_LABEL
+    difficult: bool = False
+    crowd: bool = False
+
+
+def make_example(
+    name: str,
+    read: Callable[[], np.ndarray],
+    marks: Sequence[Mark],
+    *,
+    size: Size | None,
+    id: int | str | None = None,
+) -> Example:
+    """Turns points into boxes of `size`, and orders the corners of boxes drawn backwards."""
+    corners = np.array([_box(name, mark.place, size) for mark in marks], float).reshape(-1, 2, 2)
+    if not np.isfinite(corners).all():
+        raise JhoughError(f"a box of {name} has a coordinate that is not a finite number")
+    return Example(
+        name=name,
+        read=read,
+        box=np.sort(corners, axis=1).reshape(-1, 4),
+        label=np.array([mark.label for mark in marks], str),
+        difficult=np.array([mark.difficult for mark in marks], bool),
+        crowd=np.array([mark.crowd for mark in marks], bool),
+        id=id,
+    )
+
+
+def _box(name: str, place: Sequence[float], size: Size | None) -> Sequence[float]:
+    if len(place) == 4:
+        return place
+    if size is None:
+        raise JhoughError(
+            f"{name} is labelled with points: give the objects' size in pixels with size= (--size)"
+        )
+    if np.size(size) > 2 or not np.all(np.greater(size, 0)):
+        raise JhoughError(f"size must be one or two positive numbers, not {size}")
+    half = np.divide(size, 2)
+    return [*np.subtract(place, half), *np.add(place, half)]
+
+
+def make_dataset(
+    images: Iterable[Any],
+    boxes: Iterable[Any],
+    labels: Iterable[Any] | str | None = None,
+    *,
+    size: Size | None = None,
+) -> Dataset:
+    """Builds a data set from memory.
+
+    Args:
+        images: arrays, or paths of image files.
+        boxes: for each image, ``[n, 4]`` boxes ``(x0, y0, x1, y1)``, or ``[n, 2]`` points with
+            `size`. An image without objects has an empty list.
+        labels: for each image, a name for each box or one for all of them; or one name for
+            the whole set, by default "object".
+        size: the side, or the width and height, of the box around each point.
+    """
+    images, boxes = list(images), list(boxes)
+    if labels is None or isinstance(labels, str):
+        labels = [labels or DEFAULT_LABEL] * len(images)
+    labels = list(labels)
+    if not len(images) == len(boxes) == len(labels):
+        raise JhoughError(
+            f"there are {len(images)} images, {len(boxes)} lists of boxes and {len(labels)} of "
+            "labels: give one of each for every image"
+        )
+    examples = []
+    for index, (image, places, names) in enumerate(zip(images, boxes, labels, strict=True)):
+        name, read = _source(image, index)
+        examples.append(make_example(name, read, _marks(name, places, names), size=size))
+    return Dataset(tuple(examples))
+
+
+def _source(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
+    if isinstance(image, str | os.PathLike):
+        if not os.path.isfile(image):  # noqa: PTH113
+            raise JhoughError(f"the image {image} is missing")
+        return str(image), functools.partial(read_image, image)
+    if np.ndim(image) not in (2, 3):
+        raise JhoughError(
+            f"image {index} has shape {np.shape(image)}, not [y, x] or [y, x, channel]"
+        )
+    return f"image {index}", functools.partial(np.asarray, image)
+
+
+def _marks(name: str, places: Any, labels: Any) -> list[Mark]:
+    try:
+        rows = np.array(places, float, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise JhoughError(f"the boxes of {name} are not an array of numbers") from error
+    if not rows.size:
+        return []
+    if rows.shape[1:] not in ((2,), (4,)):
+        raise JhoughError(f"the boxes of {name} have shape {rows.shape}, not [n, 4] or [n, 2]")
+    names = np.asarray(labels).astype(str)
+    if names.shape not in ((), (len(rows),)):
+        raise JhoughError(f"{name} has {len(rows)} boxes but {names.size} labels")
+    return list(map(Mark, rows, np.broadcast_to(names, len(rows))))

@@ -1,0 +1,78 @@
+"""Opens, lists and replaces files, and reports each failure as the library's error."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from jhough.records import JhoughError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def reading(path: PathLike, *, limit: int | None = None) -> Iterator[BinaryIO]:
+    """Opens a file that is no larger than `limit` bytes."""
+    try:
+        with Path(path).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if limit is not None and size > limit:
+                raise JhoughError(
+                    f"{path} holds {size / 2**20:,.0f} MiB; the limit is {limit / 2**20:,.0f} MiB"
+                )
+            yield file
+    except OSError as error:
+        raise JhoughError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def list_files(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> list[Path]:
+    """The files with one of these suffixes in any letter case, sorted, without hidden ones."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if deep and not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuses a path that `replacing` could not write. Call it before long work."""
+    with _spare(path):
+        pass
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Opens a new file that takes the place of `path` only once it is complete."""
+    with _spare(path) as (spare, target):
+        with spare.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, spare)
+        spare.replace(target)
+
+
+@contextlib.contextmanager
+def _spare(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """A new hidden file beside `path`, removed afterwards, and the file that `path` names."""
+    target = Path(os.path.realpath(path))
+    spare = target.parent / f".jhough-{secrets.token_hex(8)}.part"
+    try:
+        if target.exists() and not target.is_file():
+            kind = "a folder" if target.is_dir() else "not a plain file"
+            raise JhoughError(f"cannot write {path}: it is {kind}")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise JhoughError(f"cannot write {path}: it is read-only")
+        if not target.parent.is_dir():
+            raise JhoughError(f"cannot write {path}: there is no folder {Path(path).parent}")
+        try:
+            spare.touch(exist_ok=False)
+            yield spare, target
+        finally:
+            spare.unlink(missing_ok=True)
+    except OSError as error:
+        raise JhoughError(f"cannot write {path}: {error.strerror or error}") from error
