@@ -1,0 +1,134 @@
+"""Examples as sets of local features, and the grid on which they may lie."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jhough.records import JhoughError
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """The local features of n examples, each padded to f.
+
+    Attributes:
+        xy: ``[n, f, 2]``, pixels from the object's centre.
+        word: ``[n, f]``, or ``[n, f, k]`` for several words a feature.
+        weight: shaped like `word`; used as given, and 0 for padding.
+        scale: ``[n, f]``, the size of each feature, if only similar sizes are to meet.
+    """
+
+    xy: Float[Array, "n f 2"]
+    word: Int[Array, "n f *k"]
+    weight: Float[Array, "n f *k"]
+    scale: Float[Array, "n f"] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Cells centred on the object's centre. Hashable, so it can be a static argument.
+
+    A feature is rounded to the nearest cell, and counts for nothing outside the grid.
+
+    Attributes:
+        shape: rows and columns.
+        stride: pixels from one cell to the next.
+        scales: the feature scales that occur, if features have one. Each is rounded to the
+            nearest of these in ratio.
+    """
+
+    shape: tuple[int, int]
+    stride: float
+    scales: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if np.shape(self.shape) != (2,) or min(self.shape) < 1 or not self.stride > 0:
+            raise JhoughError(f"a grid needs a positive (rows, columns) and stride, not {self}")
+        if self.scales is not None and not min(self.scales, default=0) > 0:
+            raise JhoughError(f"a grid's scales must be positive, or None, not {self.scales}")
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        object.__setattr__(self, "stride", float(self.stride))
+        if self.scales is not None:
+            object.__setattr__(self, "scales", tuple(map(float, self.scales)))
+
+    @property
+    def num_cells(self) -> int:
+        """Rows times columns."""
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def num_scales(self) -> int:
+        """How many rows of a vote table each word has."""
+        return 1 if self.scales is None else len(self.scales)
+
+    @property
+    def xy(self) -> np.ndarray:
+        """``[rows * columns, 2]``, the centres of the cells, row by row."""
+        y, x = ((np.arange(size) - (size - 1) / 2) * self.stride for size in self.shape)
+        return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+
+    def cell(self, xy: Float[Array, "*n 2"]) -> tuple[Int[Array, "*n"], Array]:
+        """The index of each point's cell, and whether the point is inside the grid at all."""
+        rows, columns = self.shape
+        i = jnp.floor(xy[..., 1] / self.stride + rows / 2)
+        j = jnp.floor(xy[..., 0] / self.stride + columns / 2)
+        inside = (i >= 0) & (i < rows) & (j >= 0) & (j < columns)
+        return jnp.where(inside, i * columns + j, 0).astype(jnp.int32), inside
+
+    def row(self, word: Int[Array, "*n"], scale: Float[Array, "*n"] | None) -> Int[Array, "*n"]:
+        """The row of a vote table for each word at its scale."""
+        if (scale is None) != (self.scales is None):
+            raise JhoughError("give scales to both the features and the grid, or to neither")
+        if scale is None:
+            return word
+        distance = jnp.abs(jnp.log(scale[..., None] / np.array(self.scales)))
+        return word * self.num_scales + jnp.argmin(distance, axis=-1).astype(word.dtype)
+
+
+class Entries(NamedTuple):
+    """Features with a word axis, and with whatever their padding held made harmless."""
+
+    xy: Float[Array, "n f 2"]
+    word: Int[Array, "n f k"]
+    weight: Float[Array, "n f k"]
+    scale: Float[Array, "n f"] | None
+
+
+def entries(features: Features, num_words: int) -> Entries:
+    """Brings features to one form. A word outside the codebook gets weight 0."""
+    dtype = jnp.result_type(jnp.float32, features.xy, features.weight)
+    word = jnp.atleast_3d(features.word).astype(jnp.int32)
+    known = (word >= 0) & (word < num_words)
+    weight = jnp.where(known, jnp.atleast_3d(features.weight).astype(dtype), 0)
+    real = (weight != 0).any(axis=2, keepdims=True)
+    xy = jnp.where(real | jnp.isfinite(features.xy), features.xy, 0).astype(dtype)
+    scale = features.scale
+    if scale is not None:
+        scale = jnp.where(real[..., 0] | (scale > 0), scale, 1).astype(dtype)
+    return Entries(xy, jnp.where(known, word, 0), weight, scale)
+
+
+def check_features(features: Features, num_words: int) -> None:
+    """Refuses shapes that disagree and, where their values are known, words out of range."""
+    xy, word, weight = map(np.shape, (features.xy, features.word, features.weight))
+    if len(word) not in (2, 3) or weight != word or xy != (*word[:2], 2) or 0 in word:
+        raise JhoughError(
+            "features need xy [n, f, 2], and word and weight both [n, f] or [n, f, k], none empty, "
+            f"but have {xy}, {word} and {weight}"
+        )
+    if features.scale is not None and np.shape(features.scale) != word[:2]:
+        raise JhoughError(f"scale must have shape {word[:2]}, but has {np.shape(features.scale)}")
+    if not jnp.issubdtype(features.word.dtype, jnp.integer):
+        raise JhoughError(f"words must be integers, not {features.word.dtype}")
+    if not any(isinstance(a, jax.core.Tracer) for a in (features.word, features.weight)):
+        words = np.asarray(features.word)
+        stray = words[((words < 0) | (words >= num_words)) & (np.asarray(features.weight) != 0)]
+        if stray.size:
+            raise JhoughError(
+                f"word {stray[0]} is not among num_words={num_words}; padding needs weight 0"
+            )

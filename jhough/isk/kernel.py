@@ -1,0 +1,109 @@
+"""The implicit shape kernel: its matrix, its product with a vector, and its vote table."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jhough.isk import gridded, pairwise
+from jhough.isk.features import Features, Grid, check_features
+from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind, make_window
+from jhough.records import JhoughError
+
+
+def gram(
+    a: Features,
+    b: Features,
+    *,
+    num_words: int,
+    bandwidth: ArrayLike,
+    window: WindowKind = "gaussian",
+    grid: Grid | None = None,
+    scale_ratio: ArrayLike = SCALE_RATIO,
+    scale_window: ScaleWindowKind = "gaussian",
+) -> Float[Array, "n_a n_b"]:
+    """The kernel between every example of `a` and every example of `b`.
+
+    Zhang and Chen, Eq. 9: the sum, over all pairs of features with the same word, of their weights
+    times the window function of their distance. Differentiable in the bandwidth, the weights and,
+    without a grid, the positions; without a grid, in reverse mode only.
+
+    Args:
+        a: the examples of the rows.
+        b: the examples of the columns.
+        num_words: the size of the codebook. Static.
+        bandwidth: b, in pixels; one number, or ``(x, y)``.
+        window: "gaussian", exp(-r²/2b²); "epanechnikov", max(0, 1 - r²/b²); or "uniform", r <= b.
+            Only the first makes the matrix positive semi-definite. Static.
+        grid: rounds the features to its cells, and selects the fast path. Static.
+        scale_ratio: the paper's θ, for features that have a scale.
+        scale_window: "gate" lets two features meet if the ratio of their scales is under θ, as in
+            the paper. "gaussian" fades with the log of that ratio, to one half at θ, and keeps the
+            matrix positive semi-definite. Static.
+    """
+    check_features(a, num_words)
+    check_features(b, num_words)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=a.xy)
+    if grid is None:
+        return pairwise.gram(a, b, k_w, num_words)
+    return gridded.gram(a, b, k_w, num_words, grid)
+
+
+def product(
+    a: Features,
+    b: Features,
+    coefficients: Float[Array, " n_b"],
+    *,
+    num_words: int,
+    bandwidth: ArrayLike,
+    window: WindowKind = "gaussian",
+    grid: Grid | None = None,
+    scale_ratio: ArrayLike = SCALE_RATIO,
+    scale_window: ScaleWindowKind = "gaussian",
+) -> Float[Array, " n_a"]:
+    """``gram(a, b) @ coefficients``, without the matrix. The settings are those of `gram`.
+
+    On a grid, time and memory are linear in the number of examples. For `svm.solve`, bind the
+    static settings apart from the arrays::
+
+        multiply = functools.partial(product, num_words=500, grid=grid)
+        svm.solve(jax.tree_util.Partial(multiply, x, x, bandwidth=4.0), labels, c=1.0)
+    """
+    check_features(a, num_words)
+    coefficients = checked_coefficients(b, coefficients, num_words)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=a.xy)
+    if grid is None:
+        return pairwise.product(a, b, coefficients, k_w, num_words)
+    return gridded.product(a, b, coefficients, k_w, num_words, grid)
+
+
+def vote_table(
+    features: Features,
+    coefficients: Float[Array, " n"],
+    *,
+    num_words: int,
+    bandwidth: ArrayLike,
+    window: WindowKind = "gaussian",
+    grid: Grid,
+    scale_ratio: ArrayLike = SCALE_RATIO,
+    scale_window: ScaleWindowKind = "gaussian",
+) -> Float[Array, "words_by_scales rows columns"]:
+    """Collects the support vectors into the vote of each word from each cell.
+
+    Zhang and Chen, section 2.2, with the window function already applied. The decision value of
+    an example is the bias plus, over its features, ``weight * table[row, i, j]``, where ``row`` is
+    ``word * grid.num_scales + scale_bin`` and ``(i, j)`` is the feature's cell. The settings are
+    those of `gram`.
+    """
+    coefficients = checked_coefficients(features, coefficients, num_words)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=features.xy)
+    return gridded.by_row(gridded.table(features, coefficients, k_w, num_words, grid), grid)
+
+
+def checked_coefficients(features: Features, values: ArrayLike, num_words: int) -> Array:
+    """Checks features together with one number for each of their examples."""
+    check_features(features, num_words)
+    values = jnp.asarray(values)
+    if values.shape != (len(features.xy),):
+        raise JhoughError(
+            f"{len(features.xy)} examples need one coefficient or label each, not {values.shape}"
+        )
+    return values

@@ -1,0 +1,146 @@
+"""The kernel for features anywhere in the plane, from the pairs that share a word.
+
+With both sides sorted by word, those pairs lie in a band along the diagonal of the matrix of all
+pairs. The band is covered by square tiles. Their number depends on the words, so they run in a
+loop of unknown length, and the gradient is a second such loop.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jhough.isk.features import Features, entries
+from jhough.isk.windows import Window
+from jhough.records import JhoughError
+
+# The side of a tile: larger ones overhang the band, smaller ones pay more for the loop.
+_TILE = 64
+
+
+class _Values(NamedTuple):
+    """What is differentiable in a list of features."""
+
+    x: Float[Array, " m"]
+    y: Float[Array, " m"]
+    weight: Float[Array, " m"]
+    scale: Float[Array, " m"] | None
+
+
+class _Keys(NamedTuple):
+    """A list's order, which is twice the word plus one for padding, and each entry's example."""
+
+    rank: Int[Array, " m"]
+    owner: Int[Array, " m"]
+
+
+@functools.partial(jax.jit, static_argnames="num_words")
+def gram(a: Features, b: Features, window: Window, num_words: int) -> Float[Array, "n_a n_b"]:
+    """Eq. 9 between every two examples."""
+    (values_a, keys_a), (values_b, keys_b) = _by_word(a, num_words), _by_word(b, num_words)
+    return _pair_sums((len(a.xy), len(b.xy)), window, values_a, values_b, keys_a, keys_b)
+
+
+@functools.partial(jax.jit, static_argnames="num_words")
+def product(
+    a: Features, b: Features, coefficients: Float[Array, " n_b"], window: Window, num_words: int
+) -> Float[Array, " n_a"]:
+    """Kβ, which is the kernel with one example that holds all of b's features, reweighted."""
+    (values_a, keys_a), (values_b, keys_b) = _by_word(a, num_words), _by_word(b, num_words)
+    values_b = values_b._replace(weight=values_b.weight * coefficients[keys_b.owner])
+    keys_b = keys_b._replace(owner=jnp.zeros_like(keys_b.owner))
+    return _pair_sums((len(a.xy), 1), window, values_a, values_b, keys_a, keys_b)[:, 0]
+
+
+def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
+    """Lists all examples' entries by word, and pads the list so that no tile runs off its end."""
+    xy, word, weight, scale = entries(features, num_words)
+    rank = (2 * word + (weight == 0)).ravel()
+    rank, order = jax.lax.sort_key_val(rank, jnp.arange(rank.size, dtype=jnp.int32))
+    rank = jnp.pad(rank, (0, _TILE), constant_values=2 * num_words + 1)
+    weight = jnp.pad(weight.ravel()[order], (0, _TILE))
+    feature = jnp.pad(order, (0, _TILE)) // word.shape[2]
+    x, y = xy.reshape(-1, 2)[feature].T
+    scale = None if scale is None else scale.ravel()[feature]
+    return _Values(x, y, weight, scale), _Keys(rank, feature // word.shape[1])
+
+
+def _over_tiles(visit: Callable[[Any, Array, Array], Any], start: Any, a: _Keys, b: _Keys) -> Any:
+    """Folds ``visit(carry, i, j)`` over the corners of tiles that cover the band once."""
+    corners = jnp.arange(0, len(a.rank) - _TILE, _TILE)
+    first, last = a.rank[corners], a.rank[corners + _TILE - 1]
+    # Padding must meet real features, which give its weight a gradient, but not other padding.
+    last = jnp.where((first == last) & (last % 2 == 1), last - 1, last | 1)
+    ranks = b.rank[:-_TILE]
+    begin, end = jnp.searchsorted(ranks, first & ~1), jnp.searchsorted(ranks, last, side="right")
+
+    def strip(s: Array, carry: Any) -> Any:
+        def tile(t: Array, carry: Any) -> Any:
+            return visit(carry, corners[s], begin[s] + t * _TILE)
+
+        return jax.lax.fori_loop(0, (end[s] - begin[s] + _TILE - 1) // _TILE, tile, carry)
+
+    return jax.lax.fori_loop(0, len(corners), strip, start)
+
+
+def _cut(lists: Any, corner: Array) -> Any:
+    def cut(array: Array) -> Array:
+        return jax.lax.dynamic_slice_in_dim(array, corner, _TILE, allow_negative_indices=False)
+
+    return jax.tree.map(cut, lists)
+
+
+def _terms(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys) -> Array:
+    """The terms of Eq. 9 in one tile."""
+    terms = a.weight[:, None] * b.weight * window(a.x[:, None] - b.x, a.y[:, None] - b.y)
+    if a.scale is not None and b.scale is not None:
+        terms *= window.between_scales(a.scale, b.scale)
+    elif a.scale is not None or b.scale is not None:
+        raise JhoughError("give scales to both sets of features, or to neither")
+    return jnp.where(keys_a.rank[:, None] >> 1 == keys_b.rank >> 1, terms, 0)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _pair_sums(
+    shape: tuple[int, int], window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys
+) -> Array:
+    def add(sums: Array, i: Array, j: Array) -> Array:
+        rows, columns = _cut(keys_a, i), _cut(keys_b, j)
+        terms = _terms(window, _cut(a, i), _cut(b, j), rows, columns)
+        if shape[1] == 1:
+            return sums.at[rows.owner, 0].add(terms.sum(axis=1))
+        return sums.at[rows.owner[:, None], columns.owner].add(
+            terms, mode="promise_in_bounds", wrap_negative_indices=False
+        )
+
+    dtype = jnp.result_type(a.weight, b.weight, window.bandwidth)
+    return _over_tiles(add, jnp.zeros(shape, dtype), keys_a, keys_b)
+
+
+def _forward(shape: tuple[int, int], *inputs: Any) -> tuple[Array, tuple]:
+    return _pair_sums(shape, *inputs), inputs
+
+
+def _backward(shape: tuple[int, int], inputs: tuple, d_sums: Array) -> tuple:
+    window, a, b, keys_a, keys_b = inputs
+
+    def add_at(total: _Values, part: _Values, corner: Array) -> _Values:
+        part = jax.tree.map(jnp.add, _cut(total, corner), part)
+        return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, [corner]), total, part)
+
+    def add(totals: tuple, i: Array, j: Array) -> tuple:
+        rows, columns = _cut(keys_a, i), _cut(keys_b, j)
+        terms = functools.partial(_terms, keys_a=rows, keys_b=columns)
+        _, pull_back = jax.vjp(terms, window, _cut(a, i), _cut(b, j))
+        d_window, d_a, d_b = pull_back(d_sums[rows.owner[:, None], columns.owner])
+        d_window = jax.tree.map(jnp.add, totals[0], d_window)
+        return d_window, add_at(totals[1], d_a, i), add_at(totals[2], d_b, j)
+
+    zeros = jax.tree.map(jnp.zeros_like, (window, a, b))
+    return *_over_tiles(add, zeros, keys_a, keys_b), None, None
+
+
+_pair_sums.defvjp(_forward, _backward)

@@ -1,0 +1,45 @@
+"""The derivative of the solution, from the optimality conditions and not from the steps."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jhough.svm.dual import Box, Gram, Vector, centred, multiply, probe
+
+# Duplicate support vectors make the free block singular. This many roundings of its typical
+# diagonal entry, added to the diagonal, keep the derivative finite and barely change it.
+_RIDGE = 100
+# Conjugate gradients need about the root of the condition number in steps.
+_MAX_STEPS = 1000
+
+
+def tangent(gram: Gram, box: Box, beta: Vector, d_gram: Gram, d_box: Box) -> Vector:
+    """How the optimal coefficients move with the Gram matrix and the box.
+
+    Those on a bound move with it. The free ones keep Σβ = 0 and keep their examples on the margin,
+    so that dK β + K dβ is the same for them all: the fall of the bias.
+    """
+    free = box.free(beta)
+    carried = jnp.where(free | (beta == 0), 0, jnp.where(beta > 0, d_box.upper, d_box.lower))
+    balanced = carried - free * carried.sum() / jnp.maximum(free.sum(), 1)
+    _, drift = jax.jvp(multiply, (gram, beta), (d_gram, balanced))
+    return balanced - _solve_free_block(gram, free, drift)
+
+
+def _solve_free_block(gram: Gram, free: Array, target: Vector) -> Vector:
+    """The free vector of zero sum whose product with K equals the target, up to a constant."""
+    eps = jnp.finfo(target.dtype).eps
+
+    def block(vector: Vector) -> Vector:
+        return centred(multiply(gram, centred(vector, free)), free)
+
+    sample = centred(probe(target), free)
+    typical = jnp.abs(jnp.sum(sample * block(sample))) / jnp.maximum(jnp.sum(sample**2), 1)
+    typical = jax.lax.stop_gradient(jnp.where(typical > 0, typical, 1))
+    solution, _ = jax.scipy.sparse.linalg.cg(
+        lambda vector: block(vector) / typical + _RIDGE * eps * vector,
+        centred(target, free),
+        tol=eps**0.5,
+        maxiter=_MAX_STEPS,
+    )
+    return centred(solution, free) / typical

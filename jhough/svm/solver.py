@@ -1,0 +1,147 @@
+"""`solve`: from a Gram matrix and labels to coefficients and a bias."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jhough.records import JhoughError, JhoughWarning
+from jhough.svm import implicit
+from jhough.svm.dual import Box, Gram, Vector, multiply
+from jhough.svm.iteration import Iterate, minimise
+from jhough.svm.projection import project
+
+# The solver aims this far inside the tolerance. It updates its gradient piecemeal, and the
+# verdict comes from a fresh one, which rounds differently.
+_AIM = 0.8
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solution:
+    """A trained SVM, whose decision values are ``gram @ coefficients + bias``.
+
+    Attributes:
+        coefficients: α times the label; exactly zero except for the support vectors.
+        bias: the constant term.
+        gap: the primal objective less the dual. It bounds the error of both if the Gram matrix is
+            positive semi-definite.
+        steps: how many gradient steps were taken.
+        converged: whether the optimality conditions hold to the tolerance.
+    """
+
+    coefficients: Float[Array, " n"]
+    bias: Float[Array, ""]
+    gap: Float[Array, ""]
+    steps: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+
+def solve(
+    gram: ArrayLike | jax.tree_util.Partial,
+    labels: ArrayLike,
+    *,
+    c: ArrayLike,
+    tol: float = 1e-3,
+    max_steps: int = 20_000,
+    init: ArrayLike | Solution | None = None,
+) -> Solution:
+    """Trains a soft-margin SVM with a bias, by accelerated projected gradient on its dual.
+
+    The coefficients and the bias are differentiable in `c` and in the Gram matrix, or the
+    parameters of its product, at a cost in memory that does not depend on the steps taken. The
+    result is feasible whether or not it has converged.
+
+    Args:
+        gram: a symmetric ``[n, n]`` matrix, or a `jax.tree_util.Partial` that multiplies a vector
+            by one.
+        labels: ``[n]``; +1, -1, or 0 for padding.
+        c: libsvm's C; one number, or one for each example.
+        tol: libsvm's tolerance: the largest violation of the optimality conditions, in decision
+            values.
+        max_steps: when to give up.
+        init: coefficients or a solution to start from. They need not be feasible.
+    """
+    start = init.coefficients if isinstance(init, Solution) else init
+    operator = gram if callable(gram) else _known_or_traced(gram)
+    labels, c = _known_or_traced(labels), _known_or_traced(c)
+    start = None if start is None else _known_or_traced(start)
+    _check_shapes(operator, labels, c, start)
+    _check_values(labels, c)
+    return _solve(operator, labels, c, start, tol, max_steps)
+
+
+def _known_or_traced(value: Any) -> Any:
+    """Makes an array of a list or a number, without moving or tracing anything."""
+    if isinstance(value, jax.Array):
+        return value
+    return value if isinstance(value, float) else np.asarray(value)
+
+
+def _check_shapes(gram: Any, labels: Array, c: Array, init: Array | None) -> None:
+    shape = np.shape(labels)
+    if len(shape) != 1 or shape == (0,):
+        raise JhoughError(f"labels must have one entry an example, but have shape {shape}")
+    if callable(gram) and not isinstance(gram, jax.tree_util.Partial):
+        raise JhoughError("wrap the function that multiplies by gram in jax.tree_util.Partial")
+    if not callable(gram) and np.shape(gram) != shape * 2:
+        raise JhoughError(f"gram must be {shape * 2} for these labels, but is {np.shape(gram)}")
+    if np.shape(c) not in ((), shape):
+        raise JhoughError(f"c must be one number or have shape {shape}, but has {np.shape(c)}")
+    if init is not None and np.shape(init) != shape:
+        raise JhoughError(f"init must have shape {shape}, but has {np.shape(init)}")
+
+
+def _check_values(labels: Array, c: Array) -> None:
+    if not isinstance(c, jax.core.Tracer) and not np.all(np.asarray(c) >= 0):
+        raise JhoughError(f"c must be 0 or more, but its least value is {np.min(np.asarray(c))}")
+    if isinstance(labels, jax.core.Tracer):
+        return
+    kinds = set(np.unique(np.asarray(labels)).tolist())
+    if stray := kinds - {-1, 0, 1}:
+        raise JhoughError(f"labels must be +1, -1, or 0 for padding, but one is {stray.pop()}")
+    if kinds == {0, 1}:
+        message = "there are no negatives: label them -1, since 0 marks padding"
+        warnings.warn(message, JhoughWarning, stacklevel=3)
+
+
+@jax.jit
+def _solve(
+    gram: Gram, labels: Array, c: Array, init: Array | None, tol: Array, max_steps: Array
+) -> Solution:
+    dtype = jnp.result_type(jnp.float32, c, *jax.tree.leaves(gram))
+    gram = gram if callable(gram) else gram.astype(dtype)
+    labels, c = labels.astype(dtype), c.astype(dtype)
+    box = Box(jnp.where(labels < 0, -c, 0), jnp.where(labels > 0, c, 0))
+    init = None if init is None else init.astype(dtype)
+    beta, steps = _optimum(gram, box, labels, init, _AIM * tol, max_steps)
+    gradient = jnp.where(labels != 0, multiply(gram, beta) - labels, 0)
+    bias = box.bias(beta, gradient)
+    gap = jax.lax.stop_gradient(box.gap(beta, gradient + bias))
+    converged = (box.violation(beta, gradient) <= tol) & jnp.isfinite(gradient).all()
+    return Solution(coefficients=beta, bias=bias, gap=gap, steps=steps, converged=converged)
+
+
+@jax.custom_jvp
+def _optimum(
+    gram: Gram, box: Box, labels: Vector, init: Vector | None, tol: Array, max_steps: Array
+) -> tuple[Vector, Array]:
+    if init is None:
+        start = Iterate(jnp.zeros_like(labels), -labels, jnp.array(0))
+    else:
+        beta = project(jnp.clip(init, *box), *box)
+        start = Iterate(beta, multiply(gram, beta) - labels, jnp.array(0))
+    end = minimise(gram, box, start, tol, max_steps)
+    return end.beta, end.steps
+
+
+@_optimum.defjvp
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    beta, steps = _optimum(*primals)
+    (gram, box, *_), (d_gram, d_box, *_) = primals, tangents
+    d_beta = implicit.tangent(gram, box, beta, d_gram, d_box)
+    return (beta, steps), (d_beta, np.zeros((), jax.dtypes.float0))

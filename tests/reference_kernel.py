@@ -1,0 +1,86 @@
+"""Float64 loops for the implicit shape kernel, libsvm for the solver, and inputs for both."""
+
+import itertools
+
+import numpy as np
+from sklearn.svm import SVC
+
+from jhough import isk
+
+
+def window_value(offset, bandwidth, window):
+    r2 = float(np.sum((np.asarray(offset, np.float64) / bandwidth) ** 2))
+    return {"gaussian": np.exp(-r2 / 2), "epanechnikov": max(0, 1 - r2), "uniform": r2 <= 1}[window]
+
+
+def scale_value(s, t, ratio, scale_window):
+    if scale_window == "gate":
+        return 1 / ratio < s / t < ratio
+    return 0.5 ** (np.log(s / t) / np.log(ratio)) ** 2
+
+
+def listed(features):
+    """Each example as a list of (xy, word, weight, scale), without padding."""
+    word, weight = np.atleast_3d(features.word), np.atleast_3d(features.weight)
+    scale = np.ones(word.shape[:2]) if features.scale is None else features.scale
+    return [
+        [
+            (np.float64(features.xy[t, f]), word[t, f, k], float(weight[t, f, k]), scale[t, f])
+            for f, k in zip(*np.nonzero(weight[t]), strict=True)
+        ]
+        for t in range(len(word))
+    ]
+
+
+def gram(a, b, bandwidth, window="gaussian", scale_ratio=1.5, scale_window="gaussian"):
+    """Eq. 9."""
+    a, b = listed(a), listed(b)
+    out = np.zeros((len(a), len(b)))
+    for i, j in np.ndindex(out.shape):
+        for (p, word, v, s), (q, other, w, t) in itertools.product(a[i], b[j]):
+            if word == other:
+                near = window_value(p - q, bandwidth, window)
+                out[i, j] += v * w * near * scale_value(s, t, scale_ratio, scale_window)
+    return out
+
+
+def local_weights(xy, bandwidth, window="gaussian"):
+    """Section 2.5."""
+    return np.array([1 / sum(window_value(p - q, bandwidth, window) for q in xy) for p in xy])
+
+
+def libsvm(gram, labels, c, tol=1e-8):
+    """The signed coefficients and the bias."""
+    c = np.broadcast_to(c, len(labels)).astype(np.float64)
+    fit = SVC(kernel="precomputed", tol=tol).fit(np.float64(gram), labels, sample_weight=c)
+    coefficients = np.zeros(len(labels))
+    coefficients[fit.support_] = fit.dual_coef_[0]
+    return coefficients, fit.intercept_[0]
+
+
+def projection(point, lower, upper):
+    """The root of a piecewise linear sum, by interpolating between all of its corners."""
+    point = np.float64(point)
+    corners = np.sort(np.concatenate([point - lower, point - upper]))
+    sums = np.array([np.clip(point - shift, lower, upper).sum() for shift in corners])
+    return np.clip(point - np.interp(0, -sums, corners), lower, upper)
+
+
+def random_features(seed, n, f, *, num_words, k=None, grid=None, scales=None, dtype=np.float32):
+    """Features with a fifth of them padding, in the plane or on the cells of a grid."""
+    rng = np.random.default_rng(seed)
+    xy = rng.uniform(-1, 1, (n, f, 2)) * (12, 8) if grid is None else rng.choice(grid.xy, (n, f))
+    shape = (n, f) if k is None else (n, f, k)
+    weight = rng.uniform(0.5, 1.5, shape) * (rng.random(shape) > 0.2)
+    scale = None if scales is None else rng.choice(scales, (n, f)).astype(dtype)
+    word = rng.integers(num_words, size=shape, dtype=np.int32)
+    return isk.Features(xy.astype(dtype), word, weight.astype(dtype), scale)
+
+
+def slope(function, point, direction, step=1e-6):
+    """The derivative of a function of a list of arrays along a direction, by differences."""
+    ahead, behind = (
+        function(*(p + sign * step * d for p, d in zip(point, direction, strict=True)))
+        for sign in (1, -1)
+    )
+    return (ahead - behind) / (2 * step)
