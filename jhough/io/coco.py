@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from jhough.io.examples import DEFAULT_LABEL, Mark
-from jhough.io.listing import Entry, ImageFinder, flag, number, read_text
+from jhough.io.finder import ImageFinder
+from jhough.io.listing import Entry, flag, number, read_text
 from jhough.records import JhoughError
 
 
 def read(path: Path, images: Path | None) -> tuple[list[Entry], dict[str, int]]:
     """The file's images, and the number of each category."""
+    text = read_text(path)
     try:
-        document = json.loads(text := read_text(path))
-    except json.JSONDecodeError as error:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise JhoughError(f"{path} is not valid JSON: {error}") from error
-    except RecursionError as error:
-        raise JhoughError(f"{path} is nested too deeply to be a label file") from error
-    del text
     if not isinstance(document, dict) or "images" not in document:
         raise JhoughError(f'{path} is not a COCO label file: it has no list of "images"')
     try:

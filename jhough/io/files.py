@@ -31,7 +31,7 @@ def reading(path: PathLike, *, limit: int | None = None) -> Iterator[BinaryIO]:
 def list_files(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> list[Path]:
     """The files with one of these suffixes in any letter case, sorted, without hidden ones."""
     found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if deep and not name.startswith(".")]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() in suffixes)

@@ -10,8 +10,7 @@ from jhough.io.files import PathLike, list_files, reading
 from jhough.records import JhoughError
 
 IMAGE_SUFFIXES = frozenset(
-    (".bmp", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm")
-    + (".tif", ".tiff", ".webp")
+    {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
 # OpenCV checks the same number in a file's header, before it allocates.
 MAX_PIXELS = 2**30

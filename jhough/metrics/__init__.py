@@ -2,5 +2,17 @@
 
 from jhough.metrics.curves import Curve, curve
 from jhough.metrics.marking import IGNORED, RIGHT, WRONG, mark_hits
+from jhough.metrics.report import Boxes, LabelReport, Report, score_hits
 
-__all__ = ["IGNORED", "RIGHT", "WRONG", "Curve", "curve", "mark_hits"]
+__all__ = [
+    "IGNORED",
+    "RIGHT",
+    "WRONG",
+    "Boxes",
+    "Curve",
+    "LabelReport",
+    "Report",
+    "curve",
+    "mark_hits",
+    "score_hits",
+]

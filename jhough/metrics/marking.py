@@ -1,10 +1,16 @@
 """Marks the hits of one image and one label against its labelled boxes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from jhough.records import JhoughError
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
+# Hits compared at once, so that thousands against thousands take little memory.
+_BLOCK = 256
+# Keeps a centre that lies exactly on the ellipse inside it.
+_ROUNDING = 1e-12
 
 # A radius in pixels, or the half-axes (x, y) of an ellipse.
 Distance = float | tuple[float, float]
@@ -40,11 +46,7 @@ def mark_hits(
     ignored = difficult | crowd
     taken = np.zeros(len(truth), bool)
     marks = np.full(len(box), WRONG, np.int8)
-    for index, hit in enumerate(box.astype(np.float64)):  # by rows: crowds make n × m large
-        if distance is None:
-            fit = _overlap(hit, truth, crowd) - iou
-        else:
-            fit = _nearness(hit, truth, crowd, distance)
+    for index, fit in _candidates(box.astype(np.float64), truth, crowd, iou, distance):
         near = fit >= 0
         choices = near & ~(ignored | taken if second_choice else crowd)
         if choices.any():
@@ -64,20 +66,34 @@ def check_criterion(iou: float, distance: Distance | None) -> None:
         raise JhoughError(f"distance must be one or two positive numbers, not {distance}")
 
 
-def _overlap(hit: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+def _candidates(
+    box: np.ndarray, truth: np.ndarray, crowd: np.ndarray, iou: float, distance: Distance | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each hit that is near an object, and its fit to all of them: 0 or more where near."""
+    for start in range(0, len(box), _BLOCK):
+        hits = box[start : start + _BLOCK, None]
+        if distance is None:
+            fit = _overlap(hits, truth, crowd) - iou
+        else:
+            fit = _nearness(hits, truth, crowd, distance)
+        for row in np.flatnonzero((fit >= 0).any(axis=1)):
+            yield start + int(row), fit[row]
+
+
+def _overlap(hits: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """Intersection over union; for a crowd, the share of the hit that lies in it."""
-    sides = np.minimum(hit[2:], truth[:, 2:]) - np.maximum(hit[:2], truth[:, :2])
-    shared = np.maximum(sides, 0).prod(axis=1)
-    area = (hit[2:] - hit[:2]).prod()
-    union = np.where(crowd, area, area + (truth[:, 2:] - truth[:, :2]).prod(axis=1) - shared)
+    sides = np.minimum(hits[..., 2:], truth[:, 2:]) - np.maximum(hits[..., :2], truth[:, :2])
+    shared = np.maximum(sides, 0).prod(axis=-1)
+    area = (hits[..., 2:] - hits[..., :2]).prod(axis=-1)
+    union = np.where(crowd, area, area + (truth[:, 2:] - truth[:, :2]).prod(axis=-1) - shared)
     return shared / np.where(union > 0, union, 1)
 
 
 def _nearness(
-    hit: np.ndarray, truth: np.ndarray, crowd: np.ndarray, distance: Distance
+    hits: np.ndarray, truth: np.ndarray, crowd: np.ndarray, distance: Distance
 ) -> np.ndarray:
     """1 at an object's centre and 0 on the ellipse around it; 0 anywhere in a crowd."""
-    centre = (hit[:2] + hit[2:]) / 2
+    centre = (hits[..., :2] + hits[..., 2:]) / 2
     offset = ((truth[:, :2] + truth[:, 2:]) / 2 - centre) / distance
-    inside = ((truth[:, :2] <= centre) & (centre <= truth[:, 2:])).all(axis=1)
-    return np.where(crowd, inside - 1, 1 - (offset**2).sum(axis=1))
+    inside = ((truth[:, :2] <= centre) & (centre <= truth[:, 2:])).all(axis=-1)
+    return np.where(crowd, inside - 1, 1 - (offset**2).sum(axis=-1) + _ROUNDING)
