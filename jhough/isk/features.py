@@ -1,7 +1,6 @@
 """Examples as sets of local features, and the grid on which they may lie."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +26,11 @@ class Features:
     word: Int[Array, "n f *k"]
     weight: Float[Array, "n f *k"]
     scale: Float[Array, "n f"] | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision in which the kernel is computed."""
+        return jnp.result_type(jnp.float32, self.xy, self.weight)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,37 +84,14 @@ class Grid:
         inside = (i >= 0) & (i < rows) & (j >= 0) & (j < columns)
         return jnp.where(inside, i * columns + j, 0).astype(jnp.int32), inside
 
-    def row(self, word: Int[Array, "*n"], scale: Float[Array, "*n"] | None) -> Int[Array, "*n"]:
-        """The row of a vote table for each word at its scale."""
+    def scale_bin(self, scale: Float[Array, "*n"] | None) -> Int[Array, "*n"]:
+        """The index of the nearest of the grid's scales; 0 where there are none."""
         if (scale is None) != (self.scales is None):
             raise JhoughError("give scales to both the features and the grid, or to neither")
         if scale is None:
-            return word
+            return jnp.zeros((), jnp.int32)
         distance = jnp.abs(jnp.log(scale[..., None] / np.array(self.scales)))
-        return word * self.num_scales + jnp.argmin(distance, axis=-1).astype(word.dtype)
-
-
-class Entries(NamedTuple):
-    """Features with a word axis, and with whatever their padding held made harmless."""
-
-    xy: Float[Array, "n f 2"]
-    word: Int[Array, "n f k"]
-    weight: Float[Array, "n f k"]
-    scale: Float[Array, "n f"] | None
-
-
-def entries(features: Features, num_words: int) -> Entries:
-    """Brings features to one form. A word outside the codebook gets weight 0."""
-    dtype = jnp.result_type(jnp.float32, features.xy, features.weight)
-    word = jnp.atleast_3d(features.word).astype(jnp.int32)
-    known = (word >= 0) & (word < num_words)
-    weight = jnp.where(known, jnp.atleast_3d(features.weight).astype(dtype), 0)
-    real = (weight != 0).any(axis=2, keepdims=True)
-    xy = jnp.where(real | jnp.isfinite(features.xy), features.xy, 0).astype(dtype)
-    scale = features.scale
-    if scale is not None:
-        scale = jnp.where(real[..., 0] | (scale > 0), scale, 1).astype(dtype)
-    return Entries(xy, jnp.where(known, word, 0), weight, scale)
+        return jnp.argmin(distance, axis=-1).astype(jnp.int32)
 
 
 def check_features(features: Features, num_words: int) -> None:

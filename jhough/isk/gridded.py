@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jhough.isk.features import Features, Grid, entries
+from jhough.isk.features import Features, Grid
 from jhough.isk.windows import Window
 
 # Examples whose tables are built together, as the last axis, so that one look-up serves them all.
@@ -30,12 +30,16 @@ class Slots(NamedTuple):
 
 
 def slots(features: Features, num_words: int, grid: Grid) -> Slots:
-    """Rounds features to the grid. Those outside it get weight 0."""
-    xy, word, weight, scale = entries(features, num_words)
-    cell, inside = grid.cell(xy[:, :, None])
-    row = grid.row(word, None if scale is None else scale[..., None])
-    index = cell * (num_words * grid.num_scales) + row
-    return Slots(index.reshape(len(xy), -1), jnp.where(inside, weight, 0).reshape(len(xy), -1))
+    """Rounds features to the grid. Those outside it, or outside the codebook, get weight 0."""
+    word = features.word.astype(jnp.int32).reshape(len(features.xy), -1)
+    weight = features.weight.astype(features.dtype).reshape(word.shape)
+    cell, inside = grid.cell(features.xy)
+    first = jnp.where(
+        inside, cell * num_words * grid.num_scales + grid.scale_bin(features.scale), -1
+    )
+    first = jnp.repeat(first, word.shape[1] // first.shape[1], axis=1)
+    counts = (first >= 0) & (word >= 0) & (word < num_words)
+    return Slots(jnp.where(counts, first + word * grid.num_scales, 0), jnp.where(counts, weight, 0))
 
 
 def blur(counts: Float[Array, "size ..."], window: Window, grid: Grid) -> Float[Array, "size ..."]:
@@ -99,28 +103,74 @@ def gram(
     a: Features, b: Features, window: Window, num_words: int, grid: Grid
 ) -> Float[Array, "n_a n_b"]:
     """Φ_a G Φ_bᵀ, a block of columns at a time."""
-    phi_a, phi_b = slots(a, num_words, grid), slots(b, num_words, grid)
-    passes = jax.tree.map(lambda x: _split(x.T, _UNROLL), phi_a)
-    size = grid.num_cells * num_words * grid.num_scales
-    dtype = jnp.result_type(phi_a.weight, phi_b.weight)
+    passes = _split(slots(a, num_words, grid), _UNROLL, axis=1)
 
     @jax.checkpoint
     def columns(block: Slots) -> Float[Array, "n_a block"]:
-        counts = jnp.zeros((size, _BLOCK), dtype)
-        counts = counts.at[block.place, jnp.arange(_BLOCK)[:, None]].add(block.weight)
-        tables = blur(counts, window, grid)
+        return _sum_look_ups(_tables(block, window, num_words, grid), passes)
 
-        def add(total: Array, some: Slots) -> tuple[Array, None]:
-            for index, weight in zip(*some, strict=True):
-                total += weight[:, None] * look_up(tables, index)
-            return total, None
-
-        return jax.lax.scan(add, jnp.zeros((len(phi_a.place), _BLOCK), dtype), passes)[0]
-
-    blocks = jax.lax.map(columns, jax.tree.map(lambda x: _split(x, _BLOCK), phi_b))
-    return jnp.moveaxis(blocks, 0, 1).reshape(len(phi_a.place), -1)[:, : len(phi_b.place)]
+    blocks = jax.lax.map(columns, _split(slots(b, num_words, grid), _BLOCK, axis=0))
+    return jnp.moveaxis(blocks, 0, 1).reshape(len(a.xy), -1)[:, : len(b.xy)]
 
 
-def _split(array: Float[Array, "n m"], size: int) -> Float[Array, "parts size m"]:
-    """Cuts the first axis into equal parts, padding the last part with zeros."""
-    return jnp.pad(array, ((0, -len(array) % size), (0, 0))).reshape(-1, size, array.shape[1])
+@functools.partial(jax.jit, static_argnames=("num_words", "grid"))
+def symmetric_gram(a: Features, window: Window, num_words: int, grid: Grid) -> Float[Array, "n n"]:
+    """Φ G Φᵀ with half the look-ups.
+
+    Each block of columns meets the half of the rows that follows it, wrapping round at the end, so
+    that all blocks have one shape. The transpose has the rest.
+    """
+    blocks = _split(slots(a, num_words, grid), _BLOCK, axis=0)
+    n = len(blocks.place) * _BLOCK
+    height = min(n, n // 2 + _BLOCK)
+    twice = jax.tree.map(lambda x: jnp.tile(x.reshape(n, -1), (2, 1))[: n + height], blocks)
+    passes = _split(twice, _UNROLL, axis=1)
+
+    @jax.checkpoint
+    def columns(start_and_block: tuple[Array, Slots]) -> Float[Array, "n block"]:
+        start, block = start_and_block
+        half = _sum_look_ups(_tables(block, window, num_words, grid), passes, start, height)
+        return jnp.roll(jnp.pad(half, ((0, n - height), (0, 0))), start, axis=0)
+
+    starts = jnp.arange(0, n, _BLOCK)
+    half = jnp.moveaxis(jax.lax.map(columns, (starts, blocks)), 0, 1).reshape(n, n)
+    row, column = jnp.arange(n)[:, None], jnp.arange(n)
+    ahead = (row - column) % n
+    own = (2 * ahead < n) | ((2 * ahead == n) & (row > column))
+    return jnp.where(own, half, half.T)[: len(a.xy), : len(a.xy)]
+
+
+def _tables(block: Slots, window: Window, num_words: int, grid: Grid) -> Float[Array, "size block"]:
+    """The blurred table of each example in a block."""
+    counts = jnp.zeros((grid.num_cells * num_words * grid.num_scales, _BLOCK), block.weight.dtype)
+    counts = counts.at[block.place, jnp.arange(_BLOCK)[:, None]].add(block.weight)
+    return blur(counts, window, grid)
+
+
+def _sum_look_ups(
+    tables: Float[Array, "size block"],
+    passes: Slots,
+    start: Array | int = 0,
+    height: int | None = None,
+) -> Float[Array, "height block"]:
+    """The weighted look-ups of `height` examples from `start` on, summed a few slots at a time."""
+    height = height or passes.place.shape[2]
+
+    def add(total: Array, some: Slots) -> tuple[Array, None]:
+        some = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, height, 1), some)
+        for place, weight in zip(*some, strict=True):
+            total += weight[:, None] * look_up(tables, place)
+        return total, None
+
+    empty = jnp.zeros((height, _BLOCK), jnp.result_type(tables, passes.weight))
+    return jax.lax.scan(add, empty, passes)[0]
+
+
+def _split(phi: Slots, size: int, *, axis: int) -> Slots:
+    """Cuts one axis into ``[parts, size]``, in front of the other. The last part is padded."""
+
+    def split(array: Array) -> Array:
+        array = jnp.moveaxis(array, axis, 0)
+        return jnp.pad(array, ((0, -len(array) % size), (0, 0))).reshape(-1, size, array.shape[1])
+
+    return jax.tree.map(split, phi)

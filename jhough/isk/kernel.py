@@ -41,9 +41,11 @@ def gram(
     """
     check_features(a, num_words)
     check_features(b, num_words)
-    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=a.xy)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
     if grid is None:
         return pairwise.gram(a, b, k_w, num_words)
+    if a is b:
+        return gridded.symmetric_gram(a, k_w, num_words, grid)
     return gridded.gram(a, b, k_w, num_words, grid)
 
 
@@ -69,7 +71,7 @@ def product(
     """
     check_features(a, num_words)
     coefficients = checked_coefficients(b, coefficients, num_words)
-    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=a.xy)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
     if grid is None:
         return pairwise.product(a, b, coefficients, k_w, num_words)
     return gridded.product(a, b, coefficients, k_w, num_words, grid)
@@ -94,7 +96,7 @@ def vote_table(
     those of `gram`.
     """
     coefficients = checked_coefficients(features, coefficients, num_words)
-    k_w = make_window(bandwidth, window, scale_ratio, scale_window, like=features.xy)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=features.dtype)
     return gridded.by_row(gridded.table(features, coefficients, k_w, num_words, grid), grid)
 
 

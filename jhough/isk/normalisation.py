@@ -34,7 +34,7 @@ def local_weights(
             f"xy must be [n, 2] and present [n], not {xy.shape} and {present.shape}; "
             "use jax.vmap for several images"
         )
-    k_w = make_window(bandwidth, window, like=xy)
+    k_w = make_window(bandwidth, window, dtype=jnp.result_type(jnp.float32, xy))
     x, y = jnp.where(present, xy.T, 0).astype(k_w.bandwidth.dtype)
 
     @jax.checkpoint
@@ -53,6 +53,6 @@ def dense_weight(
     It serves for every feature of a dense grid, so that a tight crop's edges weigh no more in
     training than they do in detection. Differentiable in the bandwidth.
     """
-    k_w = make_window(bandwidth, window, like=jnp.asarray(bandwidth))
+    k_w = make_window(bandwidth, window, dtype=float)
     offset = jnp.asarray(np.arange(-_REACH, _REACH + 1), k_w.bandwidth.dtype) * stride
     return 1 / k_w(offset, offset[:, None]).sum()

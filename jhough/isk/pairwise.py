@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jhough.isk.features import Features, entries
+from jhough.isk.features import Features
 from jhough.isk.windows import Window
 from jhough.records import JhoughError
 
@@ -57,15 +57,22 @@ def product(
 
 def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
     """Lists all examples' entries by word, and pads the list so that no tile runs off its end."""
-    xy, word, weight, scale = entries(features, num_words)
-    rank = (2 * word + (weight == 0)).ravel()
-    rank, order = jax.lax.sort_key_val(rank, jnp.arange(rank.size, dtype=jnp.int32))
+    n, f, k = jnp.atleast_3d(features.word).shape
+    word, weight = features.word.ravel().astype(jnp.int32), features.weight.ravel()
+    known = (word >= 0) & (word < num_words)
+    rank = jnp.where(known, 2 * word + (weight == 0), 2 * num_words + 1)
+    rank, order = jax.lax.sort_key_val(rank, jnp.arange(n * f * k, dtype=jnp.int32))
     rank = jnp.pad(rank, (0, _TILE), constant_values=2 * num_words + 1)
-    weight = jnp.pad(weight.ravel()[order], (0, _TILE))
-    feature = jnp.pad(order, (0, _TILE)) // word.shape[2]
-    x, y = xy.reshape(-1, 2)[feature].T
-    scale = None if scale is None else scale.ravel()[feature]
-    return _Values(x, y, weight, scale), _Keys(rank, feature // word.shape[1])
+    order = jnp.pad(order, (0, _TILE))
+    weight = jnp.where(rank < 2 * num_words, weight[order], 0).astype(features.dtype)
+    # Padding may hold anything, and its weight of 0 would not cancel a NaN.
+    xy = features.xy.reshape(-1, 2)[order // k].T.astype(features.dtype)
+    x, y = jnp.where((weight != 0) | jnp.isfinite(xy), xy, 0)
+    scale = features.scale
+    if scale is not None:
+        scale = scale.ravel()[order // k].astype(features.dtype)
+        scale = jnp.where((weight != 0) | (scale > 0), scale, 1)
+    return _Values(x, y, weight, scale), _Keys(rank, order // (f * k))
 
 
 def _over_tiles(visit: Callable[[Any, Array, Array], Any], start: Any, a: _Keys, b: _Keys) -> Any:

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.records import JhoughError
@@ -54,9 +55,9 @@ def make_window(
     scale_ratio: ArrayLike = SCALE_RATIO,
     scale_window: ScaleWindowKind = "gaussian",
     *,
-    like: Array,
+    dtype: DTypeLike,
 ) -> Window:
-    """Checks a caller's settings, and gathers them in the precision of `like`."""
+    """Checks a caller's settings, and gathers them in one precision."""
     if window not in get_args(WindowKind):
         raise JhoughError(f"window must be one of {get_args(WindowKind)}, not {window!r}")
     if scale_window not in get_args(ScaleWindowKind):
@@ -64,7 +65,7 @@ def make_window(
         raise JhoughError(f"scale_window must be one of {kinds}, not {scale_window!r}")
     _check_above("bandwidth", bandwidth, 0)
     _check_above("scale_ratio", scale_ratio, 1)
-    width = jnp.asarray(bandwidth, jnp.result_type(jnp.float32, like))
+    width = jnp.asarray(bandwidth, dtype)
     if width.shape not in ((), (2,)):
         raise JhoughError(f"bandwidth must be one number or (x, y), but has shape {width.shape}")
     return Window(
