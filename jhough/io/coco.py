@@ -6,7 +6,7 @@ from typing import Any
 
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
-from jhough.io.listing import Entry, flag, number, read_text
+from jhough.io.listing import Entry, class_name, flag, number, read_text
 from jhough.records import JhoughError
 
 
@@ -31,7 +31,7 @@ def _entries(
     document: dict[str, Any], path: Path, finder: ImageFinder
 ) -> tuple[list[Entry], dict[str, int]]:
     categories = document.get("categories") or []
-    names = {str(category["id"]): str(category["name"]) for category in categories}
+    names = {str(category["id"]): class_name(category["name"], path) for category in categories}
     entries: dict[str, Entry] = {}
     for image in document["images"]:
         if str(image["id"]) in entries:
@@ -42,7 +42,7 @@ def _entries(
         if str(record["image_id"]) not in entries:
             raise JhoughError(f"{where}: no image has the id {record['image_id']!r}")
         entries[str(record["image_id"])].marks.append(_mark(record, names, where))
-    return list(entries.values()), {str(c["name"]): c["id"] for c in categories}
+    return list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories}
 
 
 def _mark(record: dict[str, Any], names: dict[str, str], where: str) -> Mark:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -54,6 +55,14 @@ def number(value: object, where: str) -> float:
     if not math.isfinite(result):
         raise JhoughError(f"{where}: {str(value)[:40]!r} is not a number")
     return result
+
+
+def class_name(value: object, where: object) -> str:
+    """A label, with accents and spaces in one form so that look-alikes are one class."""
+    name = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    if value is None or not name:
+        raise JhoughError(f"{where}: a label is empty")
+    return name
 
 
 def flag(value: object, where: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
-from jhough.io.listing import Entry, flag, number, read_text
+from jhough.io.listing import Entry, class_name, flag, number, read_text
 from jhough.records import JhoughError, JhoughWarning
 
 # Names are compared in lower case, without spaces, punctuation or a unit. The first one wins.
@@ -22,11 +22,15 @@ _ROLES = {
     "difficult": "difficult ignore",
     "crowd": "crowd iscrowd isgroupof",
 }
-_CORNERS = ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")
-_CORNERS += ("minx miny maxx maxy",)
+_CORNERS = (
+    "xmin ymin xmax ymax",
+    "minx miny maxx maxy",
+    "x0 y0 x1 y1",
+    "x1 y1 x2 y2",
+    "left top right bottom",
+)
 _TOP_LEFTS = ("bboxx bboxy", "bx by", "xmin ymin", "left top", "x0 y0", "x1 y1", "x y")
 _CENTRES = ("xcenter ycenter", "xcentre ycentre", "centerx centery", "centrex centrey", "cx cy")
-_CENTRES += ("xc yc",)
 _SIZES = ("bboxwidth bboxheight", "width height", "w h")
 # Each way to give a place, with the columns that it takes.
 _LAYOUTS = (
@@ -40,17 +44,19 @@ _DELIMITERS = ",;\t|"
 _MAX_HEADER_ROW = 50
 # No box in pixels lies wholly below this, so such numbers are shares of the image's size.
 _MAX_SHARE = 2.0
-_GROUPED = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}(?!\d)")
 
 Row = tuple[int, list[str]]
 
 
 def read(path: Path, images: Path | None) -> list[Entry]:
     """The images of a table. A row without coordinates lists an image without objects."""
-    header, rows = _table(path)
+    header, rows, delimiter = _table(path)
     layout, places = _layout(header)
     roles = _roles(header)
-    _check_decimal_marks(path, [(line, cells[i]) for line, cells in rows for i in places])
+    _check_decimal_marks(
+        path, [(line, cells[i]) for line, cells in rows for i in places if cells[i]], delimiter
+    )
     _warn_of_unknown_label(path, header, rows, known={*places, *roles.values()}, roles=roles)
     finder = ImageFinder(path.parent, images)
     entries: dict[Path, Entry] = {}
@@ -58,6 +64,8 @@ def read(path: Path, images: Path | None) -> list[Entry]:
     for line, cells in rows:
         where = f"{path}, line {line}"
         row = {role: _unescape(cells[column]) for role, column in roles.items()}
+        if not row["image"]:
+            raise JhoughError(f"{where}: the row names no image")
         if row["image"] not in paths:
             paths[row["image"]] = finder.find(row["image"], where)
         entry = entries.setdefault(paths[row["image"]], Entry(paths[row["image"]]))
@@ -70,15 +78,19 @@ def read(path: Path, images: Path | None) -> list[Entry]:
     return list(entries.values())
 
 
-def _table(path: Path) -> tuple[list[str], list[Row]]:
-    """The header's names, and the rows below it with one cell for each name."""
+def _table(path: Path) -> tuple[list[str], list[Row], str]:
+    """The header's names, the rows below it with one cell for each name, and the delimiter."""
     text = read_text(path)
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter, path)
         for _, cells in itertools.islice(rows, _MAX_HEADER_ROW):
             header = [re.sub(r"[(\[].*|[\W_]", "", cell.lower()) for cell in cells]
             if _layout(header)[1] and "image" in _roles(header):
-                return header, [_fit(row, cells, path) for row in rows if row[1] != cells]
+                return (
+                    header,
+                    [_fit(row, cells, path) for row in rows if row[1] != cells],
+                    delimiter,
+                )
     raise JhoughError(
         f"{path} has no header row that names the columns: it needs image, then xmin, ymin, xmax "
         "and ymax (or x, y, width and height; or x and y for points), and may have label"
@@ -132,10 +144,9 @@ def _place(layout: str, values: list[float]) -> list[float]:
 
 
 def _mark(place: list[float], row: dict[str, str], where: str) -> Mark:
-    if row.get("label") == "":
-        raise JhoughError(f"{where}: the label is empty")
+    label = class_name(row.get("label", DEFAULT_LABEL), where)
     difficult, crowd = flag(row.get("difficult"), where), flag(row.get("crowd"), where)
-    return Mark(place, row.get("label", DEFAULT_LABEL), difficult=difficult, crowd=crowd)
+    return Mark(place, label, difficult=difficult, crowd=crowd)
 
 
 def _unescape(cell: str) -> str:
@@ -143,15 +154,18 @@ def _unescape(cell: str) -> str:
     return re.sub(r"^'(?=[-=+@])", "", cell)
 
 
-def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]]) -> None:
-    """Refuses commas that may group thousands, or that stand beside points."""
-    commas = [(line, cell) for line, cell in numbers if "," in cell]
-    points = [(line, cell) for line, cell in numbers if "." in cell]
-    if commas and (points or all(_GROUPED.fullmatch(cell) for _, cell in commas)):
-        line, cell = min(commas, points or commas, key=len)[0]
+def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: str) -> None:
+    """Refuses two kinds of mark in one file, and a mark that may well group thousands."""
+    marked = [(line, cell) for line, cell in numbers if "," in cell or "." in cell]
+    marks = {mark for _, cell in marked for mark in ",." if mark in cell}
+    # Three decimals would be written on every number, and only where points are not the rule.
+    may_group = len(marked) < len(numbers) and (marks == {","} or delimiter == ";")
+    doubtful = [(line, cell) for line, cell in marked if _GROUPED.match(cell)]
+    if len(marks) > 1 or (may_group and marked and doubtful == marked):
+        line, cell = (doubtful or marked)[0]
         raise JhoughError(
             f"{path}, line {line}: {cell!r} may have a decimal mark or a thousands separator; "
-            "write all numbers with one decimal mark and no thousands separator"
+            "write all numbers with one kind of decimal mark and no thousands separator"
         )
 
 

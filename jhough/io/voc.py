@@ -12,7 +12,7 @@ from jhough.io.examples import Mark
 from jhough.io.files import list_files, reading
 from jhough.io.finder import ImageFinder, path_parts, subfolders
 from jhough.io.images import list_images
-from jhough.io.listing import Entry, choose_split, flag, number, read_lines, read_text
+from jhough.io.listing import Entry, choose_split, class_name, flag, number, read_lines, read_text
 from jhough.records import JhoughError, JhoughWarning
 
 # One image's labels; 100,000 objects take a third of this.
@@ -103,7 +103,7 @@ def _mark(item: Element, where: str) -> Mark:
     if box is None or not name:
         raise JhoughError(f"{where} needs both a <name> and a <bndbox>")
     corners = [number(_text(box, corner), f"{where}, <{corner}>") for corner in _CORNERS]
-    return Mark(corners, name, difficult=flag(_text(item, "difficult"), where))
+    return Mark(corners, class_name(name, where), difficult=flag(_text(item, "difficult"), where))
 
 
 def _text(parent: Element, tag: str) -> str:

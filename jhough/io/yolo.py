@@ -11,7 +11,7 @@ from jhough.io.examples import Mark
 from jhough.io.files import list_files
 from jhough.io.finder import ImageFinder, path_tails
 from jhough.io.images import list_images
-from jhough.io.listing import Entry, choose_split, number, read_lines, read_text
+from jhough.io.listing import Entry, choose_split, class_name, number, read_lines, read_text
 from jhough.records import JhoughError
 
 CONFIG_SUFFIXES = frozenset({".yaml", ".yml", ".data"})
@@ -152,7 +152,7 @@ def _names(names: Any, config: Path) -> Names:
     if isinstance(names, str):
         names = read_lines(_locate(names, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return {str(key): _string(name, config) for key, name in pairs}
+    return {str(key): class_name(_string(name, config), config) for key, name in pairs}
 
 
 def _class_list(folder: Path) -> Names:
@@ -160,7 +160,7 @@ def _class_list(folder: Path) -> Names:
     for place in (folder, folder / "labels", *folder.absolute().parents[:2]):
         for path in list_files(place, {".txt", ".names"}):
             if path.suffix == ".names" or path.name.lower() in _CLASS_LISTS:
-                return {str(key): name for key, name in enumerate(read_lines(path))}
+                return {str(n): class_name(name, path) for n, name in enumerate(read_lines(path))}
     return {}
 
 

@@ -1,0 +1,67 @@
+"""What all pictures share: a figure outside pyplot, any image on screen, and plain text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# No screen shows more pixels along a side, and matplotlib would copy them all as floats.
+_MAX_SIDE = 2048
+# Percentiles shown as black and white, so that a few hot pixels do not darken a 16-bit image.
+_DISPLAY_RANGE = (0.1, 99.9)
+
+
+def panels(rows: int, columns: int, *, width: float, height: float) -> tuple[Figure, np.ndarray]:
+    """A figure with a grid of axes, each about `width` by `height` inches."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((columns * width, rows * height), dpi=130, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def image_panels(image: np.ndarray, columns: int) -> tuple[Figure, np.ndarray]:
+    """A figure with a row of axes in about the shape of the image."""
+    aspect = float(np.clip(image.shape[0] / image.shape[1], 0.3, 2))
+    width = 7 / max(1, aspect)
+    figure, axes = panels(1, columns, width=width + 0.6, height=width * aspect + 0.8)
+    return figure, axes[0]
+
+
+def show_image(axes: Axes, image: np.ndarray) -> None:
+    """Draws an image of any type and any number of channels, in the library's frame."""
+    step = -(-max(image.shape[:2]) // _MAX_SIDE)
+    pixels = np.asarray(image[::step, ::step], np.float64)
+    if pixels.ndim == 3 and pixels.shape[2] != 3:
+        pixels = pixels.mean(axis=2)
+    finite = pixels[np.isfinite(pixels)]
+    low, high = np.percentile(finite, _DISPLAY_RANGE) if finite.size else (0, 1)
+    shown = np.clip(np.nan_to_num(pixels - low) / (high - low or 1), 0, 1)
+    frame(axes, image, axes.imshow(shown, cmap="gray", vmin=0, vmax=1))
+
+
+def show_map(axes: Axes, values: np.ndarray) -> Any:
+    """Draws a map of scores, shrinking a large one by its maxima so that no peak is lost."""
+    step = -(-max(values.shape) // _MAX_SIDE)
+    shown = values
+    for axis, size in enumerate(values.shape):
+        shown = np.fmax.reduceat(shown, np.arange(0, size, step), axis=axis)
+    return frame(axes, values, axes.imshow(np.ma.masked_invalid(shown), cmap="magma"))
+
+
+def frame(axes: Axes, image: np.ndarray, drawn: Any) -> Any:
+    """Puts the corner of the first pixel at (0, 0), and keeps later marks from moving the view."""
+    drawn.set_extent((0, image.shape[1], image.shape[0], 0))
+    axes.set_autoscale_on(False)
+    return drawn
+
+
+def legend(axes: Axes, handles: dict[str, Any], **options: Any) -> None:
+    """A legend whose names stay text, whatever dollars and underscores they hold."""
+    box = axes.legend(list(handles.values()), [" "] * len(handles), fontsize="small", **options)
+    for text, name in zip(box.get_texts(), handles, strict=True):
+        text.set(text=name, parse_math=False)

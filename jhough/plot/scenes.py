@@ -1,0 +1,156 @@
+"""Pictures of images and what was found in them, of templates, and of votes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jhough.plot.canvas import frame, image_panels, legend, panels, show_image, show_map
+from jhough.records import Example, Hits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Bright enough to stand out on photographs.
+_COLOURS = ("#00e676", "#ff4081", "#ffd600", "#00b0ff", "#ff9100", "#d500f9", "#1de9b6")
+# More captions than this hide the objects.
+_MAX_CAPTIONS = 30
+_WORDS_SHOWN = 7
+_ARROWS_ALONG_A_SIDE = 32
+
+
+def hits(
+    image: np.ndarray,
+    found: Hits,
+    *,
+    heat: np.ndarray | None = None,
+    truth: Example | np.ndarray | None = None,
+) -> Figure:
+    """Draws the hits' rotated outlines, labels and scores on the image.
+
+    `heat`, such as `score_map` gives, is drawn beside it. `truth`, an example or ``[n, 4]`` boxes,
+    is drawn dashed.
+    """
+    image = np.asarray(image)
+    figure, row = image_panels(image, 1 if heat is None else 2)
+    show_image(row[0], image)
+    handles = {}
+    if truth is not None:
+        corners = _corners(truth.box if isinstance(truth, Example) else truth)
+        handles["labelled"] = _outlines(row[0], corners, color="white", linestyle="--", linewidth=1)
+    for index, label in enumerate(np.unique(found.label)):
+        own, colour = found[found.label == label], _COLOURS[index % len(_COLOURS)]
+        handles[f"{label}: {len(own)}"] = _outlines(row[0], own.corners, color=colour)
+        row[0].plot(*own.xy.T, "+", color=colour, markersize=4)
+        if len(found) <= _MAX_CAPTIONS:
+            _captions(row[0], own, colour)
+    if handles:
+        _legend_above(row[0], handles)
+    if not len(found):
+        row[0].set_title("nothing found", loc="right")
+    if heat is not None:
+        scale = row[1].inset_axes((1.02, 0, 0.03, 1))
+        figure.colorbar(show_map(row[1], np.asarray(heat)), cax=scale)
+        row[1].set_title("accumulator")
+    return figure
+
+
+def template(
+    picture: np.ndarray,
+    *,
+    field: np.ndarray | None = None,
+    mask: np.ndarray | None = None,
+    title: str = "",
+) -> Figure:
+    """Draws a template's picture, its ``[h, w, 2]`` gradient field and its mask."""
+    picture = np.asarray(picture)
+    figure, (row,) = panels(1, 1 + (field is not None) + (mask is not None), width=4, height=4.2)
+    show_image(row[0], picture)
+    row[0].set_title("picture")
+    if field is not None:
+        _show_field(row[1], np.asarray(field))
+    if mask is not None:
+        mask = np.asarray(mask, float)
+        frame(row[-1], mask, row[-1].imshow(mask, cmap="gray", vmin=0, vmax=1))
+        row[-1].set_title("mask")
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def vote_tables(tables: Mapping[str, np.ndarray]) -> Figure:
+    """Draws one row for each ``[words, rows, columns]`` table: its strongest words' votes.
+
+    A word at a red place in the window votes for the object, and at a blue place against it. The
+    first panel shows where the votes of all words weigh most.
+    """
+    words = min(_WORDS_SHOWN, *(len(table) for table in tables.values()))
+    figure, grid = panels(len(tables), 1 + words, width=1.5, height=1.8)
+    for row, (name, table) in zip(grid, tables.items(), strict=True):
+        table = np.asarray(table)
+        row[0].imshow(np.abs(table).sum(axis=0), cmap="magma")
+        row[0].set_title(name, parse_math=False, fontsize="medium", fontweight="bold")
+        strongest = np.argsort(-np.square(table).sum(axis=(1, 2)))[:words]
+        reach = np.abs(table).max() or 1
+        for axes, word in zip(row[1:], strongest, strict=True):
+            axes.imshow(table[word], cmap="RdBu_r", vmin=-reach, vmax=reach)
+            axes.set_title(f"word {word}", fontsize="small")
+    for axes in grid.flat:
+        axes.set(xticks=[], yticks=[])
+    figure.supxlabel("red votes for an object in the window, blue against", fontsize="small")
+    return figure
+
+
+def votes(image: np.ndarray, box: np.ndarray, xy: np.ndarray, vote: np.ndarray) -> Figure:
+    """Draws the features at `xy` that voted for and against one detection, sized by `vote`."""
+    image, box, xy, vote = np.asarray(image), np.ravel(box), np.asarray(xy), np.asarray(vote)
+    margin = np.max(box[2:] - box[:2]) / 3
+    low, high = box[:2] - margin, box[2:] + margin
+    figure, ((axes,),) = panels(
+        1, 1, width=7, height=1 + 6 * np.divide(*(high - low)[::-1]).clip(0, 1)
+    )
+    show_image(axes, image)
+    _outlines(axes, _corners(box), color=_COLOURS[0])
+    area = 150 * np.abs(vote) / (np.abs(vote).max(initial=0) or 1)
+    handles = {}
+    for name, side, colour in (("for", vote > 0, "#ff1744"), ("against", vote < 0, "#2979ff")):
+        dots = axes.scatter(*xy[side].T, s=area[side], color=colour, alpha=0.75, linewidths=0)
+        handles[f"{name}: {vote[side].sum():+.2f}"] = dots
+    axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
+    _legend_above(axes, handles)
+    return figure
+
+
+def _corners(box: np.ndarray) -> np.ndarray:
+    return np.reshape(box, (-1, 4))[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+
+
+def _outlines(axes: Axes, corners: np.ndarray, **style: Any) -> Any:
+    """Draws all the outlines as one line with gaps, which stays quick for thousands."""
+    gaps = np.full((len(corners), 1, 2), np.nan)
+    path = np.concatenate([corners, corners[:, :1], gaps], axis=1).reshape(-1, 2)
+    return axes.plot(*path.T, **style)[0]
+
+
+def _captions(axes: Axes, found: Hits, colour: str) -> None:
+    tag = {"facecolor": colour, "edgecolor": "none", "pad": 1}
+    for corners, score in zip(found.corners, found.score, strict=True):
+        x, y = np.maximum(corners[0], 0)
+        axes.text(x, y, f"{score:.2f}", fontsize=7, va="top", bbox=tag, clip_on=True)
+
+
+def _legend_above(axes: Axes, handles: dict[str, Any]) -> None:
+    legend(axes, handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, facecolor="0.7")
+
+
+def _show_field(axes: Axes, field: np.ndarray) -> None:
+    strength = np.hypot(field[..., 0], field[..., 1])
+    show_map(axes, strength)
+    step = -(-max(strength.shape) // _ARROWS_ALONG_A_SIDE)
+    y, x = np.mgrid[0 : field.shape[0] : step, 0 : field.shape[1] : step]
+    arrows = field[y, x] * step / (strength.max() or 1)
+    exact: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 0.8, "minlength": 0}
+    axes.quiver(x + 0.5, y + 0.5, arrows[..., 0], arrows[..., 1], color="cyan", **exact)
+    axes.set_title("gradient field")

@@ -1,0 +1,68 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+
+from jhough import JhoughError, JhoughWarning, read_dataset, write_hits
+from tests.drawn import make_hits, write, write_image
+
+HITS = make_hits([[1, 2, 11.1, 22], [5, 5, 9, 9]], [0.7, -0.25], ["blé", "=1+1"])
+
+
+def test_json_lines_have_one_object_for_each_hit():
+    stream = io.StringIO()
+    write_hits(stream, {"a b.png": HITS, "empty.png": HITS[:0]})
+    first, second = map(json.loads, stream.getvalue().splitlines())
+    assert first == {
+        "image": "a b.png",
+        "label": "blé",
+        "score": 0.7,
+        "box": [1, 2, 11.1, 22],
+        "x": 6.05,
+        "y": 12,
+        "angle": 0,
+        "scale": 1,
+        "contrast": 1,
+    }
+    assert second["label"] == "=1+1"
+
+
+def test_csv_keeps_formulas_as_text_and_reads_back_as_labels(tmp_path):
+    write_image(tmp_path / "=a.png")
+    write_hits(tmp_path / "hits.csv", [("=a.png", HITS)])
+    rows = list(csv.DictReader((tmp_path / "hits.csv").read_text("utf-8").splitlines()))
+    assert [rows[1][key] for key in ("image", "label", "score")] == ["'=a.png", "'=1+1", "-0.25"]
+    (example,) = read_dataset(tmp_path / "hits.csv")
+    np.testing.assert_allclose(example.box, HITS.box, rtol=1e-6)
+    assert example.label.tolist() == HITS.label.tolist()
+
+
+def test_coco_results_without_numbers_come_with_a_warning(tmp_path):
+    with pytest.warns(JhoughWarning, match="COCO label file"):
+        write_hits(tmp_path / "hits.json", {"a.png": HITS})
+    first = json.loads((tmp_path / "hits.json").read_text())[0]
+    assert first == {
+        "image_id": "a.png",
+        "category_id": "blé",
+        "bbox": [1, 2, 10.1, 20],
+        "score": 0.7,
+    }
+
+
+def test_failure_midway_leaves_the_earlier_results(tmp_path):
+    def results():
+        yield "a.png", HITS
+        raise KeyboardInterrupt
+
+    path = write(tmp_path / "hits.jsonl", "earlier")
+    with pytest.raises(KeyboardInterrupt):
+        write_hits(path, results())
+    assert path.read_text() == "earlier"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_unknown_format_is_refused():
+    with pytest.raises(JhoughError, match="jsonl, csv or coco"):
+        write_hits(io.StringIO(), {}, format="xml")
