@@ -8,6 +8,9 @@ from jhough.isk.features import Features, Grid, check_features
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind, make_window
 from jhough.records import JhoughError
 
+# The most entries that a 32-bit index reaches: 46,340 examples squared, which fill 8 GiB.
+_MAX_ENTRIES = 2**31 - 1
+
 
 def gram(
     a: Features,
@@ -24,7 +27,8 @@ def gram(
 
     Zhang and Chen, Eq. 9: the sum, over all pairs of features with the same word, of their weights
     times the window function of their distance. Differentiable in the bandwidth, the weights and,
-    without a grid, the positions; without a grid, in reverse mode only.
+    without a grid, the positions; without a grid, in reverse mode only. It takes less time if
+    `a` and `b` are the same object.
 
     Args:
         a: the examples of the rows.
@@ -42,6 +46,12 @@ def gram(
     check_features(a, num_words)
     check_features(b, num_words)
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
+    if len(a.xy) * len(b.xy) > _MAX_ENTRIES:
+        raise JhoughError(
+            f"a Gram matrix of {len(a.xy)} by {len(b.xy)} examples is too large; use isk.product"
+        )
+    if grid is None and a is b:
+        return pairwise.symmetric_gram(a, k_w, num_words)
     if grid is None:
         return pairwise.gram(a, b, k_w, num_words)
     if a is b:

@@ -18,7 +18,7 @@ from jhough.isk.windows import Window
 from jhough.records import JhoughError
 
 # The side of a tile: larger ones overhang the band, smaller ones pay more for the loop.
-_TILE = 64
+_TILE = 32
 
 
 class _Values(NamedTuple):
@@ -37,11 +37,27 @@ class _Keys(NamedTuple):
     owner: Int[Array, " m"]
 
 
+class _Sums(NamedTuple):
+    """The shape of the result, and whether only the tiles on and above the diagonal go into it."""
+
+    rows: int
+    columns: int
+    upper: bool = False
+
+
 @functools.partial(jax.jit, static_argnames="num_words")
 def gram(a: Features, b: Features, window: Window, num_words: int) -> Float[Array, "n_a n_b"]:
     """Eq. 9 between every two examples."""
     (values_a, keys_a), (values_b, keys_b) = _by_word(a, num_words), _by_word(b, num_words)
-    return _pair_sums((len(a.xy), len(b.xy)), window, values_a, values_b, keys_a, keys_b)
+    return _pair_sums(_Sums(len(a.xy), len(b.xy)), window, values_a, values_b, keys_a, keys_b)
+
+
+@functools.partial(jax.jit, static_argnames="num_words")
+def symmetric_gram(a: Features, window: Window, num_words: int) -> Float[Array, "n n"]:
+    """Eq. 9 within one set of examples, from each pair of features once."""
+    values, keys = _by_word(a, num_words)
+    half = _pair_sums(_Sums(len(a.xy), len(a.xy), upper=True), window, values, values, keys, keys)
+    return half + half.T
 
 
 @functools.partial(jax.jit, static_argnames="num_words")
@@ -52,7 +68,7 @@ def product(
     (values_a, keys_a), (values_b, keys_b) = _by_word(a, num_words), _by_word(b, num_words)
     values_b = values_b._replace(weight=values_b.weight * coefficients[keys_b.owner])
     keys_b = keys_b._replace(owner=jnp.zeros_like(keys_b.owner))
-    return _pair_sums((len(a.xy), 1), window, values_a, values_b, keys_a, keys_b)[:, 0]
+    return _pair_sums(_Sums(len(a.xy), 1), window, values_a, values_b, keys_a, keys_b)[:, 0]
 
 
 def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
@@ -75,18 +91,23 @@ def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
     return _Values(x, y, weight, scale), _Keys(rank, order // (f * k))
 
 
-def _over_tiles(visit: Callable[[Any, Array, Array], Any], start: Any, a: _Keys, b: _Keys) -> Any:
-    """Folds ``visit(carry, i, j)`` over the corners of tiles that cover the band once."""
-    corners = jnp.arange(0, len(a.rank) - _TILE, _TILE)
+def _over_tiles(visit: Callable, start: Any, a: _Keys, b: _Keys, upper: bool) -> Any:
+    """Folds ``visit(carry, i, j, share)`` over the corners of tiles that cover the band once.
+
+    The share is one half for a tile on the diagonal of an upper band, and otherwise one.
+    """
+    corners = jnp.arange(0, len(a.rank) - _TILE, _TILE, dtype=jnp.int32)
     first, last = a.rank[corners], a.rank[corners + _TILE - 1]
     # Padding must meet real features, which give its weight a gradient, but not other padding.
     last = jnp.where((first == last) & (last % 2 == 1), last - 1, last | 1)
     ranks = b.rank[:-_TILE]
-    begin, end = jnp.searchsorted(ranks, first & ~1), jnp.searchsorted(ranks, last, side="right")
+    begin = corners if upper else jnp.searchsorted(ranks, first & ~1)
+    end = jnp.searchsorted(ranks, last, side="right")
 
     def strip(s: Array, carry: Any) -> Any:
         def tile(t: Array, carry: Any) -> Any:
-            return visit(carry, corners[s], begin[s] + t * _TILE)
+            share = jnp.where(upper & (t == 0), 0.5, 1)
+            return visit(carry, corners[s], begin[s] + t * _TILE, share)
 
         return jax.lax.fori_loop(0, (end[s] - begin[s] + _TILE - 1) // _TILE, tile, carry)
 
@@ -110,44 +131,55 @@ def _terms(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys)
     return jnp.where(keys_a.rank[:, None] >> 1 == keys_b.rank >> 1, terms, 0)
 
 
+def _places(sums: _Sums, rows: _Keys, columns: _Keys) -> Int[Array, "tile width"]:
+    """Where a tile's terms go in the flat result; one place a row if that has one column."""
+    return rows.owner[:, None] * sums.columns + (columns.owner if sums.columns > 1 else 0)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _pair_sums(
-    shape: tuple[int, int], window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys
+    sums: _Sums, window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys
 ) -> Array:
-    def add(sums: Array, i: Array, j: Array) -> Array:
+    def tile(i: Array, j: Array, share: Array) -> tuple[Array, Array]:
         rows, columns = _cut(keys_a, i), _cut(keys_b, j)
-        terms = _terms(window, _cut(a, i), _cut(b, j), rows, columns)
-        if shape[1] == 1:
-            return sums.at[rows.owner, 0].add(terms.sum(axis=1))
-        return sums.at[rows.owner[:, None], columns.owner].add(
-            terms, mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        terms = share * _terms(window, _cut(a, i), _cut(b, j), rows, columns)
+        return _places(sums, rows, columns), terms if sums.columns > 1 else terms.sum(1)[:, None]
 
-    dtype = jnp.result_type(a.weight, b.weight, window.bandwidth)
-    return _over_tiles(add, jnp.zeros(shape, dtype), keys_a, keys_b)
+    def visit(total: Array, *at: Array) -> Array:
+        # Both branches are the same. The branch keeps XLA from fusing the terms into the scatter,
+        # which would compute them one by one and take twice as long.
+        places, terms = jax.lax.cond(at[0] >= 0, tile, tile, *at)
+        return total.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    total = jnp.zeros(
+        sums.rows * sums.columns, jnp.result_type(a.weight, b.weight, window.bandwidth)
+    )
+    return _over_tiles(visit, total, keys_a, keys_b, sums.upper).reshape(sums[:2])
 
 
-def _forward(shape: tuple[int, int], *inputs: Any) -> tuple[Array, tuple]:
-    return _pair_sums(shape, *inputs), inputs
+def _forward(sums: _Sums, *inputs: Any) -> tuple[Array, tuple]:
+    return _pair_sums(sums, *inputs), inputs
 
 
-def _backward(shape: tuple[int, int], inputs: tuple, d_sums: Array) -> tuple:
+def _backward(sums: _Sums, inputs: tuple, d_total: Array) -> tuple:
     window, a, b, keys_a, keys_b = inputs
+    d_total = d_total.ravel()
 
     def add_at(total: _Values, part: _Values, corner: Array) -> _Values:
         part = jax.tree.map(jnp.add, _cut(total, corner), part)
         return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, [corner]), total, part)
 
-    def add(totals: tuple, i: Array, j: Array) -> tuple:
+    def visit(totals: tuple, i: Array, j: Array, share: Array) -> tuple:
         rows, columns = _cut(keys_a, i), _cut(keys_b, j)
         terms = functools.partial(_terms, keys_a=rows, keys_b=columns)
         _, pull_back = jax.vjp(terms, window, _cut(a, i), _cut(b, j))
-        d_window, d_a, d_b = pull_back(d_sums[rows.owner[:, None], columns.owner])
+        d_terms = share * d_total[_places(sums, rows, columns)]
+        d_window, d_a, d_b = pull_back(jnp.broadcast_to(d_terms, (_TILE, _TILE)))
         d_window = jax.tree.map(jnp.add, totals[0], d_window)
         return d_window, add_at(totals[1], d_a, i), add_at(totals[2], d_b, j)
 
     zeros = jax.tree.map(jnp.zeros_like, (window, a, b))
-    return *_over_tiles(add, zeros, keys_a, keys_b), None, None
+    return *_over_tiles(visit, zeros, keys_a, keys_b, sums.upper), None, None
 
 
 _pair_sums.defvjp(_forward, _backward)
