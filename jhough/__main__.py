@@ -1,0 +1,7 @@
+"""Runs the command line as ``python -m jhough``."""
+
+import sys
+
+from jhough.cli import main
+
+sys.exit(main())

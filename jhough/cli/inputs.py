@@ -1,0 +1,84 @@
+"""Turns the arguments of commands into templates, models and data sets."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import jhough
+from jhough.cli.messages import say
+from jhough.io import list_splits, read_dataset, read_picture
+from jhough.records import Dataset, JhoughError
+from jhough.storage import is_saved, load
+
+if TYPE_CHECKING:
+    from jhough.detector import Model
+    from jhough.matcher import Template
+
+POSE_OPTIONS = ("angles", "scales", "polarity")
+
+
+def given(args: Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that the user set; the library's defaults serve for the rest."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def open_either(path: str) -> Model | Template:
+    """A saved model or template, or the template that a picture makes."""
+    return load(path) if is_saved(path) else jhough.make_template(path)
+
+
+def open_model(path: str) -> Model:
+    """A saved model."""
+    if not isinstance(model := load(path), jhough.Model):
+        raise JhoughError(f"{path} holds a template, not a model: give it as --template")
+    return model
+
+
+def open_template(path: str, args: Namespace) -> Template:
+    """A picture or a saved template, under --crop, --angles, --scales and --polarity."""
+    poses = given(args, *POSE_OPTIONS)
+    if not is_saved(path):
+        picture, alpha = read_picture(path)
+        cut = _cut(args.crop, picture.shape, path)
+        mask = None if alpha is None else alpha[cut]
+        return jhough.make_template(picture[cut], mask=mask, label=Path(path).stem, **poses)
+    if not isinstance(template := load(path), jhough.Template):
+        raise JhoughError(f"{path} holds a model, not a template: run it with `jhough detect`")
+    if args.crop:
+        raise JhoughError(f"--crop cuts a picture, but {path} is a saved template")
+    return _with_poses(template, poses) if poses else template
+
+
+def open_data(args: Namespace, preferred: Sequence[str]) -> Dataset:
+    """The labelled images. Of a data set with splits, the first preferred one that it has."""
+    split = args.split
+    if split is None and Path(args.data).exists():
+        splits = list_splits(args.data)
+        if split := next((name for name in preferred if name in splits), None):
+            say(f"using the split {split!r} of {args.data}; --split chooses another, or all")
+    split = None if split == "all" else split
+    return read_dataset(args.data, images=args.images, size=args.size, split=split)
+
+
+def _cut(crop: Sequence[float] | None, shape: tuple[int, ...], path: str) -> tuple[slice, ...]:
+    height, width = shape[:2]
+    x0, y0, x1, y1 = map(round, crop or (0, 0, width, height))
+    if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
+        raise JhoughError(
+            f"--crop {x0},{y0},{x1},{y1} is not a box X0,Y0,X1,Y1 inside {path} ({width}x{height})"
+        )
+    return slice(y0, y1), slice(x0, x1)
+
+
+def _with_poses(template: Template, poses: dict[str, Any]) -> Template:
+    """Keeps what tuning learned. An untuned threshold depends on the poses, and follows them."""
+    kept = {name: getattr(template, name) for name in POSE_OPTIONS}
+    fresh = jhough.make_template(template.picture, mask=template.mask, **(kept | poses))
+    changed = [*poses, *(["min_score"] if np.isnan(template.calibration.slope) else [])]
+    return dataclasses.replace(template, **{name: getattr(fresh, name) for name in changed})

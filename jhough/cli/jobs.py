@@ -1,0 +1,123 @@
+"""The commands `demo`, `train`, `evaluate`, `tune` and `show`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import jhough
+from jhough import plot
+from jhough.cli.inputs import POSE_OPTIONS, given, open_data, open_either, open_model, open_template
+from jhough.cli.messages import say
+from jhough.cli.outputs import PICTURE_SUFFIXES, Pictures, check_output
+from jhough.ops import gradient_field
+from jhough.records import JhoughError
+from jhough.storage import is_saved
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jhough.detector import Model
+    from jhough.matcher import Template
+
+# So that training and scoring on one folder never use the same images unasked.
+_TRAINING_SPLITS = ("trainval", "train")
+_TEST_SPLITS = ("test", "val", "valid")
+
+
+def demo(args: Namespace) -> None:
+    """Runs both methods on drawn scenes."""
+    from jhough.demo import run
+
+    Pictures(args.out)
+    run(args.out)
+
+
+def train(args: Namespace) -> None:
+    """Trains a detector and saves it."""
+    data = open_data(args, _TRAINING_SPLITS)
+    inputs = [args.data, *(example.name for example in data)]
+    check_output(args.output, inputs)
+    pictures = Pictures(args.plot, inputs) if args.plot else None
+    settings = given(args, "front_end", "method", "window", "words", "bandwidth", "c")
+    model = jhough.train(
+        data, labels=args.label, seed=args.seed, progress=not args.quiet, **settings
+    )
+    jhough.save(args.output, model)
+    say(f"saved a detector of {', '.join(model.labels)} in {args.output}")
+    if pictures:
+        pictures.save("vote-tables", plot.vote_tables(model.vote_tables()))
+
+
+def evaluate(args: Namespace) -> None:
+    """Prints the scores of a model or a template."""
+    finder, data = open_either(args.model), open_data(args, _TEST_SPLITS)
+    inputs = [args.model, *(example.name for example in data)]
+    pictures = Pictures(args.plot, inputs) if args.plot else None
+    options = given(args, "iou", "distance")
+    report = jhough.evaluate(finder, data, labels=args.label, progress=not args.quiet, **options)
+    print(report.to_json() if args.json else report)
+    if pictures:
+        pictures.save("curves", plot.curves(report))
+
+
+def tune(args: Namespace) -> None:
+    """Tunes a template or a model and saves the result, over its own file if asked to."""
+    start = _start(args)
+    data = open_data(args, _TRAINING_SPLITS)
+    picture = args.template if args.template and not is_saved(args.template) else None
+    inputs = [args.data, picture, *(example.name for example in data)]
+    check_output(args.output, inputs)
+    pictures = Pictures(args.plot, inputs) if args.plot else None
+    tuned = jhough.tune(
+        start, data, progress=not args.quiet, **given(args, "label", "steps", "seed")
+    )
+    jhough.save(args.output, tuned)
+    say(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
+    if pictures:
+        for name, (loss, held_out) in _descents(tuned).items():
+            pictures.save("descent", plot.descent(loss, held_out, title=name))
+
+
+def show(args: Namespace) -> None:
+    """Draws a template, a model's vote tables, or the votes for one detection."""
+    if args.output.suffix.lower() not in PICTURE_SUFFIXES:
+        raise JhoughError(f"{args.output} must end in one of {', '.join(PICTURE_SUFFIXES)}")
+    pictures = Pictures(args.output, [args.model, args.image])
+    if args.image:
+        figure = _draw_votes(open_model(args.model), args.image)
+    elif isinstance(shown := open_either(args.model), jhough.Template):
+        figure = _draw_template(shown)
+    else:
+        figure = plot.vote_tables(shown.vote_tables())
+    pictures.save("shown", figure)
+
+
+def _start(args: Namespace) -> Model | Template | None:
+    if args.template:
+        return open_template(args.template, args)
+    if options := given(args, "crop", *POSE_OPTIONS):
+        raise JhoughError(f"--{next(iter(options))} needs --template")
+    return open_model(args.model) if args.model else None
+
+
+def _descents(tuned: Model | Template) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    if isinstance(tuned, jhough.Template):
+        return {tuned.label: (tuned.loss_curve, tuned.held_out_curve)}
+    return tuned.curves()
+
+
+def _draw_template(template: Template) -> Figure:
+    field = np.mean(gradient_field(template.pixels), axis=2)
+    return plot.template(template.picture, field=field, mask=template.mask, title=template.label)
+
+
+def _draw_votes(model: Model, path: str) -> Figure:
+    from jhough.detector import explain
+
+    image = jhough.read_image(path)
+    if not len(best := jhough.detect(image, model, top=1)):
+        raise JhoughError(f"{path} is too small for any of the model's windows")
+    return plot.votes(image, best.box[0], *explain(image, model, best))

@@ -1,0 +1,88 @@
+"""Runs a model or a template over labelled images, and scores what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jhough import detector
+from jhough.matcher import Template, match
+from jhough.metrics.marking import Distance, check_criterion
+from jhough.metrics.report import Boxes, Report, check_labels, score_hits
+from jhough.records import Dataset, Example, JhoughError
+from jhough.runtime.progress import progress_bar
+
+# Hits kept of one label in one image: COCO's hundred, and three for each labelled box.
+_LEAST_HITS = 100
+_HITS_PER_BOX = 3
+
+
+def evaluate(
+    finder: detector.Model | Template,
+    data: Dataset,
+    *,
+    iou: float = 0.5,
+    distance: Distance | None = None,
+    labels: Sequence[str] | str | None = None,
+    progress: bool = True,
+) -> Report:
+    """Scores a model or a template on labelled images. Print the report to see a table.
+
+    Args:
+        finder: what to score.
+        data: images that it was not trained or tuned on.
+        iou: the least intersection over union of a right hit.
+        distance: replaces `iou`: how far its centre may be off, as a radius or half-axes (x, y).
+        labels: the labels to score; by default all that both know. A template, or a model of one
+            class, is scored on a lone label whatever its name.
+        progress: shows a bar on standard error.
+    """
+    usable = isinstance(finder, Template) or isinstance(finder, detector.Model)
+    if not usable or not isinstance(data, Dataset):
+        raise JhoughError(
+            "evaluate takes a model or a template, and a data set from read_dataset or "
+            f"make_dataset, not {type(finder).__name__} and {type(data).__name__}"
+        )
+    check_criterion(iou, distance)
+    thresholds = (
+        {finder.label: finder.min_score} if isinstance(finder, Template) else finder.min_score
+    )
+    names = _pair(list(thresholds), data, [labels] if isinstance(labels, str) else labels)
+    found = [
+        _find(finder, example, names) for example in progress_bar(data, "evaluating", show=progress)
+    ]
+    counted = {label: float(thresholds[own]) for label, own in names.items()}
+    return score_hits(
+        found, data, iou=iou, distance=distance, labels=list(names), min_score=counted
+    )
+
+
+def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[str, str]:
+    """For each label to score, the finder's name for it."""
+    wanted = check_labels(data, labels)
+    if len(own) == len(wanted) == 1:
+        return {wanted[0]: own[0]}
+    shared = {label: label for label in wanted if label in own}
+    if not shared or (labels and len(shared) < len(wanted)):
+        raise JhoughError(
+            f"cannot score {', '.join(wanted)} with hits named {', '.join(own)}: "
+            "choose what to score with labels= (--label)"
+        )
+    return shared
+
+
+def _find(finder: detector.Model | Template, example: Example, names: dict[str, str]) -> Boxes:
+    """Hits far below the threshold, label by label so that one cannot crowd out another."""
+    image, parts = example.image, []
+    for label, own in names.items():
+        top = _LEAST_HITS + _HITS_PER_BOX * int(np.count_nonzero(example.label == label))
+        try:
+            if isinstance(finder, Template):
+                hits = match(image, finder, top=top)
+            else:
+                hits = detector.detect(image, finder, top=top, labels=[own])
+        except JhoughError as error:
+            raise JhoughError(f"{example.name}: {error}") from error
+        parts.append((hits.box, hits.score, np.full(len(hits), label)))
+    return Boxes(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,196 @@
+"""Saves and loads templates and models: NumPy's .npz with a JSON header, and no pickle."""
+
+import dataclasses
+import hashlib
+import importlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+
+from jhough.io.files import PathLike, reading, replacing
+from jhough.records import JhoughError
+
+VERSION = 1
+# Unpacked. A model of a hundred classes takes a tenth of this.
+MAX_BYTES = 2**30
+# The only classes that a file can name. The names are part of the format; the homes may move.
+_CLASSES = {
+    "template": "jhough.matcher.Template",
+    "model": "jhough.detector.Model",
+    "settings": "jhough.contrast.score.Settings",
+    "calibration": "jhough.runtime.calibration.Calibration",
+    "window": "jhough.isk.Window",
+}
+_ROOTS = ("template", "model")
+_HEADER = "header.npy"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+
+
+def save(path: PathLike, saved: Any) -> None:
+    """Writes a template or a model to exactly this path, which changes only once all is written.
+
+    Of a front end that you wrote, only the name is kept: give the front end to `load` again.
+    """
+    if _short_name(saved) not in _ROOTS:
+        raise JhoughError(f"save takes a path and a template or model, not {type(saved).__name__}")
+    members: dict[str, bytes] = {}
+    content = _encode(saved, "", members)
+    header = {"format": "jhough", "version": VERSION, "sha256": _digest(content, members)}
+    members[_HEADER] = _pack(json.dumps(header | {"content": content}))
+    _check_size(path, sum(map(len, members.values())))
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            # ZipInfo's date is fixed, so that equal models give equal files.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def load(path: PathLike, *, front_end: Any = None) -> Any:
+    """Reads a template or a model. Runs no code from the file.
+
+    `front_end` is for a model that was trained with a front end of your own.
+    """
+    try:
+        with reading(path, limit=MAX_BYTES) as file:
+            members = _unzip(path, file)
+        content = _verified(path, members)
+        return _decode(content, members, path, front_end)
+    except JhoughError:
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
+        raise JhoughError(f"{path} has been altered or damaged: {error}") from error
+
+
+def is_saved(path: PathLike) -> bool:
+    """Whether a file begins as those of `save` do, and so is not a picture."""
+    with reading(path) as file:
+        return file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE
+
+
+def _encode(value: Any, place: str, members: dict[str, bytes]) -> Any:
+    """The JSON form of a value. Its arrays go into `members`, named after their place."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, np.ndarray | jax.Array):
+        members[name := f"{place}.npy"] = _pack(value)
+        return {"array": name, "on_device": isinstance(value, jax.Array)}
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(v, f"{place}.{i}", members) for i, v in enumerate(value)]}
+    if isinstance(value, Mapping):  # keys are users' text, so places are numbered
+        items = _encode(tuple(value.values()), place, members)["tuple"]
+        return {"dict": dict(zip(value, items, strict=True))}
+    if name := _short_name(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        encoded = {k: _encode(v, f"{place or name}.{k}", members) for k, v in fields.items()}
+        return {"class": name, "fields": encoded}
+    if place == "model.front_end":
+        return {"own": _own_name(value)}
+    raise JhoughError(f"cannot save {place}, which is a {type(value).__name__}")
+
+
+def _decode(form: Any, members: dict[str, bytes], path: PathLike, front_end: Any) -> Any:
+    def decode(form: Any) -> Any:
+        match form:
+            case {"float": text}:
+                return float(text)
+            case {"array": name, "on_device": on_device}:
+                array = _unpack(members[name])
+                return jax.device_put(array) if on_device else array
+            case {"tuple": items}:
+                return tuple(map(decode, items))
+            case {"dict": items}:
+                return {key: decode(item) for key, item in items.items()}
+            case {"class": name, "fields": fields} if name in _CLASSES:
+                return _class(name)(**decode({"dict": fields}))
+            case {"own": name}:
+                return _own_front_end(path, name, front_end)
+            case dict() | list():
+                raise ValueError(f"it holds an unknown entry, {str(form)[:40]}")
+        return form
+
+    if form["class"] not in _ROOTS:
+        raise ValueError("it holds neither a template nor a model")
+    return decode(form)
+
+
+def _own_front_end(path: PathLike, name: str, front_end: Any) -> Any:
+    if front_end is None or _own_name(front_end) != name:
+        raise JhoughError(
+            f"{path} was trained with your own front end, {name}, which a file cannot hold: "
+            f"open it from Python with load(path, front_end=your {name})"
+        )
+    return front_end
+
+
+def _own_name(front_end: Any) -> str:
+    return getattr(front_end, "__name__", type(front_end).__name__)
+
+
+def _class(name: str) -> type:
+    module, _, attribute = _CLASSES[name].rpartition(".")
+    return getattr(importlib.import_module(module), attribute)
+
+
+def _short_name(value: Any) -> str | None:
+    alike = (name for name, home in _CLASSES.items() if home.endswith(f".{type(value).__name__}"))
+    return next((name for name in alike if _class(name) is type(value)), None)
+
+
+def _unzip(path: PathLike, file: BinaryIO) -> dict[str, bytes]:
+    if not _ZIP_SIGNATURE.startswith(file.read(len(_ZIP_SIGNATURE))):
+        raise JhoughError(f"{path} is not a jhough model or template")
+    if not zipfile.is_zipfile(file):  # a zip's index is its last part
+        raise JhoughError(f"{path} is cut off: copy or save it again")
+    with zipfile.ZipFile(file) as archive:
+        if _HEADER not in archive.namelist():
+            raise JhoughError(f"{path} is not a jhough model or template, or has been altered")
+        entries = archive.infolist()
+        _check_size(path, sum(entry.file_size for entry in entries))
+        if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
+            raise ValueError("it is packed by another method")  # whose output has no bound
+        return {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
+
+
+def _verified(path: PathLike, members: dict[str, bytes]) -> Any:
+    """Takes the header out of the members, checks it, and returns its content."""
+    header = json.loads(_unpack(members.pop(_HEADER)).item())
+    if header["version"] > VERSION:
+        raise JhoughError(
+            f"{path} is in a newer format, version {header['version']}, and this jhough reads up "
+            f"to version {VERSION}: upgrade jhough"
+        )
+    if header["sha256"] != _digest(header["content"], members):
+        raise ValueError("its checksum does not match")
+    return header["content"]
+
+
+def _check_size(path: PathLike, size: int) -> None:
+    if size > MAX_BYTES:
+        raise JhoughError(
+            f"{path} unpacks to {size >> 20:,} MiB; the limit is {MAX_BYTES >> 20:,} MiB"
+        )
+
+
+def _digest(content: Any, members: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256(json.dumps(content).encode())
+    for name in sorted(members):
+        digest.update(members[name])
+    return digest.hexdigest()
+
+
+def _pack(array: Any) -> bytes:
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _unpack(data: bytes) -> np.ndarray:
+    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
