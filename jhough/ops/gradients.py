@@ -1,4 +1,6 @@
-"""Gradient fields by separable filters."""
+"""Gradient fields and blurs, by separable filters."""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,25 @@ from jaxtyping import Array, ArrayLike, Float
 
 # Taps on each side of a Gaussian derivative: three standard deviations of a scale of 2 px.
 _RADIUS = 6
+# Standard deviations at which a blur ends; its weight there is 4e-6.
+_TAIL = 5
 # Prewitt's masks divided by 6, so that a ramp of slope 1 gives 1.
 PREWITT = (np.full(3, 1 / 3), np.array([-0.5, 0.0, 0.5]))
+
+
+class Field(NamedTuple):
+    """The two components of a gradient field, each ``[..., h, w]``."""
+
+    x: Array
+    y: Array
+
+    def dot(self, other: "Field") -> Array:
+        """The scalar product at each pixel."""
+        return self.x * other.x + self.y * other.y
+
+    def times(self, factor: ArrayLike) -> "Field":
+        """The field multiplied by a number, or by one for each pixel."""
+        return Field(self.x * factor, self.y * factor)
 
 
 def gaussian_taps(scale: ArrayLike, radius: int) -> tuple[Array, Array]:
@@ -28,13 +47,34 @@ def filter_axis(image: Array, taps: ArrayLike, axis: int) -> Array:
     return sum(terms[1:], terms[0])
 
 
+def gradient_planes(
+    planes: Float[Array, "... h w"], *, scale: ArrayLike | None = None, radius: int = _RADIUS
+) -> Field:
+    """`gradient_field` over the last two axes, with x and y kept apart, which XLA runs faster."""
+    smooth, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
+    reach = len(smooth) // 2
+    # The derivative as a filter on the steps between neighbours, of which unknown ones are 0.
+    on_steps = -jnp.cumsum(slope)[:-1]
+
+    def margin(axis: int) -> list[tuple[int, int]]:
+        return [(reach, reach) if k == axis else (0, 0) for k in range(planes.ndim)]
+
+    def derivative(along: int, across: int) -> Array:
+        steps = jnp.pad(_known_steps(planes, along), margin(along))
+        sloped = jnp.pad(filter_axis(steps, on_steps, along), margin(across), mode="edge")
+        return filter_axis(sloped, smooth, across)
+
+    x, y = planes.ndim - 1, planes.ndim - 2
+    return Field(derivative(x, y), derivative(y, x))
+
+
 def gradient_field(
     image: ArrayLike, *, scale: ArrayLike | None = None, radius: int = _RADIUS
 ) -> Float[Array, "h w ... 2"]:
     """The gradient ``(x, y)`` at each pixel, in values per pixel.
 
     A grey ``[h, w]`` image gives ``[h, w, 2]``, and ``[h, w, c]`` gives ``[h, w, c, 2]``. The
-    image is continued by its border pixels, so the frame makes no edge.
+    image is continued by its border pixels, so the frame makes no edge. Nor do NaN pixels.
 
     Args:
         image: pixels of any numeric type.
@@ -44,9 +84,37 @@ def gradient_field(
     """
     pixels = jnp.asarray(image)
     pixels = pixels.astype(jnp.promote_types(pixels.dtype, jnp.float32))
-    smooth, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
-    margin = [(len(smooth) // 2,) * 2] * 2 + [(0, 0)] * (pixels.ndim - 2)
-    padded = jnp.pad(pixels, margin, mode="edge")
-    along_x = filter_axis(filter_axis(padded, slope, 1), smooth, 0)
-    along_y = filter_axis(filter_axis(padded, slope, 0), smooth, 1)
-    return jnp.stack([along_x, along_y], axis=-1)
+    field = gradient_planes(jnp.moveaxis(pixels, (0, 1), (-2, -1)), scale=scale, radius=radius)
+    return jnp.moveaxis(jnp.stack(field, axis=-1), (-3, -2), (0, 1))
+
+
+def _known_steps(planes: Array, axis: int) -> Array:
+    """The differences between neighbours; 0 where one is NaN."""
+    steps = jnp.diff(planes, axis=axis)
+    return jnp.where(jnp.isnan(steps), 0, steps)
+
+
+def blur(
+    planes: Float[Array, "... h w"], sigma: ArrayLike, shape: tuple[int, ...] | None = None
+) -> Array:
+    """Gaussian means over the last two axes, on a grid of `shape` with the same centre.
+
+    Two matrix products, which on small maps run and compile faster than filters, at any width.
+    """
+
+    def weights(before: int, after: int) -> Array:
+        distance = np.abs(np.arange(before) - np.arange(after)[:, None] + (after - before) / 2)
+        distance = jnp.asarray(distance, planes.dtype) / sigma
+        # Far tails are cut before they turn subnormal, which slows a CPU down.
+        bell = jnp.where(distance < _TAIL, jnp.exp(-0.5 * distance**2), 0)
+        return bell / bell.sum(axis=1, keepdims=True)
+
+    down, across = map(weights, planes.shape[-2:], (shape or planes.shape)[-2:])
+    rows = jnp.einsum("...ij,xj->...ix", planes, across, precision="highest")
+    return jnp.einsum("...ix,yi->...yx", rows, down, precision="highest")
+
+
+def window_field(planes: Float[Array, "... h w"], scale: ArrayLike) -> Field:
+    """The Gaussian gradient of a small map, at any scale above 0.1; 0 at NaN pixels."""
+    x, y = (blur(_known_steps(planes, axis), scale, planes.shape) for axis in (-1, -2))
+    return Field(x, y).times(~jnp.isnan(planes))

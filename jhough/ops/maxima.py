@@ -27,7 +27,7 @@ def peaks(score_map: ArrayLike, *, count: int) -> Peaks:
     """
     score = jnp.asarray(score_map)
     score = jnp.where(jnp.isnan(score), -jnp.inf, score)
-    candidates = jnp.where(_is_peak(lax.stop_gradient(score)), score, -jnp.inf).ravel()
+    candidates = jnp.where(is_peak(lax.stop_gradient(score)), score, -jnp.inf).ravel()
     spare = max(0, count - score.size)
     best, index = lax.top_k(jnp.pad(candidates, (0, spare), constant_values=-jnp.inf), count)
     row, column = jnp.divmod(jnp.where(best > -jnp.inf, index, 0), score.shape[1])
@@ -41,8 +41,9 @@ def _neighbours(array: Array, fill: float) -> list[Array]:
     return [padded[i : i + height, j : j + width] for i, j in offsets]
 
 
-def _is_peak(score: Float[Array, "h w"]) -> Bool[Array, "h w"]:
-    """Spreads the least label over each plateau; a pixel with a higher neighbour has label -1."""
+def is_peak(score: Float[Array, "h w"]) -> Bool[Array, "h w"]:
+    """Marks the peaks of a map without NaN, however many there are."""
+    # The least label spreads over each plateau; a pixel with a higher neighbour has label -1.
     around = _neighbours(score, -jnp.inf)
     highest = around[0]
     for other in around[1:]:

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from jhough.records import JhoughError
 
@@ -39,12 +38,13 @@ class Pixels:
     low: np.float32
     gain: np.float32
 
-    def unit(self) -> Float[Array, "h w c"]:
-        """The pixels as float32 in 0..1, NaN where they were not finite. Call it under `jit`."""
-        unit = (jnp.asarray(self.values, jnp.float32) - self.low) * self.gain
+    def unit(self) -> Any:
+        """The pixels as float32 in 0..1, NaN where they were not finite; NumPy outside `jit`."""
+        unit = (self.values.astype(np.float32) - self.low) * self.gain
         if np.issubdtype(self.values.dtype, np.integer):
             return unit
-        return jnp.where(jnp.isfinite(unit), unit, jnp.nan)
+        xp = unit.__array_namespace__()
+        return xp.where(xp.isfinite(unit), unit, np.nan)
 
 
 def check_image(image: Any, name: str = "image") -> np.ndarray:

@@ -1,0 +1,17 @@
+"""Whole jobs of template matching: from NumPy images to NumPy hits."""
+
+from jhough.matcher.drawing import circle, polygon, rectangle
+from jhough.matcher.heat import score_map
+from jhough.matcher.search import match, match_each
+from jhough.matcher.template import Template, make_template
+
+__all__ = [
+    "Template",
+    "circle",
+    "make_template",
+    "match",
+    "match_each",
+    "polygon",
+    "rectangle",
+    "score_map",
+]

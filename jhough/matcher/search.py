@@ -1,0 +1,149 @@
+"""`match` and `match_each`: the whole search, from an image to its hits."""
+
+import functools
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jhough.matcher import hits
+from jhough.matcher.candidates import SCORE, least_agreement, verify
+from jhough.matcher.plan import plan
+from jhough.matcher.proposals import propose
+from jhough.matcher.scene import Scene
+from jhough.matcher.template import Template, make_template
+from jhough.records import Hits, JhoughError
+from jhough.runtime.images import check_image
+
+# Two hits are one object from this intersection over union of their rotated boxes. Copies that
+# hide a third of each other stay apart.
+_OVERLAP = 0.3
+# Pixels of the coarsest level around a region that the filters and refinement need.
+_CONTEXT = 8
+
+
+def match(
+    image: Any,
+    template: Template | Sequence[Template],
+    *,
+    top: int | None = None,
+    min_score: float | None = None,
+    valid: Any = None,
+    prior: Any = None,
+    region: tuple[float, float, float, float] | None = None,
+    overlap: float = _OVERLAP,
+    exhaustive: bool = False,
+) -> Hits:
+    """Finds a template in an image, at any of its poses, to a fraction of a pixel.
+
+    Args:
+        image: ``[y, x]`` or ``[y, x, channel]``, of any type and range. NaN pixels are masked.
+        template: one from `make_template`, or a list. Hits of different templates compete.
+        top: return the best this many, whatever their score unless `min_score` is given too.
+        min_score: the threshold; by default each template's own `min_score`.
+        valid: ``[y, x]``, true for the pixels that count.
+        prior: ``[y, x]``, a log prior over the template's centre. A hit's score falls by 0.05 for
+            each nat that its place is below the likeliest; -inf rules a place out.
+        region: a box ``(x0, y0, x1, y1)`` in which the template's centre must lie. Only that part
+            of the image and its surroundings is read.
+        overlap: the intersection over union from which the worse of two hits is dropped.
+        exhaustive: try every place and pose at full size instead of coarse to fine. Far slower.
+
+    Returns:
+        The hits, best first. A perfect copy scores 1, and an unrelated window about 0.
+    """
+    image, templates = checked_pair(image, template)
+    _check_options(top, min_score, overlap)
+    plans = [(t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive)]
+    sweeps = [sweep for _, sweep in plans]
+    grid = max(sweep.levels[0].factor for sweep in sweeps)
+    reach = max(sweep.reach for sweep in sweeps) + _CONTEXT * grid
+    scene = Scene(image, valid=valid, prior=prior, region=region, reach=reach, grid=grid)
+    thresholds = [_threshold(t, top, min_score) for t, _ in plans]
+    # A threshold above the default searches as the default does, so it can only remove hits.
+    bars = [min(bar, float(t.min_score)) for bar, (t, _) in zip(thresholds, plans, strict=True)]
+    proposals = propose(scene, sweeps, [least_agreement(bar) for bar in bars])
+    parts = []
+    for (one, sweep), proposed, bar, least in zip(plans, proposals, bars, thresholds, strict=True):
+        needed = functools.partial(_needed, one, bar, top, overlap)
+        rows = verify(scene, sweep, one.settings, proposed, usual=one.min_score, needed=needed)
+        rows = hits.nearest_upright(one, sweep.symmetry, rows[rows[:, SCORE] >= least])
+        rows[:, :2] += scene.offset
+        parts.append(hits.as_hits(one, rows, scene.span))
+    found = hits.joined(parts)
+    return found[hits.distinct(found.corners, found.score, overlap)[:top]]
+
+
+def match_each(
+    frames: Iterable[Any], template: Template | Sequence[Template], **options: Any
+) -> Iterator[Hits]:
+    """Yields what `match` finds in each frame, with the same options.
+
+    The frames may come from any iterable, and differ in size. The template's spectra stay on the
+    device from one frame to the next.
+    """
+    templates = _templates(template)
+    return (match(frame, templates, **options) for frame in frames)
+
+
+def checked_pair(image: Any, template: Any) -> tuple[np.ndarray, list[Template]]:
+    """The image as ``[h, w, c]``, and the templates that can fit in it, or the reason for none."""
+    if isinstance(image, Template):
+        raise JhoughError(
+            f"the image and the template are swapped: the first argument is a template "
+            f"({_size(image.picture)}) and the second is not ({_size(template)})"
+        )
+    image, templates = check_image(image), _templates(template)
+    fitting = [one for one in templates if _fits(one, image)]
+    if not fitting:
+        raise JhoughError(
+            f"the template ({_size(templates[0].picture)}) is larger than the image "
+            f"({_size(image)}); are the two swapped?"
+        )
+    return image, fitting
+
+
+def _size(picture: Any) -> str:
+    return "x".join(map(str, getattr(picture, "shape", ())[1::-1])) or type(picture).__name__
+
+
+def _templates(given: Any) -> list[Template]:
+    """A list of templates. A bare picture or path is made into one, with the defaults."""
+    several = given if isinstance(given, list | tuple) else [given]
+    if not several:
+        raise JhoughError("the list of templates is empty")
+    return [one if isinstance(one, Template) else make_template(one) for one in several]
+
+
+def _fits(template: Template, image: np.ndarray) -> bool:
+    """Whether the template's shape, at its least scale, is no larger than the image."""
+    needed, room = np.ptp(template.outline, axis=0) * template.scales[0], image.shape[1::-1]
+    if any(template.angles):
+        return bool(needed.min() <= min(room) and needed.max() <= np.hypot(*room))
+    return bool(np.all(needed <= room))
+
+
+def _check_options(top: Any, min_score: Any, overlap: Any) -> None:
+    if top is not None and not (isinstance(top, numbers.Integral) and top >= 0):
+        raise JhoughError(f"top must be a whole number, 0 or more, not {top!r}")
+    if min_score is not None and np.isnan(min_score):
+        raise JhoughError("min_score must be a number, not NaN")
+    if not 0 < overlap <= 1:
+        raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
+
+
+def _threshold(template: Template, top: int | None, min_score: float | None) -> float:
+    if min_score is not None:
+        return float(min_score)
+    return float(template.min_score) if top is None else -np.inf
+
+
+def _needed(
+    template: Template, bar: float, top: int | None, overlap: float, kept: np.ndarray
+) -> float:
+    """The score that one more candidate needs to be among the results."""
+    if top is None or len(kept) < top:
+        return bar
+    best = kept[hits.distinct(hits.corners_of(template, kept), kept[:, SCORE], overlap), SCORE]
+    return bar if len(best) < top else float(best[:top].min(initial=np.inf))

@@ -1,0 +1,206 @@
+"""The template type, and how a picture becomes one."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jhough.contrast.score import Settings
+from jhough.io import read_picture
+from jhough.matcher import study
+from jhough.matcher.threshold import default_threshold
+from jhough.ops.boxes import box_corners
+from jhough.records import JhoughError
+from jhough.runtime.calibration import Calibration
+from jhough.runtime.images import check_image, prepare_image
+
+# A template's pixels: a 4096 px square, beyond which the picture is surely the image.
+MAX_TEMPLATE_PIXELS = 2**24
+# The least width and height that a gradient needs, at the smallest scale searched.
+_LEAST_SIDE = 3
+# Scales beyond these mean that the template should be cut anew.
+_SCALE_LIMITS = (1 / 32, 32.0)
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Template:
+    """What to look for. `make_template` makes one; `dataclasses.replace` changes one.
+
+    Attributes:
+        picture: ``[h, w]`` or ``[h, w, c]``, float32, brought to 0..1.
+        mask: ``[h, w]``, true where the picture counts; None for everywhere.
+        span: the range of the picture as it was given, which a hit's contrast is measured in.
+        outline: ``[n, 2]`` points of the picture's frame that a hit's box encloses.
+        origin: the point of the picture's frame that a hit reports.
+        min_score: the default threshold.
+        settings: the constants of the score.
+        calibration: from score to probability, once tuned.
+        loss_curve: the training loss at each step of tuning; empty before.
+        held_out_curve: the loss on the held-out images at each step.
+        label: the name that hits carry.
+        angles: the range searched, in degrees; the second is never less than the first.
+        scales: the range searched.
+        polarity: ``"same"``, or ``"either"`` to find the negative too.
+    """
+
+    picture: np.ndarray
+    mask: np.ndarray | None
+    span: float
+    outline: np.ndarray
+    origin: np.ndarray
+    min_score: float
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    calibration: Calibration = dataclasses.field(default_factory=Calibration)
+    loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    held_out_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    label: str = dataclasses.field(metadata=_STATIC)
+    angles: tuple[float, float] = dataclasses.field(metadata=_STATIC)
+    scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
+    polarity: str = dataclasses.field(metadata=_STATIC)
+
+    @property
+    def size(self) -> np.ndarray:
+        """The picture's width and height."""
+        return np.array(self.picture.shape[1::-1])
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """The picture as ``[h, w, c]``, NaN where it is masked."""
+        pixels = np.atleast_3d(np.asarray(self.picture, np.float32))
+        if self.mask is None:
+            return pixels
+        return np.where(np.asarray(self.mask)[..., None], pixels, np.float32(np.nan))
+
+    def __repr__(self) -> str:
+        return (
+            f"Template({self.label!r}, picture={np.shape(self.picture)}, angles={self.angles}, "
+            f"scales={self.scales}, polarity={self.polarity!r}, min_score={self.min_score})"
+        )
+
+
+def make_template(
+    picture: Any,
+    *,
+    mask: Any = None,
+    angles: tuple[float, float] | None = None,
+    scales: tuple[float, float] | None = None,
+    polarity: Literal["same", "either"] | None = None,
+    origin: tuple[float, float] | None = None,
+    label: str | None = None,
+) -> Template:
+    """Makes a template from a picture of the thing to find.
+
+    Args:
+        picture: an array, a drawn shape, or the path of an image, whose alpha is the mask.
+        mask: ``[h, w]``, the pixels that count: those above half its greatest value. NaN pixels
+            never count. If the picture has one colour there, the mask's outline is the template.
+        angles: the range to search, in degrees counter-clockwise. ``(-180, 180)`` is all angles,
+            and ``(170, -170)`` passes through 180. By default only 0.
+        scales: the range of sizes to search, relative to the picture. By default only 1.
+        polarity: ``"either"`` also finds the picture's negative. The default is ``"same"``,
+            except for an outline that comes from the mask alone.
+        origin: the point ``(x, y)`` of the picture that hits report; its centre by default.
+        label: the name that hits carry; by default a path's stem, or ``"template"``.
+    """
+    if polarity not in (None, "same", "either"):
+        raise JhoughError(f"polarity must be 'same' or 'either', not {polarity!r}")
+    if isinstance(picture, str | os.PathLike):
+        label = Path(picture).stem if label is None else label
+        picture, alpha = read_picture(picture)
+        mask = alpha if mask is None else mask
+    drawn = getattr(picture, "outline", None)
+    angles, scales = _angle_range(angles), _scale_range(scales)
+    size = _check_size(check_image(picture, "template"), scales[0])
+    pixels, known, span, from_mask = _masked_picture(picture, mask)
+    template = Template(
+        picture=pixels[..., 0] if pixels.shape[2] == 1 else pixels,
+        mask=None if known.all() else known,
+        span=span,
+        outline=box_corners(np.array([0.0, 0.0, *size])) if drawn is None else drawn + size / 2,
+        origin=size / 2 if origin is None else np.array(_pair(origin, "origin", "(x, y)")),
+        min_score=np.nan,
+        label="template" if label is None else str(label),
+        angles=angles,
+        scales=scales,
+        polarity=polarity or ("either" if from_mask else "same"),
+    )
+    return dataclasses.replace(template, min_score=default_threshold(template))
+
+
+def _pair(given: Any, name: str, form: str = "(low, high)") -> tuple[float, float]:
+    try:
+        first, second = (float(value) for value in given)
+    except (TypeError, ValueError):
+        first = second = np.nan
+    if not np.isfinite([first, second]).all():
+        raise JhoughError(f"{name} must be two finite numbers {form}, not {given!r}")
+    return first, second
+
+
+def _angle_range(angles: Any) -> tuple[float, float]:
+    low, high = (0.0, 0.0) if angles is None else _pair(angles, "angles")
+    width = high - low if high >= low else (high - low) % 360 or 360
+    return (-180.0, 180.0) if width >= 360 else (low, low + width)
+
+
+def _scale_range(scales: Any) -> tuple[float, float]:
+    low, high = (1.0, 1.0) if scales is None else _pair(scales, "scales")
+    if not _SCALE_LIMITS[0] <= low <= high <= _SCALE_LIMITS[1]:
+        raise JhoughError(
+            f"scales must be (low, high) within the limits of 1/32 and 32, not {scales!r}"
+        )
+    return low, high
+
+
+def _check_size(array: np.ndarray, least_scale: float) -> np.ndarray:
+    height, width = array.shape[:2]
+    if height * width > MAX_TEMPLATE_PIXELS:
+        raise JhoughError(
+            f"the template is {width}x{height}, past the limit of {MAX_TEMPLATE_PIXELS:,} pixels; "
+            "are the image and the template swapped?"
+        )
+    if min(height, width) // 2 ** max(0, -study.octave(least_scale)) < _LEAST_SIDE:
+        raise JhoughError(
+            f"the template is {width}x{height}, too small to have a shape at scale "
+            f"{least_scale:g}; it needs {_LEAST_SIDE} px each way"
+        )
+    return np.array([width, height], float)
+
+
+def _opacity(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if mask is None:
+        return np.ones(shape, np.float32)
+    array = check_image(mask, "mask")
+    if array.shape[:2] != shape:
+        raise JhoughError(
+            f"the mask is {array.shape[1]}x{array.shape[0]}, "
+            f"but the template is {shape[1]}x{shape[0]}"
+        )
+    opacity = np.nan_to_num(array.astype(np.float32), posinf=0).max(axis=2).clip(0)
+    if not opacity.any():
+        raise JhoughError("the mask hides the whole template; it must be above 0 where it counts")
+    return opacity / opacity.max()
+
+
+def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """The pixels in 0..1, those that count, their range, and whether the mask is all there is."""
+    array = check_image(picture, "template")
+    opacity = _opacity(mask, array.shape[:2])
+    known = (opacity > 0.5) & np.isfinite(array).all(axis=2)
+    pixels = np.zeros(array.shape, np.float32)
+    if known.any():
+        prepared, span = prepare_image(array[known][None], "template")
+        pixels[known] = prepared.unit()[0]
+        if study.has_edges(np.where(known[..., None], pixels, np.nan)):
+            return pixels, known, span, False
+    if not study.has_edges(opacity[..., None]):
+        raise JhoughError(
+            f"the template ({array.shape[1]}x{array.shape[0]}) is constant, so it has no shape "
+            "to look for; cut it with some of its surroundings, or give a mask"
+        )
+    return opacity[..., None], np.ones_like(known), 1.0, True

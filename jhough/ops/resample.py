@@ -1,0 +1,76 @@
+"""Resampling of ``[..., h, w]`` planes in the continuous frame. NaN marks a missing pixel."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+# A sample is missing unless known pixels carry this share of its weight. It passes over a lone
+# dead pixel, and reaches no further than a third of a pixel past the last known one.
+_LEAST_KNOWN = 0.7
+
+
+def _cubic_weights(t: Array) -> list[Array]:
+    """Keys' interpolating cubic at the four pixels around a point `t` past the second."""
+    return [
+        ((1 - 0.5 * t) * t - 0.5) * t,
+        (1.5 * t - 2.5) * t * t + 1,
+        ((2 - 1.5 * t) * t + 0.5) * t,
+        (0.5 * t - 0.5) * t * t,
+    ]
+
+
+def _mean_of_known(total: Array, weight: Array) -> Array:
+    return jnp.where(weight > _LEAST_KNOWN, total / jnp.maximum(weight, _LEAST_KNOWN), jnp.nan)
+
+
+def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:
+    """The planes at points ``(x, y)``, by cubic interpolation; NaN outside them.
+
+    Differentiable in the pixels and the points.
+    """
+    height, width = planes.shape[1:]
+    # Four pixels of margin hold all the taps of a point that is clipped to just outside.
+    padded = jnp.pad(planes, ((0, 0), (4, 4), (4, 4)), constant_values=jnp.nan)
+    x, y = jnp.broadcast_arrays(jnp.clip(x + 2.5, 0, width + 4), jnp.clip(y + 2.5, 0, height + 4))
+    column, row = jnp.floor(x), jnp.floor(y)
+    first = jnp.stack([row, column], axis=-1).astype(jnp.int32)
+    # One gather of whole blocks compiles in a third of the time of sixteen gathers of pixels.
+    layout = lax.GatherDimensionNumbers((0, x.ndim + 1, x.ndim + 2), (), (1, 2))
+    taps = lax.gather(padded, first, layout, (len(planes), 4, 4), mode="promise_in_bounds")
+    known, taps = ~jnp.isnan(taps), jnp.where(jnp.isnan(taps), 0, taps)
+    across, down = _cubic_weights(x - column), _cubic_weights(y - row)
+
+    def weighted(block: Array) -> Array:
+        rows = [sum(w * block[..., i, j] for j, w in enumerate(across)) for i in range(4)]
+        return jnp.asarray(sum(w * line for w, line in zip(down, rows, strict=True)))
+
+    return _mean_of_known(weighted(taps), weighted(known.astype(taps.dtype)))
+
+
+def halve(planes: Float[Array, "c h w"], *, complete: bool = False) -> Array:
+    """Halves the planes inside a margin of one pixel, with the binomial filter 1, 3, 3, 1.
+
+    `complete` promises that no pixel is missing, which halves the work.
+    """
+
+    def filtered(v: Array) -> Array:
+        v = v[:, :-3:2] + 3 * (v[:, 1:-2:2] + v[:, 2:-1:2]) + v[:, 3::2]
+        return (v[..., :-3:2] + 3 * (v[..., 1:-2:2] + v[..., 2:-1:2]) + v[..., 3::2]) / 64
+
+    if complete:
+        return filtered(planes)
+    missing = jnp.isnan(planes)
+    known = filtered((~missing).astype(planes.dtype))
+    return _mean_of_known(filtered(jnp.where(missing, 0, planes)), known)
+
+
+def pixel_offsets(shape: tuple[int, ...], centre: Float[Array, " 2"]) -> tuple[Array, Array]:
+    """The x (a row) and y (a column) of the pixel centres, measured from `centre`."""
+    height, width = shape[-2:]
+    return jnp.arange(width) + 0.5 - centre[0], jnp.arange(height)[:, None] + 0.5 - centre[1]
+
+
+def turn(x: Array, y: Array, radians: ArrayLike, scale: ArrayLike = 1.0) -> tuple[Array, Array]:
+    """Scales vectors and turns them counter-clockwise as seen on screen, where y points down."""
+    cos, sin = scale * jnp.cos(radians), scale * jnp.sin(radians)
+    return cos * x + sin * y, cos * y - sin * x
