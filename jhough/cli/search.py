@@ -90,7 +90,8 @@ def _search(
     pictures = Pictures(args.plot, inputs) if args.plot else None
 
     def results() -> Iterator[tuple[str, Hits]]:
-        batch, show = decode_ahead(frames), not args.quiet and len(frames) > 1
+        batch = decode_ahead(frames)
+        show = not args.quiet and sys.stderr.isatty()  # in a log, bars would garble the errors
         for frame, pixels in progress_bar(batch, "searching", show=show, total=len(frames)):
             try:
                 found = find(pixels.result())

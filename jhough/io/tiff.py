@@ -46,14 +46,24 @@ def _opened(path: PathLike) -> Iterator[list[Any]]:
     with reading(path) as file:
         try:
             with tifffile.TiffFile(file) as tiff:
-                full = [one for one in tiff.series if not one.keyframe.is_reduced]
-                if not tiff.series:
-                    raise ValueError("it holds no image")
-                yield full or tiff.series
+                _check_complete(tiff)
+                yield [one for one in tiff.series if not one.keyframe.is_reduced] or tiff.series
         except JhoughError:
             raise
         except Exception as error:  # each codec has errors of its own
             raise JhoughError(f"{path} is a cut-off or damaged TIFF: {error}") from error
+
+
+def _check_complete(tiff: Any) -> None:
+    """tifffile only logs a broken chain of pages, and would give the first of half a stack."""
+    if not tiff.series:
+        raise ValueError("it holds no image")
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    chain_goes_on = any(tiff.filehandle.read(tiff.tiff.offsetsize))
+    last = tiff.pages[-1]
+    ends = map(sum, zip(last.dataoffsets, last.databytecounts, strict=True))
+    if chain_goes_on or max(ends) > tiff.filehandle.size:
+        raise ValueError("its last part is missing")
 
 
 def _stack_shape(series: Any) -> list[int]:

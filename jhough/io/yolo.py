@@ -17,6 +17,7 @@ from jhough.records import JhoughError
 CONFIG_SUFFIXES = frozenset({".yaml", ".yml", ".data"})
 _SPLITS = ("train", "val", "valid", "test")
 _CLASS_LISTS = ("classes.txt", "labels.txt")
+_INNER_FOLDERS = frozenset({*_SPLITS, "labels", "images", "obj", "obj_train_data"})
 _NOT_LABELS = frozenset({*_SPLITS, "classes", "labels", "readme", "license", "notes"})
 # Boxes may reach past the image, but numbers beyond this are pixels, not shares of its size.
 _MAX_SHARE = 2.0
@@ -156,8 +157,11 @@ def _names(names: Any, config: Path) -> Names:
 
 
 def _class_list(folder: Path) -> Names:
-    """The names in a classes.txt or .names file in this folder or near it; none without one."""
-    for place in (folder, folder / "labels", *folder.absolute().parents[:2]):
+    """The names in a classes.txt or .names file, here or above within the data set; or none."""
+    places = [folder / "labels", Path(os.path.abspath(folder))]  # noqa: PTH100
+    while places[-1].name.lower() in _INNER_FOLDERS:
+        places.append(places[-1].parent)
+    for place in places:
         for path in list_files(place, {".txt", ".names"}):
             if path.suffix == ".names" or path.name.lower() in _CLASS_LISTS:
                 return {str(n): class_name(name, path) for n, name in enumerate(read_lines(path))}

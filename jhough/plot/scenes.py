@@ -150,7 +150,7 @@ def _show_field(axes: Axes, field: np.ndarray) -> None:
     show_map(axes, strength)
     step = -(-max(strength.shape) // _ARROWS_ALONG_A_SIDE)
     y, x = np.mgrid[0 : field.shape[0] : step, 0 : field.shape[1] : step]
-    arrows = field[y, x] * step / (strength.max() or 1)
+    arrows = field[y, x] * step / (strength[y, x].max() or 1)
     exact: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 0.8, "minlength": 0}
     axes.quiver(x + 0.5, y + 0.5, arrows[..., 0], arrows[..., 1], color="cyan", **exact)
     axes.set_title("gradient field")

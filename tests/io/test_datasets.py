@@ -202,6 +202,8 @@ def test_coco_keeps_numbers_and_crowds(folder):
 
 
 def test_yolo_polygon_gives_its_box_and_unnamed_classes_their_number(folder):
+    write(folder / "classes.txt", "of another data set")
+    folder = lay_out(folder / "set", {"a.png": None})
     write(folder / "a.txt", "4 0.1 0.2 0.5 0.1 0.3 0.9\n")
     assert contents(read_dataset(folder))["a.png"] == [("4", 20, 10, 100, 90)]
 

@@ -108,6 +108,25 @@ def test_half_a_file_is_refused_by_name(tmp_path, suffix):
         read_image(write(tmp_path / f"half{suffix}", whole[: len(whole) // 2]))
 
 
+@pytest.mark.parametrize("pages", [1, 6])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"metadata": None},
+        {"imagej": True, "metadata": {"axes": "ZYX"}},
+        {"compression": "lzw"},
+        {"compression": "jpeg"},
+    ],
+)
+def test_half_a_tiff_is_not_taken_for_a_whole_one(tmp_path, pages, options):
+    tifffile.imwrite(path := tmp_path / "a.tif", noise(pages, 64, 96), **options)
+    assert count_pages(path) == pages
+    write(path, path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(JhoughError, match="cut-off"):
+        read_image(path)
+
+
 @pytest.mark.parametrize(("content", "cause"), [("", "empty"), ("hello", "not a PNG")])
 def test_file_that_is_no_image_is_refused_by_name(tmp_path, content, cause):
     with pytest.raises(JhoughError, match=f"a.png is.*{cause}"):
