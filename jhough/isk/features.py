@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jhough.records import JhoughError
 
@@ -113,3 +113,12 @@ def check_features(features: Features, num_words: int) -> None:
             raise JhoughError(
                 f"word {stray[0]} is not among num_words={num_words}; padding needs weight 0"
             )
+
+
+def per_example(features: Features, values: ArrayLike, num_words: int, name: str) -> Array:
+    """Checks features together with one number for each of their examples."""
+    check_features(features, num_words)
+    values = jnp.asarray(values)
+    if values.shape != (len(features.xy),):
+        raise JhoughError(f"{len(features.xy)} examples need as many {name}, not {values.shape}")
+    return values

@@ -17,7 +17,7 @@ from jhough.isk.windows import Window
 # Examples whose tables are built together, as the last axis, so that one look-up serves them all.
 _BLOCK = 32
 # Look-ups that are summed in one pass over a block of the Gram matrix.
-_UNROLL = 16
+_UNROLL = 8
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
 

@@ -1,10 +1,9 @@
 """The implicit shape kernel: its matrix, its product with a vector, and its vote table."""
 
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.isk import gridded, pairwise
-from jhough.isk.features import Features, Grid, check_features
+from jhough.isk.features import Features, Grid, check_features, per_example
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind, make_window
 from jhough.records import JhoughError
 
@@ -80,7 +79,7 @@ def product(
         svm.solve(jax.tree_util.Partial(multiply, x, x, bandwidth=4.0), labels, c=1.0)
     """
     check_features(a, num_words)
-    coefficients = checked_coefficients(b, coefficients, num_words)
+    coefficients = per_example(b, coefficients, num_words, "coefficients")
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
     if grid is None:
         return pairwise.product(a, b, coefficients, k_w, num_words)
@@ -105,17 +104,6 @@ def vote_table(
     ``word * grid.num_scales + scale_bin`` and ``(i, j)`` is the feature's cell. The settings are
     those of `gram`.
     """
-    coefficients = checked_coefficients(features, coefficients, num_words)
+    coefficients = per_example(features, coefficients, num_words, "coefficients")
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=features.dtype)
     return gridded.by_row(gridded.table(features, coefficients, k_w, num_words, grid), grid)
-
-
-def checked_coefficients(features: Features, values: ArrayLike, num_words: int) -> Array:
-    """Checks features together with one number for each of their examples."""
-    check_features(features, num_words)
-    values = jnp.asarray(values)
-    if values.shape != (len(features.xy),):
-        raise JhoughError(
-            f"{len(features.xy)} examples need one coefficient or label each, not {values.shape}"
-        )
-    return values

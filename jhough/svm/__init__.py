@@ -1,7 +1,8 @@
 """A differentiable solver for the SVM's dual. Pure; knows nothing of images."""
 
 from jhough.svm.acceleration import accelerated_projected_gradient
+from jhough.svm.dual import Gram, multiply
 from jhough.svm.projection import project
 from jhough.svm.solver import Solution, solve
 
-__all__ = ["Solution", "accelerated_projected_gradient", "project", "solve"]
+__all__ = ["Gram", "Solution", "accelerated_projected_gradient", "multiply", "project", "solve"]

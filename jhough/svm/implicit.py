@@ -1,5 +1,7 @@
 """The derivative of the solution, from the optimality conditions and not from the steps."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -36,10 +38,15 @@ def _solve_free_block(gram: Gram, free: Array, target: Vector) -> Vector:
     sample = centred(probe(target), free)
     typical = jnp.abs(jnp.sum(sample * block(sample))) / jnp.maximum(jnp.sum(sample**2), 1)
     typical = jax.lax.stop_gradient(jnp.where(typical > 0, typical, 1))
-    solution, _ = jax.scipy.sparse.linalg.cg(
+
+    def conjugate_gradients(matvec: Callable[[Vector], Vector], b: Vector) -> Vector:
+        return jax.scipy.sparse.linalg.cg(matvec, b, tol=eps**0.5, maxiter=_MAX_STEPS)[0]
+
+    # On its own, cg cannot be transposed in its right-hand side, which reverse mode needs here.
+    solution = jax.lax.custom_linear_solve(
         lambda vector: block(vector) / typical + _RIDGE * eps * vector,
         centred(target, free),
-        tol=eps**0.5,
-        maxiter=_MAX_STEPS,
+        conjugate_gradients,
+        symmetric=True,
     )
     return centred(solution, free) / typical

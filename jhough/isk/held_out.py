@@ -1,0 +1,170 @@
+"""A smooth loss on held-out examples, for learning the bandwidth, C and the features."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jhough import svm
+from jhough.isk.features import Features, Grid, per_example
+from jhough.isk.kernel import gram, product
+from jhough.isk.normalisation import local_weights
+from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind
+from jhough.records import JhoughError
+
+# A pair counts as misranked, in the soft sense, until the positive leads by about one over this
+# many standard deviations. On cars and horses the loss is then least where held-out AP is best.
+_SHARPNESS = 3
+# The classes count as at most this many standard deviations apart. That keeps the loss from
+# underflow in float32, even where neither has any spread.
+_MOST_SEPARATION = 12
+# Examples whose local weights are computed at once.
+_BATCH = 32
+
+# For the logarithms of the bandwidth and C. The loss is nearly flat far from its minimum, so only
+# the gradient's sign is used, and the shrinking steps close in as bisection would. Ten steps reach
+# a factor of nine from the start, and the tenth is 3%.
+HELD_OUT_OPTIMISER = optax.sign_sgd(optax.exponential_decay(0.7, 1, 0.7))
+
+
+def kernel_size(features: Features, grid: Grid | None = None) -> Float[Array, ""]:
+    """The part of K(x, x) that comes from each feature meeting itself, for the mean example.
+
+    `held_out_loss` takes C in units of one over this. To train with the same C, give `svm.solve`
+    ``c / kernel_size(features, grid)``, for the features with their local weights.
+    """
+    squares = jnp.sum(jnp.atleast_3d(features.weight).astype(features.dtype) ** 2, axis=2)
+    if grid is not None:
+        squares = jnp.where(grid.cell(features.xy)[1], squares, 0)
+    size = squares.sum() / jnp.maximum((squares > 0).any(axis=1).sum(), 1)
+    return jnp.where(size > 0, size, 1)
+
+
+def held_out_loss(
+    features: Features,
+    labels: Int[ArrayLike, " n"],
+    folds: Int[ArrayLike, " n"],
+    *,
+    num_words: int,
+    bandwidth: ArrayLike,
+    c: ArrayLike,
+    window: WindowKind = "gaussian",
+    grid: Grid | None = None,
+    dense: bool = False,
+    present: Bool[ArrayLike, "n f"] | None = None,
+    num_folds: int = 3,
+    scale_ratio: ArrayLike = SCALE_RATIO,
+    scale_window: ScaleWindowKind = "gaussian",
+    tol: float = 1e-3,
+) -> Float[Array, ""]:
+    """How badly SVMs rank the examples that they were not trained on. Lower is better.
+
+    The log of a logistic loss over all pairs of a positive and a negative, on cross-validated
+    decision values in units of their own spread. Neither the size of the kernel nor that of the
+    decision values moves it. Differentiable, in reverse mode, in the bandwidth, `c`, the scale
+    ratio, the weights and, without a grid, the positions. Learn the logarithms of the first two,
+    from ``c=1``, with `HELD_OUT_OPTIMISER`.
+
+    Args:
+        features: without local weights, which are computed here from the bandwidth.
+        labels: +1, -1, or 0 for padding.
+        folds: a number for each example, such as its image's. Examples are held out together if
+            their numbers agree modulo `num_folds`. A negative number is never held out.
+        num_words: as for `gram`, like `bandwidth`, `window`, `scale_ratio` and `scale_window`.
+        c: C in units of one over `kernel_size`; one number, or one for each example.
+        grid: as for `gram`. Features outside it count toward the density, but not the kernel.
+        dense: says that the features fill a grid. Their local weight is then the one constant
+            `dense_weight`, which cancels. Also serves for no local normalisation at all. Static.
+        present: the features that count toward the density; by default, those with a weight. Those
+            outside the object's window can thus be present with weight 0.
+        num_folds: how many SVMs are trained. Static.
+        tol: the solver's tolerance.
+    """
+    labels = per_example(features, labels, num_words, "labels")
+    folds = per_example(features, folds, num_words, "folds")
+    if num_folds < 1:
+        raise JhoughError(f"num_folds must be 1 or more, not {num_folds}")
+    if not dense:
+        features = _normalised(features, present, bandwidth, window)
+    features = _weighted(features, (labels != 0)[:, None])
+    static = {"num_words": num_words, "window": window, "grid": grid, "scale_window": scale_window}
+    kernel = _kernel(features, {"bandwidth": bandwidth, "scale_ratio": scale_ratio}, static)
+    c = jnp.asarray(c) / kernel_size(features, grid)
+
+    def decide(held_out: Bool[Array, " n"]) -> Float[Array, " n"]:
+        solution = svm.solve(kernel, jnp.where(held_out, 0, labels), c=c, tol=tol)
+        values = svm.multiply(kernel, solution.coefficients) + solution.bias
+        # The folds' biases differ, by more than the values' whole spread when C is small.
+        return jnp.where(held_out, values - _mean(values, held_out & (labels < 0)), 0)
+
+    held_out = (folds >= 0) & (folds % num_folds == jnp.arange(num_folds)[:, None])
+    return _ranking_loss(jax.lax.map(decide, held_out).sum(axis=0), labels * (folds >= 0))
+
+
+def _weighted(features: Features, factor: Float[Array, "n f"]) -> Features:
+    weight = jnp.atleast_3d(features.weight) * factor[..., None]
+    return dataclasses.replace(features, weight=weight.reshape(features.weight.shape))
+
+
+def _normalised(
+    features: Features, present: ArrayLike | None, bandwidth: ArrayLike, window: WindowKind
+) -> Features:
+    """Section 2.5, within each example."""
+    if present is None:
+        present = (jnp.atleast_3d(features.weight) != 0).any(axis=2)
+    factor = jax.lax.map(
+        lambda example: local_weights(*example, bandwidth=bandwidth, window=window),
+        (features.xy, present),
+        batch_size=_BATCH,
+    )
+    return _weighted(features, factor)
+
+
+def _kernel(features: Features, settings: dict[str, Any], static: dict[str, Any]) -> svm.Gram:
+    """The Gram matrix that the folds share.
+
+    The loss needs its derivative only times a few vectors. On a grid the matrix-free product gives
+    that for a small part of the matrix's cost, so the matrix itself is not differentiated.
+    """
+    matrix = gram(features, features, **settings, **static)
+    if static["grid"] is None:
+        return matrix
+
+    def multiply(source: tuple, vector: Array) -> Array:
+        return product(source[0], source[0], vector, **source[1], **static)
+
+    bound = functools.partial(_times, multiply)
+    return jax.tree_util.Partial(bound, jax.lax.stop_gradient(matrix), (features, settings))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _times(multiply: Callable, matrix: Array, source: tuple, vector: Array) -> Array:
+    """``matrix @ vector``, which must equal ``multiply(source, vector)``."""
+    return svm.multiply(matrix, vector)
+
+
+@_times.defjvp
+def _times_jvp(multiply: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (matrix, source, vector), (_, d_source, d_vector) = primals, tangents
+    _, drift = jax.jvp(lambda source: multiply(source, vector), (source,), (d_source,))
+    return _times(multiply, *primals), drift + svm.multiply(matrix, d_vector)
+
+
+def _ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[Array, ""]:
+    """The log keeps the gradient alive when the classes are well apart."""
+    positive, negative = labels > 0, labels < 0
+    variance = sum(_mean((values - _mean(values, m)) ** 2, m) for m in (positive, negative)) / 2
+    variance += ((_mean(values, positive) - _mean(values, negative)) / _MOST_SEPARATION) ** 2
+    z = values * _SHARPNESS * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
+    pairs = positive[:, None] & negative
+    loss = _mean(jax.nn.softplus(z - z[:, None]), pairs)
+    return jnp.log(jnp.where(pairs.any(), loss, jnp.log(2)))
+
+
+def _mean(values: Array, among: Array) -> Array:
+    return jnp.where(among, values, 0).sum() / jnp.maximum(among.sum(), 1)
