@@ -9,6 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jhough.records import JhoughError
 
+# The most entries that a 32-bit index reaches: 46,340 examples squared, which fill 8 GiB.
+_MAX_ENTRIES = 2**31 - 1
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +116,15 @@ def check_features(features: Features, num_words: int) -> None:
             raise JhoughError(
                 f"word {stray[0]} is not among num_words={num_words}; padding needs weight 0"
             )
+
+
+def check_matrix_size(a: Features, b: Features) -> None:
+    """Refuses a Gram matrix that is past the limit, before any of it is allocated."""
+    if len(a.xy) * len(b.xy) > _MAX_ENTRIES:
+        raise JhoughError(
+            f"a Gram matrix of {len(a.xy)} by {len(b.xy)} examples is too large; "
+            "take fewer, or use isk.product"
+        )
 
 
 def per_example(features: Features, values: ArrayLike, num_words: int, name: str) -> Array:

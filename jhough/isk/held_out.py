@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jhough import svm
-from jhough.isk.features import Features, Grid, per_example
-from jhough.isk.kernel import gram, product
+from jhough.isk import gridded, pairwise
+from jhough.isk.features import Features, Grid, check_matrix_size, per_example
 from jhough.isk.normalisation import local_weights
-from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind
+from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, Window, WindowKind, make_window
 from jhough.records import JhoughError
+from jhough.svm.dual import mean
+from jhough.svm.solver import check_values
 
 # A pair counts as misranked, in the soft sense, until the positive leads by about one over this
 # many standard deviations. On cars and horses the loss is then least where held-out AP is best.
@@ -87,20 +88,50 @@ def held_out_loss(
     """
     labels = per_example(features, labels, num_words, "labels")
     folds = per_example(features, folds, num_words, "folds")
-    if num_folds < 1:
-        raise JhoughError(f"num_folds must be 1 or more, not {num_folds}")
+    check_matrix_size(features, features)
+    check_values(labels, c)
+    _check_folds(labels, folds, num_folds)
+    k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=features.dtype)
+    return _loss(
+        features,
+        labels,
+        folds,
+        jnp.asarray(c),
+        present,
+        k_w,
+        tol,
+        num_words,
+        grid,
+        dense,
+        num_folds,
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("num_words", "grid", "dense", "num_folds"))
+def _loss(
+    features: Features,
+    labels: Array,
+    folds: Array,
+    c: Array,
+    present: Array | None,
+    window: Window,
+    tol: Array,
+    num_words: int,
+    grid: Grid | None,
+    dense: bool,
+    num_folds: int,
+) -> Float[Array, ""]:
     if not dense:
-        features = _normalised(features, present, bandwidth, window)
+        features = _normalised(features, present, window)
     features = _weighted(features, (labels != 0)[:, None])
-    static = {"num_words": num_words, "window": window, "grid": grid, "scale_window": scale_window}
-    kernel = _kernel(features, {"bandwidth": bandwidth, "scale_ratio": scale_ratio}, static)
-    c = jnp.asarray(c) / kernel_size(features, grid)
+    kernel = _kernel(features, window, num_words, grid)
+    c = c / kernel_size(features, grid)
 
     def decide(held_out: Bool[Array, " n"]) -> Float[Array, " n"]:
         solution = svm.solve(kernel, jnp.where(held_out, 0, labels), c=c, tol=tol)
         values = svm.multiply(kernel, solution.coefficients) + solution.bias
         # The folds' biases differ, by more than the values' whole spread when C is small.
-        return jnp.where(held_out, values - _mean(values, held_out & (labels < 0)), 0)
+        return jnp.where(held_out, values - mean(values, held_out & (labels < 0)), 0)
 
     held_out = (folds >= 0) & (folds % num_folds == jnp.arange(num_folds)[:, None])
     return _ranking_loss(jax.lax.map(decide, held_out).sum(axis=0), labels * (folds >= 0))
@@ -111,60 +142,48 @@ def _weighted(features: Features, factor: Float[Array, "n f"]) -> Features:
     return dataclasses.replace(features, weight=weight.reshape(features.weight.shape))
 
 
-def _normalised(
-    features: Features, present: ArrayLike | None, bandwidth: ArrayLike, window: WindowKind
-) -> Features:
+def _normalised(features: Features, present: Array | None, window: Window) -> Features:
     """Section 2.5, within each example."""
     if present is None:
         present = (jnp.atleast_3d(features.weight) != 0).any(axis=2)
     factor = jax.lax.map(
-        lambda example: local_weights(*example, bandwidth=bandwidth, window=window),
+        lambda example: local_weights(*example, bandwidth=window.bandwidth, window=window.kind),
         (features.xy, present),
         batch_size=_BATCH,
     )
     return _weighted(features, factor)
 
 
-def _kernel(features: Features, settings: dict[str, Any], static: dict[str, Any]) -> svm.Gram:
-    """The Gram matrix that the folds share.
+def _kernel(features: Features, window: Window, num_words: int, grid: Grid | None) -> svm.Gram:
+    """The Gram matrix that the folds share. On a grid its product gives the cheaper derivative."""
+    if grid is None:
+        return pairwise.symmetric_gram(features, window, num_words)
 
-    The loss needs its derivative only times a few vectors. On a grid the matrix-free product gives
-    that for a small part of the matrix's cost, so the matrix itself is not differentiated.
-    """
-    matrix = gram(features, features, **settings, **static)
-    if static["grid"] is None:
-        return matrix
+    def product(features: Features, window: Window, vector: Array) -> Array:
+        return gridded.product(features, features, vector, window, num_words, grid)
 
-    def multiply(source: tuple, vector: Array) -> Array:
-        return product(source[0], source[0], vector, **source[1], **static)
-
-    bound = functools.partial(_times, multiply)
-    return jax.tree_util.Partial(bound, jax.lax.stop_gradient(matrix), (features, settings))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _times(multiply: Callable, matrix: Array, source: tuple, vector: Array) -> Array:
-    """``matrix @ vector``, which must equal ``multiply(source, vector)``."""
-    return svm.multiply(matrix, vector)
-
-
-@_times.defjvp
-def _times_jvp(multiply: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (matrix, source, vector), (_, d_source, d_vector) = primals, tangents
-    _, drift = jax.jvp(lambda source: multiply(source, vector), (source,), (d_source,))
-    return _times(multiply, *primals), drift + svm.multiply(matrix, d_vector)
+    matrix = gridded.symmetric_gram(*jax.lax.stop_gradient((features, window)), num_words, grid)
+    return svm.Precomputed(matrix, jax.tree_util.Partial(product, features, window))
 
 
 def _ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[Array, ""]:
     """The log keeps the gradient alive when the classes are well apart."""
     positive, negative = labels > 0, labels < 0
-    variance = sum(_mean((values - _mean(values, m)) ** 2, m) for m in (positive, negative)) / 2
-    variance += ((_mean(values, positive) - _mean(values, negative)) / _MOST_SEPARATION) ** 2
+    variance = sum(mean((values - mean(values, m)) ** 2, m) for m in (positive, negative)) / 2
+    variance += ((mean(values, positive) - mean(values, negative)) / _MOST_SEPARATION) ** 2
     z = values * _SHARPNESS * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
     pairs = positive[:, None] & negative
-    loss = _mean(jax.nn.softplus(z - z[:, None]), pairs)
+    loss = mean(jax.nn.softplus(z - z[:, None]), pairs)
     return jnp.log(jnp.where(pairs.any(), loss, jnp.log(2)))
 
 
-def _mean(values: Array, among: Array) -> Array:
-    return jnp.where(among, values, 0).sum() / jnp.maximum(among.sum(), 1)
+def _check_folds(labels: Array, folds: Array, num_folds: int) -> None:
+    if num_folds < 1:
+        raise JhoughError(f"num_folds must be 1 or more, not {num_folds}")
+    if isinstance(labels, jax.core.Tracer) or isinstance(folds, jax.core.Tracer):
+        return
+    y, number = np.asarray(labels), np.asarray(folds)
+    for label, kind in ((1, "positives"), (-1, "negatives")):
+        own = number[y == label]
+        if not np.any(own >= 0) or np.ptp(np.where(own < 0, -1, own % num_folds)) == 0:
+            raise JhoughError(f"the {kind} must lie in two folds or more: some held out, some not")

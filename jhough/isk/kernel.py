@@ -3,12 +3,8 @@
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.isk import gridded, pairwise
-from jhough.isk.features import Features, Grid, check_features, per_example
+from jhough.isk.features import Features, Grid, check_features, check_matrix_size, per_example
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind, make_window
-from jhough.records import JhoughError
-
-# The most entries that a 32-bit index reaches: 46,340 examples squared, which fill 8 GiB.
-_MAX_ENTRIES = 2**31 - 1
 
 
 def gram(
@@ -45,10 +41,7 @@ def gram(
     check_features(a, num_words)
     check_features(b, num_words)
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
-    if len(a.xy) * len(b.xy) > _MAX_ENTRIES:
-        raise JhoughError(
-            f"a Gram matrix of {len(a.xy)} by {len(b.xy)} examples is too large; use isk.product"
-        )
+    check_matrix_size(a, b)
     if grid is None and a is b:
         return pairwise.symmetric_gram(a, k_w, num_words)
     if grid is None:

@@ -4,27 +4,17 @@ In signed coefficients β = α·y, the dual minimises ½ βᵀKβ − yᵀβ ove
 gradient is Kβ − y: each example's decision value, less the bias, less its label.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-Vector = Float[Array, " n"]
-Gram = Float[Array, "n n"] | jax.tree_util.Partial
-
-
-def multiply(gram: Gram, vector: Vector) -> Vector:
-    """Kv, for a matrix or for a function that multiplies by one."""
-    if callable(gram):
-        return gram(vector).astype(vector.dtype)
-    return jnp.matmul(gram, vector, precision="highest")
+from jhough.svm.matrix import Vector
 
 
 def centred(vector: Vector, among: Bool[Array, " n"]) -> Vector:
     """The nearest vector that sums to zero and is zero outside `among`."""
-    vector = jnp.where(among, vector, 0)
-    return jnp.where(among, vector - vector.sum() / jnp.maximum(among.sum(), 1), 0)
+    return jnp.where(among, vector - mean(vector, among), 0)
 
 
 def probe(like: Vector) -> Vector:
@@ -38,28 +28,47 @@ class Box(NamedTuple):
     lower: Vector
     upper: Vector
 
+    @classmethod
+    def of(cls, labels: Array, c: Array) -> Self:
+        """0 ≤ α ≤ C, for labels of +1, -1, or 0 for padding."""
+        return cls(jnp.where(labels < 0, -c, 0), jnp.where(labels > 0, c, 0))
+
+    def add(self, beta: Vector, move: Vector) -> Vector:
+        """β + move, exactly on a bound wherever the move was cut to reach it."""
+        moved = jnp.where(move <= self.lower - beta, self.lower, jnp.clip(beta + move, *self))
+        return jnp.where(move >= self.upper - beta, self.upper, moved)
+
     def free(self, beta: Vector) -> Bool[Array, " n"]:
         """Which examples are free support vectors, and so lie on the margin."""
         return (self.lower < beta) & (beta < self.upper)
+
+    def urges(self, beta: Vector, gradient: Vector) -> Float[Array, "2 n"]:
+        """How fast the objective falls as each coefficient rises, and as it falls, where it can."""
+        can = jnp.stack([beta < self.upper, beta > self.lower])
+        return jnp.where(can, jnp.stack([-gradient, gradient]), -jnp.inf)
 
     def bias_range(self, beta: Vector, gradient: Vector) -> tuple[Array, Array]:
         """The least and the most bias that the optimality conditions allow.
 
         Short of the optimum the least exceeds the most. The excess is libsvm's measure of error.
         """
-        least = jnp.where(beta < self.upper, -gradient, -jnp.inf).max()
-        most = jnp.where(beta > self.lower, -gradient, jnp.inf).min()
-        return least, most
+        least, most = self.urges(beta, gradient).max(axis=1)
+        return least, -most
 
     def violation(self, beta: Vector, gradient: Vector) -> Array:
         """How far the optimality conditions are from holding, in decision values."""
         least, most = self.bias_range(beta, gradient)
         return least - most
 
+    def levelled(self, beta: Vector, gradient: Vector) -> Vector:
+        """The gradient plus a guess at the bias, which changes no projection but shortens it."""
+        least, most = self.bias_range(beta, gradient)
+        return gradient + (least + most) / 2
+
     def bias(self, beta: Vector, gradient: Vector) -> Array:
         """The mean over the free support vectors or, with none, the middle of the range."""
         free, ends = self.free(beta), jnp.stack(self.bias_range(beta, gradient))
-        return jnp.where(free.any(), _mean(-gradient, free), _mean(ends, jnp.isfinite(ends)))
+        return jnp.where(free.any(), mean(-gradient, free), mean(ends, jnp.isfinite(ends)))
 
     def gap(self, beta: Vector, residual: Vector) -> Array:
         """The primal objective less the dual, where `residual` is decision value less label."""
@@ -67,5 +76,6 @@ class Box(NamedTuple):
         return jnp.sum(room * residual, where=residual != 0)
 
 
-def _mean(values: Array, among: Array) -> Array:
+def mean(values: Array, among: Array) -> Array:
+    """The mean of the chosen values; 0 if there are none, and whatever the others hold."""
     return jnp.where(among, values, 0).sum() / jnp.maximum(among.sum(), 1)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jhough.svm.dual import Box, Gram, Vector, centred, multiply, probe
+from jhough.svm.dual import Box, centred, probe
+from jhough.svm.matrix import Gram, Vector, multiply, plain
 
 # Duplicate support vectors make the free block singular. This many roundings of its typical
 # diagonal entry, added to the diagonal, keep the derivative finite and barely change it.
@@ -25,7 +26,7 @@ def tangent(gram: Gram, box: Box, beta: Vector, d_gram: Gram, d_box: Box) -> Vec
     carried = jnp.where(free | (beta == 0), 0, jnp.where(beta > 0, d_box.upper, d_box.lower))
     balanced = carried - free * carried.sum() / jnp.maximum(free.sum(), 1)
     _, drift = jax.jvp(multiply, (gram, beta), (d_gram, balanced))
-    return balanced - _solve_free_block(gram, free, drift)
+    return balanced - _solve_free_block(plain(gram), free, drift)
 
 
 def _solve_free_block(gram: Gram, free: Array, target: Vector) -> Vector:

@@ -7,21 +7,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jhough.svm.acceleration import accelerated_projected_gradient
-from jhough.svm.dual import Box, Gram, Vector, centred, multiply, probe
+from jhough.svm.dual import Box, centred, probe
+from jhough.svm.matrix import Gram, Vector, multiply, plain
 from jhough.svm.projection import project
 
 # Power iteration approaches the top eigenvalue from below. FISTA stays stable while the step is
-# under 4/3 of its inverse, so these leave room for an estimate that is a third short.
+# under 4/3 of its inverse, so the margin leaves room for an estimate that is a third short.
 _POWER_STEPS = 8
 _POWER_MARGIN = 1.15
 # The longest step, in units of the largest C. A longer one would cross the box no sooner, and
 # would round the coefficients away.
 _LONGEST_STEP = 16
-# A working set's matrix stays in a core's cache.
-_WORKING_SET = 256
+# Of 64 to 512, the fastest on cars at both 2,000 and 10,000 examples.
+_WORKING_SET = 128
 # A working set is left once it has cut the violation to this share, or after this many steps.
-_ROUND_GAIN = 0.2
-_ROUND_STEPS = 50
+_ROUND_GAIN = 0.3
+_ROUND_STEPS = 1000
+# Rows that are added to the gradient in one pass over it.
+_ROWS = 8
 
 
 class Iterate(NamedTuple):
@@ -34,7 +37,8 @@ class Iterate(NamedTuple):
 
 def minimise(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array) -> Iterate:
     """Descends until the violation is within `tol`, or `max_steps` have been taken."""
-    if callable(gram) or len(gram) <= 2 * _WORKING_SET:
+    gram = plain(gram)
+    if callable(gram) or len(gram) <= _WORKING_SET:
         return _descend(gram, box, start, tol, max_steps)
     return _descend_by_working_sets(gram, box, start, tol, max_steps)
 
@@ -43,7 +47,7 @@ def _unfinished(box: Box, at: Iterate, tol: Array, max_steps: Array) -> Array:
     return (box.violation(at.beta, at.gradient) > tol) & (at.steps < max_steps)
 
 
-def _step_size(gram: Gram, box: Box) -> Array:
+def step_size(gram: Gram, box: Box) -> Array:
     """One over the top eigenvalue within Σβ = 0, which is far below the matrix's own."""
     movable = box.lower < box.upper
 
@@ -63,14 +67,13 @@ def _descend(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array)
     """Optimises the change from the start, which keeps the sum and resolves small moves."""
     room = Box(box.lower - start.beta, box.upper - start.beta)
     optimiser = accelerated_projected_gradient(
-        _step_size(gram, box), lambda change: project(change, *room)
+        step_size(gram, box), lambda change: project(change, *room)
     )
 
     def step(carry: tuple) -> tuple:
         at, state = carry
-        # A constant in the gradient changes no projection, but without it the search is shorter.
-        move, state = optimiser.update(at.gradient + room.bias(*at[:2]), state, at.beta)
-        change = _add(at.beta, move, room)
+        move, state = optimiser.update(room.levelled(at.beta, at.gradient), state, at.beta)
+        change = room.add(at.beta, move)
         return Iterate(change, start.gradient + multiply(gram, change), at.steps + 1), state
 
     origin = start._replace(beta=jnp.zeros_like(start.beta))
@@ -79,23 +82,27 @@ def _descend(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array)
         step,
         (origin, optimiser.init(origin.beta)),
     )
-    return end._replace(beta=_add(start.beta, end.beta, box))
-
-
-def _add(beta: Vector, move: Vector, box: Box) -> Vector:
-    """β + move, exactly on a bound wherever the move was cut to reach it."""
-    moved = jnp.where(move <= box.lower - beta, box.lower, jnp.clip(beta + move, *box))
-    return jnp.where(move >= box.upper - beta, box.upper, moved)
+    return end._replace(beta=box.add(start.beta, end.beta))
 
 
 def _working_set(box: Box, at: Iterate) -> Int[Array, " m"]:
     """The examples that most want to rise, and as many others that most want to fall."""
     half = _WORKING_SET // 2
-    floor = jnp.finfo(at.gradient.dtype).min
-    _, rising = jax.lax.top_k(jnp.where(at.beta < box.upper, -at.gradient, floor), half)
-    urge = jnp.where(at.beta > box.lower, at.gradient, floor)
-    _, falling = jax.lax.top_k(urge.at[rising].set(-jnp.inf), half)
+    rise, fall = jnp.maximum(box.urges(at.beta, at.gradient), jnp.finfo(at.beta.dtype).min)
+    _, rising = jax.lax.top_k(rise, half)
+    _, falling = jax.lax.top_k(fall.at[rising].set(-jnp.inf), half)
     return jnp.concatenate([rising, falling])
+
+
+def _add_rows(
+    total: Vector, gram: Float[Array, "n n"], chosen: Int[Array, " m"], amounts: Float[Array, " m"]
+) -> Vector:
+    """``total + amounts @ gram[chosen]``, without a copy of the rows."""
+
+    def add(total: Vector, some: tuple[Array, Array]) -> tuple[Vector, None]:
+        return total + sum(amount * gram[row] for row, amount in zip(*some, strict=True)), None
+
+    return jax.lax.scan(add, total, (chosen.reshape(-1, _ROWS), amounts.reshape(-1, _ROWS)))[0]
 
 
 def _descend_by_working_sets(
@@ -105,16 +112,15 @@ def _descend_by_working_sets(
 
     def improve(at: Iterate) -> Iterate:
         chosen = _working_set(box, at)
-        rows = gram[chosen]
         part = _descend(
-            rows[:, chosen],
+            gram[chosen[:, None], chosen],
             Box(box.lower[chosen], box.upper[chosen]),
             Iterate(at.beta[chosen], at.gradient[chosen], at.steps),
             _ROUND_GAIN * box.violation(at.beta, at.gradient),
             jnp.minimum(max_steps, at.steps + _ROUND_STEPS),
         )
-        change = jnp.matmul(part.beta - at.beta[chosen], rows, precision="highest")
+        gradient = _add_rows(at.gradient, gram, chosen, part.beta - at.beta[chosen])
         steps = jnp.maximum(part.steps, at.steps + 1)
-        return Iterate(at.beta.at[chosen].set(part.beta), at.gradient + change, steps)
+        return Iterate(at.beta.at[chosen].set(part.beta), gradient, steps)
 
     return jax.lax.while_loop(lambda at: _unfinished(box, at, tol, max_steps), improve, start)

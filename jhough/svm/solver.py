@@ -11,13 +11,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jhough.records import JhoughError, JhoughWarning
 from jhough.svm import implicit
-from jhough.svm.dual import Box, Gram, Vector, multiply
+from jhough.svm.dual import Box
 from jhough.svm.iteration import Iterate, minimise
+from jhough.svm.matrix import Gram, Vector, multiply, plain
 from jhough.svm.projection import project
 
 # The solver aims this far inside the tolerance. It updates its gradient piecemeal, and the
 # verdict comes from a fresh one, which rounds differently.
 _AIM = 0.8
+# Kernels of images take a few hundred steps. A matrix of low rank with a large C takes tens of
+# thousands, which are cheap on working sets, but not where each is a whole product.
+_MAX_STEPS, _MAX_PRODUCTS = 200_000, 20_000
 
 
 @jax.tree_util.register_dataclass
@@ -42,12 +46,12 @@ class Solution:
 
 
 def solve(
-    gram: ArrayLike | jax.tree_util.Partial,
+    gram: ArrayLike | Gram,
     labels: ArrayLike,
     *,
     c: ArrayLike,
     tol: float = 1e-3,
-    max_steps: int = 20_000,
+    max_steps: int | None = None,
     init: ArrayLike | Solution | None = None,
 ) -> Solution:
     """Trains a soft-margin SVM with a bias, by accelerated projected gradient on its dual.
@@ -57,32 +61,32 @@ def solve(
     result is feasible whether or not it has converged.
 
     Args:
-        gram: a symmetric ``[n, n]`` matrix, or a `jax.tree_util.Partial` that multiplies a vector
-            by one.
+        gram: a symmetric ``[n, n]`` matrix, a `jax.tree_util.Partial` that multiplies a vector by
+            one, or both as a `Precomputed`.
         labels: ``[n]``; +1, -1, or 0 for padding.
         c: libsvm's C; one number, or one for each example.
         tol: libsvm's tolerance: the largest violation of the optimality conditions, in decision
             values.
-        max_steps: when to give up.
+        max_steps: when to give up. By default after 200,000 steps, or 20,000 without a matrix.
         init: coefficients or a solution to start from. They need not be feasible.
     """
-    start = init.coefficients if isinstance(init, Solution) else init
-    operator = gram if callable(gram) else _known_or_traced(gram)
-    labels, c = _known_or_traced(labels), _known_or_traced(c)
-    start = None if start is None else _known_or_traced(start)
-    _check_shapes(operator, labels, c, start)
-    _check_values(labels, c)
-    return _solve(operator, labels, c, start, tol, max_steps)
+    init = init.coefficients if isinstance(init, Solution) else init
+    operator, labels, c, init = map(_array_for_list, (gram, labels, c, init))
+    _check_shapes(plain(operator), labels, c, init)
+    if check_values(labels, c) == {0, 1}:
+        message = "there are no negatives: label them -1, since 0 marks padding"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+    if max_steps is None:
+        max_steps = _MAX_PRODUCTS if callable(operator) else _MAX_STEPS
+    return _solve(operator, labels, c, init, tol, max_steps)
 
 
-def _known_or_traced(value: Any) -> Any:
-    """Makes an array of a list or a number, without moving or tracing anything."""
-    if isinstance(value, jax.Array):
-        return value
-    return value if isinstance(value, float) else np.asarray(value)
+def _array_for_list(value: Any) -> Any:
+    """Makes an array of a list, which jit would take for a tree."""
+    return np.asarray(value) if type(value) in (list, tuple) else value
 
 
-def _check_shapes(gram: Any, labels: Array, c: Array, init: Array | None) -> None:
+def _check_shapes(gram: Any, labels: Any, c: Any, init: Any) -> None:
     shape = np.shape(labels)
     if len(shape) != 1 or shape == (0,):
         raise JhoughError(f"labels must have one entry an example, but have shape {shape}")
@@ -96,17 +100,16 @@ def _check_shapes(gram: Any, labels: Array, c: Array, init: Array | None) -> Non
         raise JhoughError(f"init must have shape {shape}, but has {np.shape(init)}")
 
 
-def _check_values(labels: Array, c: Array) -> None:
+def check_values(labels: Any, c: Any) -> set[float]:
+    """Refuses impossible labels and C, unless traced. Returns the labels known to occur."""
     if not isinstance(c, jax.core.Tracer) and not np.all(np.asarray(c) >= 0):
         raise JhoughError(f"c must be 0 or more, but its least value is {np.min(np.asarray(c))}")
     if isinstance(labels, jax.core.Tracer):
-        return
+        return set()
     kinds = set(np.unique(np.asarray(labels)).tolist())
     if stray := kinds - {-1, 0, 1}:
         raise JhoughError(f"labels must be +1, -1, or 0 for padding, but one is {stray.pop()}")
-    if kinds == {0, 1}:
-        message = "there are no negatives: label them -1, since 0 marks padding"
-        warnings.warn(message, JhoughWarning, stacklevel=3)
+    return kinds
 
 
 @jax.jit
@@ -114,9 +117,9 @@ def _solve(
     gram: Gram, labels: Array, c: Array, init: Array | None, tol: Array, max_steps: Array
 ) -> Solution:
     dtype = jnp.result_type(jnp.float32, c, *jax.tree.leaves(gram))
-    gram = gram if callable(gram) else gram.astype(dtype)
+    gram = gram.astype(dtype) if isinstance(gram, jax.Array) else gram
     labels, c = labels.astype(dtype), c.astype(dtype)
-    box = Box(jnp.where(labels < 0, -c, 0), jnp.where(labels > 0, c, 0))
+    box = Box.of(labels, c)
     init = None if init is None else init.astype(dtype)
     beta, steps = _optimum(gram, box, labels, init, _AIM * tol, max_steps)
     gradient = jnp.where(labels != 0, multiply(gram, beta) - labels, 0)

@@ -1,0 +1,199 @@
+"""The Gram matrix and the solver, beside SciPy, NumPy and libsvm.
+
+    python -m benchmarks.kernel [SIZE ...]
+
+The gridded examples are the UIUC training crops, mirrored and shifted until there are enough. Each
+contender runs in a fresh process, so its first call includes any compilation, and its peak memory
+is that whole process's. Sizes above 20,000 are solved matrix-free, with no peer.
+"""
+
+import functools
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import scipy.ndimage
+import scipy.sparse
+from sklearn.svm import SVC
+
+import jhough
+from jhough import isk, svm
+from jhough.ops.kmeans import kmeans, nearest
+
+GRID = isk.Grid((9, 24), stride=4)
+WORDS, BANDWIDTH = 256, 4.0
+C = 1 / GRID.num_cells
+KEYPOINT_WORDS = 500
+LARGEST_MATRIX = 20_000
+# The sparse peer drops window values below this, which spares it most of its work.
+CUTOFF = 1e-4
+
+
+def descriptors(image):
+    """Two by two cells of eight gradient orientations, at every place of the grid."""
+    dy, dx = np.gradient(np.float32(image))
+    turn = np.arctan2(dy, dx)[..., None] * (4 / np.pi) - np.arange(8, dtype=np.float32)
+    channels = np.hypot(dx, dy)[..., None] * np.maximum(0, 1 - abs((turn + 4) % 8 - 4))
+    cells = channels.reshape(10, 4, 25, 4, 8).mean(axis=(1, 3))
+    blocks = np.lib.stride_tricks.sliding_window_view(cells, (2, 2), (0, 1)).reshape(-1, 32)
+    return np.sqrt(blocks / (blocks.sum(axis=1, keepdims=True) + 8))
+
+
+def cars(n):
+    rng = np.random.default_rng(0)
+    data = jhough.read_dataset(Path(os.environ["JHOUGH_DATA"]) / "uiuc" / "train.json")
+    images = [np.atleast_3d(example.image)[..., 0] for example in data]
+    sample = np.concatenate([descriptors(image) for image in images[::8]])
+    codebook = kmeans(jax.random.key(0), jax.device_put(sample), count=WORDS)
+    assign = jax.jit(lambda points: nearest(points, codebook)[0])
+    chosen = np.resize(rng.permutation(len(data)), n)
+    views = (
+        scipy.ndimage.shift(
+            images[i][:, :: rng.choice([1, -1])], rng.integers(-3, 4, 2), order=0, mode="nearest"
+        )
+        for i in chosen
+    )
+    word = np.stack([assign(descriptors(view)) for view in views])
+    xy = np.broadcast_to(np.float32(GRID.xy), (*word.shape, 2))
+    labels = np.array([1 if len(data[i].box) else -1 for i in chosen])
+    return isk.Features(xy, word, np.ones(word.shape, np.float32)), labels
+
+
+def keypoints(n):
+    rng = np.random.default_rng(0)
+    xy = np.float32(rng.uniform(-1, 1, (n, 150, 2)) * (50, 20))
+    word = rng.integers(KEYPOINT_WORDS, size=(n, 150), dtype=np.int32)
+    return isk.Features(xy, word, np.float32(rng.uniform(0.5, 1.5, (n, 150)))), None
+
+
+def our_gram(x):
+    return isk.gram(x, x, num_words=WORDS, bandwidth=BANDWIDTH, grid=GRID)
+
+
+def sparse_factors(x):
+    """Φ and the window function between its columns."""
+    n, cells = x.word.shape
+    column = (x.word * cells + np.arange(cells)).ravel()
+    starts = np.arange(n + 1) * cells
+    phi = scipy.sparse.csr_array((x.weight.ravel(), column, starts), (n, WORDS * cells))
+    near = np.exp(-((GRID.xy[:, None] - GRID.xy) ** 2).sum(axis=2) / (2 * BANDWIDTH**2))
+    near = scipy.sparse.csr_array(np.float32(near * (near > CUTOFF)))
+    return phi, scipy.sparse.block_diag([near] * WORDS, format="csr")
+
+
+def sparse_gram(x):
+    phi, near = sparse_factors(x)
+    return (phi @ near @ phi.T).toarray()
+
+
+def blocked_gram(x):
+    """Sparse times dense, a block of columns at a time: the library's own method, in SciPy."""
+    phi, near = sparse_factors(x)
+    blurred = phi @ near
+    blocks = (blurred[i : i + 64].T.toarray(order="C") for i in range(0, phi.shape[0], 64))
+    return np.hstack([phi @ block for block in blocks])
+
+
+def our_solver(gram, labels):
+    solution = svm.solve(gram, labels, c=C)
+    assert solution.converged
+    return np.asarray(solution.coefficients)
+
+
+def libsvm(gram, labels):
+    fit = SVC(kernel="precomputed", C=C, cache_size=2000).fit(gram, labels)
+    return np.bincount(fit.support_, fit.dual_coef_[0], len(labels))
+
+
+def whole(gram, solver, x, labels):
+    return lambda: solver(gram(x), labels)
+
+
+def alone(convert, solver, x, labels):
+    gram = convert(our_gram(x).block_until_ready())
+    return lambda: solver(gram, labels)
+
+
+def matrix_free(x, labels):
+    multiply = functools.partial(isk.product, num_words=WORDS, bandwidth=BANDWIDTH, grid=GRID)
+    return lambda: our_solver(jax.tree_util.Partial(multiply, x, x), labels)
+
+
+def our_pairs(x, _):
+    return lambda: np.asarray(isk.gram(x, x, num_words=KEYPOINT_WORDS, bandwidth=BANDWIDTH))
+
+
+def numpy_pairs(x, _):
+    def gram():
+        n, f = x.word.shape
+        word, weight, (xs, ys) = x.word.ravel(), x.weight.ravel(), x.xy.reshape(-1, 2).T
+        out = np.zeros(n * n, np.float32)
+        for i in np.split(np.argsort(word, kind="stable"), np.cumsum(np.bincount(word))[:-1]):
+            squared = (xs[i, None] - xs[i]) ** 2 + (ys[i, None] - ys[i]) ** 2
+            terms = np.exp(squared / (-2 * BANDWIDTH**2)) * weight[i, None] * weight[i]
+            np.add.at(out, (i[:, None] // f * n + i // f).ravel(), terms.ravel())
+        return out.reshape(n, n)
+
+    return gram
+
+
+def measure(prepare, problem):
+    """The first call's time, the best warm time, the peak memory in MB, and the result."""
+    run, times = prepare(*problem), []
+    while len(times) < 2 or (sum(times[1:]) < 2 and len(times) < 20):
+        start = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - start)
+    unit = 1e6 if sys.platform == "darwin" else 1e3
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    return times[0], min(times[1:]), peak, result
+
+
+def report(work, problem, contenders):
+    """One row a contender. The first is ours, and the others are compared with it."""
+    ours = None
+    for name, prepare in contenders.items():
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
+            first, warm, peak, result = pool.apply(measure, (prepare, problem))
+        ours = ours or (warm, result)
+        error = np.linalg.norm(result - ours[1]) / np.linalg.norm(result)
+        print(
+            f"| {work} | {name} | {first:.3f} | {warm:.3f} | {warm / ours[0]:.1f} | {peak:.0f} "
+            f"| {error:.0e} |",
+            flush=True,
+        )
+
+
+def main(sizes):
+    bind = functools.partial
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores\n")
+    print("| work | by | first call, s | warm, s | time over ours | peak MB | differs from ours |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for n in sizes:
+        problem = cars(n)
+        if n > LARGEST_MATRIX:
+            report(f"SVM on a grid, {n:,}", problem, {"jhough, matrix-free": matrix_free})
+            continue
+        contenders = {
+            "jhough": bind(whole, our_gram, our_solver),
+            "jhough, matrix-free": matrix_free,
+            "SciPy sparse × sparse, libsvm": bind(whole, sparse_gram, libsvm),
+            "SciPy sparse × dense blocks, libsvm": bind(whole, blocked_gram, libsvm),
+        }
+        report(f"Gram matrix and SVM on a grid, {n:,}", problem, contenders)
+        contenders = {
+            "jhough": bind(alone, jax.device_put, our_solver),
+            "libsvm": bind(alone, np.float64, libsvm),
+        }
+        report(f"solver alone, {n:,}", problem, contenders)
+    contenders = {"jhough": our_pairs, "NumPy, word by word": numpy_pairs}
+    report("Gram matrix of keypoints, 2,000", keypoints(2000), contenders)
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or [2000, 10_000])
