@@ -1,8 +1,10 @@
 """Float64 loops for the implicit shape kernel, libsvm for the solver, and inputs for both."""
 
+import dataclasses
 import itertools
 
 import numpy as np
+from scipy import optimize
 from sklearn.svm import SVC
 
 from jhough import isk
@@ -66,6 +68,61 @@ def projection(point, lower, upper):
     return np.clip(point - np.interp(0, -sums, corners), lower, upper)
 
 
+def look_ups(table, features, grid):
+    """Each example's votes, for features that lie exactly on the grid."""
+    table, scales = np.float64(table), grid.scales or (1,)
+
+    def vote(xy, word, weight, scale):
+        j, i = np.rint((xy - grid.xy[0]) / grid.stride).astype(int)
+        return weight * table[word * len(scales) + np.isclose(scales, scale).argmax(), i, j]
+
+    return np.array([sum(vote(*feature) for feature in example) for example in listed(features)])
+
+
+def held_out_loss(features, present, labels, folds, bandwidth, c):
+    weight = np.array(features.weight, np.float64)
+    for t in range(len(labels)):
+        weight[t, present[t]] *= local_weights(features.xy[t, present[t]], bandwidth)
+    weighted = dataclasses.replace(features, weight=weight)
+    kernel = gram(weighted, weighted, bandwidth) / (weight[labels != 0] ** 2).sum(axis=1).mean()
+    values = np.full(len(labels), np.nan)
+    for fold in range(3):
+        out = (folds >= 0) & (folds % 3 == fold)
+        train = ~out & (labels != 0)
+        decisions = kernel[:, train] @ libsvm(kernel[train][:, train], labels[train], c)[0]
+        values[out] = decisions[out] - decisions[out & (labels < 0)].mean()
+    good, bad = (values[(labels == label) & (folds >= 0)] for label in (1, -1))
+    spread = np.sqrt((good.var() + bad.var()) / 2 + ((good.mean() - bad.mean()) / 12) ** 2)
+    return np.log(np.mean([np.log1p(np.exp(3 * (q - p) / spread)) for p in good for q in bad]))
+
+
+def shape_model_activations(features, labels, num_words, bandwidth):
+    """The votes that each example gets from each word of an implicit shape model."""
+    columns = []
+    for word in range(num_words):
+        only = dataclasses.replace(features, weight=features.weight * (features.word == word))
+        occurrences = only.weight[labels > 0].sum() or 1
+        columns.append(gram(only, only, bandwidth) @ (labels > 0) / occurrences)
+    return np.stack(columns, axis=1)
+
+
+def non_negative_svm(x, labels, c):
+    """The weights and bias from the primal, whose unknowns are those and the slacks."""
+    n, d = x.shape
+    margins = np.hstack([labels[:, None] * x, labels[:, None], np.eye(n)])
+    result = optimize.minimize(
+        lambda u: u[:d] @ u[:d] / 2 + c * u[d + 1 :].sum(),
+        np.r_[np.zeros(d + 1), np.ones(n)],
+        jac=lambda u: np.r_[u[:d], 0, np.full(n, c)],
+        bounds=[(0, None)] * d + [(None, None)] + [(0, None)] * n,
+        constraints=optimize.LinearConstraint(margins, lb=1),
+        method="SLSQP",
+        options={"ftol": 1e-8, "maxiter": 1000},
+    )
+    assert result.success
+    return result.x[:d], result.x[d]
+
+
 def random_features(seed, n, f, *, num_words, k=None, grid=None, scales=None, dtype=np.float32):
     """Features with a fifth of them padding, in the plane or on the cells of a grid."""
     rng = np.random.default_rng(seed)
@@ -83,4 +140,4 @@ def slope(function, point, direction, step=1e-6):
         function(*(p + sign * step * d for p, d in zip(point, direction, strict=True)))
         for sign in (1, -1)
     )
-    return (ahead - behind) / (2 * step)
+    return float(ahead - behind) / (2 * step)

@@ -16,17 +16,20 @@ _RIDGE = 100
 _MAX_STEPS = 1000
 
 
-def tangent(gram: Gram, box: Box, beta: Vector, d_gram: Gram, d_box: Box) -> Vector:
-    """How the optimal coefficients move with the Gram matrix and the box.
+def tangents(gram: Gram, box: Box, beta: Vector, d_gram: Gram, d_box: Box) -> tuple[Vector, Vector]:
+    """How the optimal β, and Kβ, move with the Gram matrix and the box.
 
-    Those on a bound move with it. The free ones keep Σβ = 0 and keep their examples on the margin,
-    so that dK β + K dβ is the same for them all: the fall of the bias.
+    Coefficients on a bound move with it. The free ones keep Σβ = 0 and keep their examples on the
+    margin, so that dK β + K dβ is the same for them all: the fall of the bias.
     """
     free = box.free(beta)
     carried = jnp.where(free | (beta == 0), 0, jnp.where(beta > 0, d_box.upper, d_box.lower))
     balanced = carried - free * carried.sum() / jnp.maximum(free.sum(), 1)
     _, drift = jax.jvp(multiply, (gram, beta), (d_gram, balanced))
-    return balanced - _solve_free_block(plain(gram), free, drift)
+    correction = _solve_free_block(plain(gram), free, drift)
+    # K times the correction, as a derivative: a product need not be transposable to have one.
+    _, undone = jax.jvp(lambda vector: multiply(plain(gram), vector), (beta,), (correction,))
+    return balanced - correction, drift - undone
 
 
 def _solve_free_block(gram: Gram, free: Array, target: Vector) -> Vector:

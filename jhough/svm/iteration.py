@@ -25,6 +25,8 @@ _ROUND_GAIN = 0.3
 _ROUND_STEPS = 1000
 # Rows that are added to the gradient in one pass over it.
 _ROWS = 8
+# If this many descents in a row stop short, the tolerance is below the rounding of the product.
+_ATTEMPTS = 5
 
 
 class Iterate(NamedTuple):
@@ -35,12 +37,27 @@ class Iterate(NamedTuple):
     steps: Array
 
 
-def minimise(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array) -> Iterate:
-    """Descends until the violation is within `tol`, or `max_steps` have been taken."""
+def minimise(
+    gram: Gram, box: Box, labels: Vector, start: Iterate, tol: Array, max_steps: Array
+) -> Iterate:
+    """Descends until the violation is within `tol`, or `max_steps` have been taken.
+
+    A descent updates its gradient piecemeal, so rounding adds up. Each is followed by a fresh
+    gradient, and by another descent if that shows the first to have stopped short.
+    """
     gram = plain(gram)
-    if callable(gram) or len(gram) <= _WORKING_SET:
-        return _descend(gram, box, start, tol, max_steps)
-    return _descend_by_working_sets(gram, box, start, tol, max_steps)
+    whole = callable(gram) or len(gram) <= _WORKING_SET
+    descend = _descend if whole else _descend_by_working_sets
+
+    def attempt(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
+        at, attempts = carry
+        end = descend(gram, box, at, tol, max_steps)
+        return end._replace(gradient=multiply(gram, end.beta) - labels), attempts + 1
+
+    def again(carry: tuple[Iterate, Array]) -> Array:
+        return _unfinished(box, carry[0], tol, max_steps) & (carry[1] < _ATTEMPTS)
+
+    return jax.lax.while_loop(again, attempt, (start, jnp.array(0)))[0]
 
 
 def _unfinished(box: Box, at: Iterate, tol: Array, max_steps: Array) -> Array:

@@ -16,9 +16,6 @@ from jhough.svm.iteration import Iterate, minimise
 from jhough.svm.matrix import Gram, Vector, multiply, plain
 from jhough.svm.projection import project
 
-# The solver aims this far inside the tolerance. It updates its gradient piecemeal, and the
-# verdict comes from a fresh one, which rounds differently.
-_AIM = 0.8
 # Kernels of images take a few hundred steps. A matrix of low rank with a large C takes tens of
 # thousands, which are cheap on working sets, but not where each is a whole product.
 _MAX_STEPS, _MAX_PRODUCTS = 200_000, 20_000
@@ -121,8 +118,8 @@ def _solve(
     labels, c = labels.astype(dtype), c.astype(dtype)
     box = Box.of(labels, c)
     init = None if init is None else init.astype(dtype)
-    beta, steps = _optimum(gram, box, labels, init, _AIM * tol, max_steps)
-    gradient = jnp.where(labels != 0, multiply(gram, beta) - labels, 0)
+    beta, gradient, steps = _optimum(gram, box, labels, init, tol, max_steps)
+    gradient = jnp.where(labels != 0, gradient, 0)
     bias = box.bias(beta, gradient)
     gap = jax.lax.stop_gradient(box.gap(beta, gradient + bias))
     converged = (box.violation(beta, gradient) <= tol) & jnp.isfinite(gradient).all()
@@ -132,19 +129,19 @@ def _solve(
 @jax.custom_jvp
 def _optimum(
     gram: Gram, box: Box, labels: Vector, init: Vector | None, tol: Array, max_steps: Array
-) -> tuple[Vector, Array]:
+) -> Iterate:
     if init is None:
         start = Iterate(jnp.zeros_like(labels), -labels, jnp.array(0))
     else:
         beta = project(jnp.clip(init, *box), *box)
         start = Iterate(beta, multiply(gram, beta) - labels, jnp.array(0))
-    end = minimise(gram, box, start, tol, max_steps)
-    return end.beta, end.steps
+    return minimise(gram, box, labels, start, tol, max_steps)
 
 
 @_optimum.defjvp
-def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    beta, steps = _optimum(*primals)
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Iterate, Iterate]:
+    end = _optimum(*primals)
     (gram, box, *_), (d_gram, d_box, *_) = primals, tangents
-    d_beta = implicit.tangent(gram, box, beta, d_gram, d_box)
-    return (beta, steps), (d_beta, np.zeros((), jax.dtypes.float0))
+    d_beta, d_gradient = implicit.tangents(gram, box, end.beta, d_gram, d_box)
+    no_steps: Any = np.zeros((), jax.dtypes.float0)
+    return end, Iterate(d_beta, d_gradient, no_steps)
