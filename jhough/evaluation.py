@@ -46,7 +46,7 @@ def evaluate(
         )
     check_criterion(iou, distance)
     thresholds = (
-        {finder.label: finder.min_score} if isinstance(finder, Template) else finder.min_score
+        {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
     names = _pair(list(thresholds), data, [labels] if isinstance(labels, str) else labels)
     found = [

@@ -22,10 +22,18 @@ MAX_BYTES = 2**30
 # The only classes that a file can name. The names are part of the format; the homes may move.
 _CLASSES = {
     "template": "jhough.matcher.Template",
-    "model": "jhough.detector.Model",
-    "settings": "jhough.contrast.score.Settings",
+    "template_settings": "jhough.contrast.score.Settings",
     "calibration": "jhough.runtime.calibration.Calibration",
-    "window": "jhough.isk.Window",
+    "model": "jhough.detector.Model",
+    "recipe": "jhough.detector.model.Recipe",
+    "category": "jhough.detector.model.Category",
+    "component": "jhough.detector.model.Component",
+    "component_settings": "jhough.detector.model.Settings",
+    "shape": "jhough.detector.shapes.Shape",
+    "encoder": "jhough.detector.encoder.Encoder",
+    "codebook": "jhough.isk.Codebook",
+    "dense_sift": "jhough.detector.front_ends.DenseSift",
+    "keypoint_sift": "jhough.detector.keypoints.KeypointSift",
 }
 _ROOTS = ("template", "model")
 _HEADER = "header.npy"
@@ -88,11 +96,11 @@ def _encode(value: Any, place: str, members: dict[str, bytes]) -> Any:
     if isinstance(value, Mapping):  # keys are users' text, so places are numbered
         items = _encode(tuple(value.values()), place, members)["tuple"]
         return {"dict": dict(zip(value, items, strict=True))}
-    if name := _short_name(value):
+    if kind := _short_name(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        encoded = {k: _encode(v, f"{place or name}.{k}", members) for k, v in fields.items()}
-        return {"class": name, "fields": encoded}
-    if place == "model.front_end":
+        encoded = {k: _encode(v, f"{place or kind}.{k}", members) for k, v in fields.items()}
+        return {"class": kind, "fields": encoded}
+    if place.endswith(".front_end"):
         return {"own": _own_name(value)}
     raise JhoughError(f"cannot save {place}, which is a {type(value).__name__}")
 

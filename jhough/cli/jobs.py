@@ -12,6 +12,7 @@ from jhough import plot
 from jhough.cli.inputs import POSE_OPTIONS, given, open_data, open_either, open_model, open_template
 from jhough.cli.messages import say
 from jhough.cli.outputs import PICTURE_SUFFIXES, Pictures, check_output
+from jhough.matcher import Template
 from jhough.ops import gradient_field
 from jhough.records import JhoughError
 from jhough.storage import is_saved
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jhough.detector import Model
-    from jhough.matcher import Template
 
 # So that training and scoring on one folder never use the same images unasked.
 _TRAINING_SPLITS = ("trainval", "train")
@@ -77,8 +77,8 @@ def tune(args: Namespace) -> None:
     jhough.save(args.output, tuned)
     say(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
     if pictures:
-        for name, (loss, held_out) in _descents(tuned).items():
-            pictures.save("descent", plot.descent(loss, held_out, title=name))
+        for name, curves in _descents(tuned).items():
+            pictures.save("descent", plot.descent(*curves, title=name))
 
 
 def show(args: Namespace) -> None:
@@ -88,7 +88,7 @@ def show(args: Namespace) -> None:
     pictures = Pictures(args.output, [args.model, args.image])
     if args.image:
         figure = _draw_votes(open_model(args.model), args.image)
-    elif isinstance(shown := open_either(args.model), jhough.Template):
+    elif isinstance(shown := open_either(args.model), Template):
         figure = _draw_template(shown)
     else:
         figure = plot.vote_tables(shown.vote_tables())
@@ -103,10 +103,10 @@ def _start(args: Namespace) -> Model | Template | None:
     return open_model(args.model) if args.model else None
 
 
-def _descents(tuned: Model | Template) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    if isinstance(tuned, jhough.Template):
+def _descents(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:
+    if isinstance(tuned, Template):
         return {tuned.label: (tuned.loss_curve, tuned.held_out_curve)}
-    return tuned.curves()
+    return {name: (curve,) for name, curve in tuned.curves().items()}
 
 
 def _draw_template(template: Template) -> Figure:
