@@ -1,4 +1,4 @@
-"""Refines a pose continuously, by Gauss-Newton steps on the two gradient fields.
+"""Refines a pose continuously, by Gauss-Newton steps on the score's local correlation.
 
 A pose is ``(x, y, radians, log scale)``: where the template's centre lies, and how it is turned.
 """
@@ -9,31 +9,36 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.contrast.score import NEIGHBOURHOOD, TINY
 from jhough.ops.gradients import Field, blur, window_field
 from jhough.ops.resample import pixel_offsets, sample, turn
 
-# The gradients' scale. A step reaches about one and a half times the scale.
-_SCALE = 0.85
+# Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
 # The scale at which a gradient is the central difference.
 _NEAREST = 0.2
-# Pixels over which the contrast and the misfit are taken to be constant.
-_NEIGHBOURHOOD = 3.0
 # No place is trusted beyond a misfit of this share of its energy.
 _LEAST_MISFIT = 0.02
 # Holds still along a direction that the template does not fix, such as along a straight edge.
 _DAMPING = 1e-3
 # A colour is darker if it is within 63 degrees of black; any other counts as bright.
 _DARKER = 0.45
-_TINY = 1e-14
 
 
 class Aligned(NamedTuple):
-    """A refined pose, the image as seen from it, and the contrast of that against the picture."""
+    """What `align` found.
+
+    Attributes:
+        pose: the refined pose.
+        window: the image as seen from it.
+        contrast: the window's contrast against the picture, where the two agree.
+        fit: the mean cube of their local correlation, from -1 to 1.
+    """
 
     pose: Float[Array, " 4"]
     window: Float[Array, "c h w"]
     contrast: Float[Array, ""]
+    fit: Float[Array, ""]
 
 
 def cut_window(
@@ -52,51 +57,54 @@ def darker(colour: Float[Array, "... c h w"]) -> Array:
     return colour.mean(-3) < -_DARKER * jnp.sqrt(jnp.mean(colour**2, axis=-3))
 
 
-def _in_grey(window: Array, mu: Field) -> Array:
+def _in_grey(window: Array, mu: Field, scale: ArrayLike) -> Array:
     """A colour window projected on the colour in which a grey template shows most."""
-    colour = window_field(window, _SCALE).dot(mu).sum((1, 2), keepdims=True)
-    colour *= jnp.where(darker(colour), -1, 1) * jax.lax.rsqrt(jnp.mean(colour**2) + _TINY**2)
+    colour = window_field(window, scale).dot(mu).sum((1, 2), keepdims=True)
+    colour *= jnp.where(darker(colour), -1, 1) * jax.lax.rsqrt(jnp.mean(colour**2) + TINY**2)
     return jnp.mean(window * colour, axis=0, keepdims=True)
 
 
-def _motions(mu: Field, centre: Array) -> tuple[Field, Array]:
+def _motions(mu: Field, known: Array, centre: Array) -> tuple[Field, Array]:
     """How a field changes with each parameter of the pose, per pixel moved; and those units."""
     x, y = pixel_offsets(mu.x.shape, centre)
-    energy = jnp.nan_to_num(mu.dot(mu))
-    lever = jax.lax.rsqrt(jnp.sum(energy * (x**2 + y**2)) / (energy.sum() + _TINY) + 1)
-    changes = jnp.stack([*mu, lever * mu.dot(Field(y, -x)), lever * mu.dot(Field(x, y))])
-    return window_field(changes, _NEAREST), jnp.array([1, 1, lever, lever])
+    lever = jax.lax.rsqrt(jnp.mean(x**2 + y**2, where=known[0]))
+    units = jnp.array([1, 1, lever, lever])
+    changes = jnp.stack([*mu, mu.dot(Field(y, -x)), mu.dot(Field(x, y))])
+    changes = jnp.where(known, changes * units[:, None, None, None], jnp.nan)
+    return window_field(changes, _NEAREST), units
 
 
-def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array]:
-    """The motion that best explains b, and its contrast.
+def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
+    """The motion that best explains b, with b's contrast and fit.
 
     Each neighbourhood has its own contrast, and counts by the inverse of its own misfit. Shadows
     and whatever hides the object then pull no way.
     """
-    bb, bm, mm = (blur(u.dot(v).sum(0), _NEIGHBOURHOOD) for u, v in ((b, b), (b, mu), (mu, mu)))
-    contrast = bm / (mm + _DAMPING**2 * mm.mean() + _TINY)
-    trust = contrast / ((1 + _LEAST_MISFIT) * bb - contrast * bm + _TINY) * (mu.dot(mu).sum(0) > 0)
+    products = jnp.stack([u.dot(v).sum(0) for u, v in ((b, b), (b, mu), (mu, mu))])
+    (bb, bm, mm), edge = blur(products, NEIGHBOURHOOD), products[2] > 0
+    contrast = bm / (mm + TINY)
+    trust = edge * contrast / ((1 + _LEAST_MISFIT) * bb - contrast * bm + TINY)
     pairs = motions.x[:, None] * motions.x + motions.y[:, None] * motions.y
-    normal = jnp.tensordot(pairs.sum(2), trust * contrast, 2, precision="highest")
+    normal = jnp.tensordot(trust * contrast, pairs.sum(2), ((0, 1), (2, 3)), precision="highest")
     pull = sum(
-        jnp.tensordot(motion, trust * (seen - contrast * expected), 3, precision="highest")
-        for motion, seen, expected in zip(motions, b, mu, strict=True)
+        jnp.einsum("cyx,kcyx->k", trust * (seen - contrast * wanted), motion, precision="highest")
+        for motion, seen, wanted in zip(motions, b, mu, strict=True)
     )
-    step = _solve(normal + (_DAMPING * jnp.trace(normal) + _TINY) * jnp.eye(4), pull)
-    agreement = (contrast * bm / (bb + _TINY)) ** 2
-    return step, jnp.sum(agreement * bm) / (jnp.sum(agreement * mm) + _TINY)
+    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), pull)
+    fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
+    sums = jnp.stack([fit**2 * bm, fit**2 * mm, fit * mm**0.5, edge * mm**0.5]).sum((1, 2))
+    return step, sums[0] / (sums[1] + TINY), sums[2] / (sums[3] + TINY)
 
 
 def _solve(matrix: Array, vector: Array) -> Array:
     """Gauss-Jordan elimination of a small positive definite system, without loading LAPACK."""
-    system = jnp.column_stack([matrix, vector])
-    for k in range(len(vector)):
+
+    def eliminate(k: Array, system: Array) -> Array:
         pivot = system[k] / system[k, k]
-        system = jnp.where(
-            jnp.arange(len(vector))[:, None] == k, pivot, system - system[:, k, None] * pivot
-        )
-    return system[:, -1]
+        here = jnp.arange(len(vector))[:, None] == k
+        return jnp.where(here, pivot, system - system[:, k, None] * pivot)
+
+    return jax.lax.fori_loop(0, len(vector), eliminate, jnp.column_stack([matrix, vector]))[:, -1]
 
 
 def align(
@@ -106,7 +114,8 @@ def align(
     pose: Float[Array, " 4"],
     *,
     bounds: Float[Array, "2 4"],
-    steps: ArrayLike,
+    steps: ArrayLike = 3,
+    scale: ArrayLike = 0.85,
 ) -> Aligned:
     """Moves a pose that is within a pixel or two to where the picture fits the image best.
 
@@ -117,21 +126,23 @@ def align(
         pose: where to start.
         bounds: the least and the greatest pose. Equal bounds hold a parameter fixed.
         steps: how many steps to take.
+        scale: of the gradients, in pixels.
     """
-    mu = window_field(picture, _SCALE)
-    motions, units = _motions(Field(*(part + 0 * picture for part in mu)), centre)
+    mu = window_field(picture, scale)
+    motions, units = _motions(mu, ~jnp.isnan(picture), centre)
     motions = motions.times((bounds[0] < bounds[1])[:, None, None, None])
 
     def look_and_step(_: int, state: tuple[Array, Aligned]) -> tuple[Array, Aligned]:
         pose = state[0]
         window = cut_window(image, picture, centre, pose)
         if len(picture) < len(image):
-            window = _in_grey(window, mu)
-        step, contrast = _step(window_field(window, _SCALE), mu.times(~jnp.isnan(window)), motions)
+            window = _in_grey(window, mu, scale)
+        step, *quality = _step(window_field(window, scale), mu.times(~jnp.isnan(window)), motions)
         step *= units / jnp.maximum(1, jnp.linalg.norm(step) / _LONGEST_STEP)
         shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
         moved = jnp.clip(pose - jnp.array([*shift, step[2], step[3]]), *bounds)
-        return moved, Aligned(pose, window, contrast)
+        return moved, Aligned(pose, window, *quality)
 
-    start = pose, Aligned(pose, picture, jnp.zeros((), picture.dtype))
+    zero = jnp.zeros((), picture.dtype)
+    start = pose, Aligned(pose, picture, zero, zero)
     return jax.lax.fori_loop(0, steps + 1, look_and_step, start)[1]

@@ -1,11 +1,12 @@
-"""Refines and scores the dense search's proposals, best first, until no more can count.
+"""Refines and scores batches of candidates on the device.
 
-Candidates are the rows of an array: x, y, radians and log scale in the scene's frame, then the
-score and the contrast.
+Candidates are the rows of an array: x, y, radians and log scale in the scene's frame, then a
+measure of quality, which ends as the score, and the contrast.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -17,60 +18,52 @@ from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.scene import Scene
 
 SCORE, CONTRAST = 4, 5
-# A proposal whose agreement is under this share of a score hardly ever reaches that score.
-_LEAST_AGREEMENT = 0.5
-# Proposals with this share of the default threshold are all scored. Weaker ones are scored until
-# `_PATIENCE` in a row have failed.
-_SURE_AGREEMENT = 0.9
-_PATIENCE = 48
-# The most that a score gains from the coarse level to the fine one.
-_SLACK = 0.1
-# Gauss-Newton steps at each level.
-_STEPS = 2
+# The scale of the gradients and the Gauss-Newton steps. At the first level, small gradients keep
+# the surroundings out of a window that is only twenty pixels wide.
+_FIRST, _LATER = (np.float32(0.45), 2), (np.float32(0.85), 3)
 # Pixels that refinement may move a window's corner beyond where it started.
 _DRIFT = 6
-# Pixels of windows in one call.
-_BATCH_PIXELS = 96**2
-_ROUND = 16
+# One call takes about this many pixels of windows, and no more than this many windows.
+_BATCH_PIXELS, _MOST_WINDOWS = 96**2, 16
 
 
 @jax.jit
-def _align_and_score(
+def _align(
     patches: jax.Array,
     poses: jax.Array,
     picture: jax.Array,
     centre: jax.Array,
     bounds: jax.Array,
-    settings: Settings,
     either: bool,
+    scale: float,
     steps: int,
 ) -> tuple[jax.Array, jax.Array]:
     def one(patch: jax.Array, pose: jax.Array) -> tuple[jax.Array, jax.Array]:
-        pose, window, contrast = align(patch, picture, centre, pose, bounds=bounds, steps=steps)
-        window = jnp.where(either & (contrast < 0), -window, window)
-        return jnp.append(
-            pose, jnp.array([window_score(window, picture, settings), contrast])
-        ), window
+        found = align(patch, picture, centre, pose, bounds=bounds, steps=steps, scale=scale)
+        sign = jnp.where(either & (found.fit < 0), -1, 1)
+        row = jnp.append(found.pose, jnp.array([sign * found.fit, found.contrast]))
+        return row, sign * found.window
 
     return jax.vmap(one)(patches, poses)
 
 
+score_windows = jax.jit(jax.vmap(window_score, (0, None, None)))
+
+
 def batch_size(level: Level) -> int:
     """Windows that one call takes."""
-    return min(_ROUND, 2 ** max(0, int(math.log2(_BATCH_PIXELS / level.picture[0].size))))
+    return min(_MOST_WINDOWS, 2 ** max(0, int(math.log2(_BATCH_PIXELS / level.picture[0].size))))
 
 
-def refine(
-    scene: Scene,
-    sweep: Sweep,
-    level: Level,
-    settings: Settings,
-    rows: np.ndarray,
-    *,
-    steps: int = _STEPS,
-    windows: list[np.ndarray] | None = None,
-) -> np.ndarray:
-    """Refines and scores candidates at one level. `windows` gets what each saw of the image."""
+def aligned(
+    scene: Scene, sweep: Sweep, depth: int, rows: np.ndarray, *, steps: int | None = None
+) -> tuple[np.ndarray, list[jax.Array]]:
+    """Refines candidates at one of the sweep's levels.
+
+    Returns them with their fit, and in padded batches the windows that they see.
+    """
+    level = sweep.levels[depth]
+    scale, usual_steps = _LATER if depth else _FIRST
     # Twice the picture holds it at any angle and at any scale of its octave.
     side = 2 * max(level.picture.shape[1:]) + 2 * _DRIFT
     units = np.array([level.factor, level.factor, 1, 1])
@@ -79,73 +72,31 @@ def refine(
     shift[:, 3] = zoom = np.log(level.factor / level.shrink)
     poses = (rows[:, :4] / units - shift).astype(np.float32)
     bounds = np.float32(np.hstack([[[-np.inf] * 2, [np.inf] * 2], sweep.bounds - [0, zoom]]))
-    size, results = batch_size(level), []
-    for start in range(0, len(rows), size):
-        some = np.minimum(np.arange(start, start + size), len(rows) - 1)
-        corners = shift[some, :2].astype(int).tolist()
-        patches = np.stack([scene.pyramid.square(level.factor, x, y, side) for x, y in corners])
-        fixed = level.picture, level.centre, bounds, settings, sweep.either, steps
-        result, seen = _align_and_score(patches, poses[some], *fixed)
-        results.append(result)
-        if windows is not None:
-            windows.extend(np.asarray(seen)[: len(rows) - start])
-    refined = np.concatenate([np.asarray(result) for result in results], dtype=float)[: len(rows)]
+    fixed = level.picture, level.centre, bounds, sweep.either, scale
+    results = []
+    for some in _batches(len(rows), batch_size(level)):
+        square = functools.partial(scene.pyramid.square, level.factor, side=side)
+        patches = np.stack([square(x, y) for x, y in shift[some, :2].astype(int).tolist()])
+        results.append(
+            _align(patches, poses[some], *fixed, usual_steps if steps is None else steps)
+        )
+    refined = np.concatenate([np.asarray(row) for row, _ in results], dtype=float)[: len(rows)]
     refined[:, :4] = (refined[:, :4] + shift) * units
     refined[:, 2:4] = refined[:, 2:4].clip(*sweep.bounds)
-    refined[:, SCORE] = np.nan_to_num(refined[:, SCORE], nan=-np.inf, neginf=-np.inf)
-    return refined
+    return refined, [windows for _, windows in results]
 
 
-def verify(
-    scene: Scene,
-    sweep: Sweep,
-    settings: Settings,
-    proposals: np.ndarray,
-    *,
-    usual: float,
-    needed: Callable[[np.ndarray], float],
-) -> np.ndarray:
-    """The proposals that score enough, refined down to the last level.
-
-    Args:
-        proposals: poses and their agreement, best first.
-        usual: the template's default threshold.
-        needed: the score that a further candidate needs, given those kept so far.
-    """
-    kept = np.zeros((0, 6))
-    bar, visited, last_gain = needed(kept), 0, 0
-    seen: set[tuple[int, ...]] = set()
-    while visited < len(proposals):
-        agreement = proposals[visited, SCORE]
-        tired = visited - last_gain >= _PATIENCE
-        if agreement < least_agreement(bar) or (tired and agreement < _SURE_AGREEMENT * usual):
-            break
-        batch = proposals[visited : visited + _ROUND * (1 + visited // (8 * _ROUND))]
-        visited += len(batch)
-        rough = refine(scene, sweep, sweep.levels[0], settings, batch)
-        rough[:, SCORE] += scene.bias_at(rough[:, :2], sweep.levels[0].factor)
-        rough = _unseen(rough[np.argsort(-rough[:, SCORE])], sweep.levels[0], seen)
-        while len(rough := rough[rough[:, SCORE] + _SLACK > bar]):
-            fine, rough = np.split(rough, [max(batch_size(sweep.levels[-1]), len(kept) // 4)])
-            for level in sweep.levels[1:]:
-                fine = refine(scene, sweep, level, settings, fine)
-            fine[:, SCORE] += scene.bias_at(fine[:, :2])
-            if len(fine := fine[fine[:, SCORE] > bar]):
-                kept, last_gain = np.concatenate([kept, fine]), visited
-                bar = needed(kept)
-    return kept
+def _batches(count: int, size: int) -> Iterator[np.ndarray]:
+    """Indices in batches of one size, the last one filled up by repeating."""
+    for start in range(0, count, size):
+        yield np.minimum(np.arange(start, start + size), count - 1)
 
 
-def least_agreement(score: float) -> float:
-    """The agreement under which a proposal hardly ever reaches this score."""
-    return min(_LEAST_AGREEMENT * score, score)
-
-
-def _unseen(rows: np.ndarray, level: Level, seen: set[tuple[int, ...]]) -> np.ndarray:
-    """The candidates that have not converged on the pose of an earlier one, within a pixel."""
-    per_pixel = np.array([1 / level.factor, 1 / level.factor, *[level.centre.max()] * 2])
-    fresh = []
-    for cell in np.round(rows[:, :4] * per_pixel).astype(int).tolist():
-        fresh.append(tuple(cell) not in seen)
-        seen.add(tuple(cell))
-    return rows[fresh]
+def scored(scene: Scene, sweep: Sweep, settings: Settings, rows: np.ndarray) -> np.ndarray:
+    """Takes candidates from the first level down to the last, and scores them there."""
+    for depth in range(1, len(sweep.levels)):
+        rows, windows = aligned(scene, sweep, depth, rows)
+    scores = [score_windows(batch, sweep.levels[-1].picture, settings) for batch in windows]
+    rows[:, SCORE] = np.concatenate(scores)[: len(rows)] + scene.bias_at(rows[:, :2])
+    # A window that is wholly masked has no contrast, and is no hit.
+    return rows[rows[:, CONTRAST] != 0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from jhough.contrast.likelihood import image_spectra, template_terms
 from jhough.contrast.poses import posed_field
-from jhough.contrast.score import Settings, levelled
+from jhough.contrast.score import Settings, levelled, local_energy, mean_field
 from jhough.matcher import study
 from jhough.matcher.plan import pixels_for, pose_grid, reach_of
 from jhough.matcher.scene import Scene
@@ -22,22 +22,21 @@ from jhough.ops.gradients import window_field
 
 @jax.jit
 def _tile_spectra(tile: jax.Array, settings: Settings) -> list[jax.Array]:
-    b = levelled(window_field(tile, jnp.exp(settings.log_scale)), 0.0)
-    constants = settings.constants
-    del constants["mu_a"]
-    return image_spectra(b, ~jnp.isnan(tile), tile.shape[1:], **constants)
+    b = window_field(tile, jnp.exp(settings.log_scale))
+    b = levelled(b, local_energy(b))
+    return image_spectra(b, ~jnp.isnan(tile), tile.shape[1:], **settings.alphas)
 
 
 @functools.partial(jax.jit, static_argnames="side")
 def _kernels(
     picture: jax.Array, settings: Settings, poses: jax.Array, *, side: int
 ) -> list[jax.Array]:
-    mu = levelled(window_field(picture, jnp.exp(settings.log_scale)), 0.05)
+    mu = mean_field(picture, settings)
     centre = jnp.array(picture.shape[:0:-1]) / 2
 
     def one(pose: jax.Array) -> list[jax.Array]:
         posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), side // 2, (side, side))
-        return spectra(template_terms(posed, **settings.constants), (side, side))
+        return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), (side, side))
 
     return jax.lax.map(one, poses)
 

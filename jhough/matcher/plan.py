@@ -172,7 +172,7 @@ def _shrinks(coarse: int, fine: int) -> list[int]:
 def _level(pyramid: Pyramid, shrink: int, octave: int) -> Level:
     height, width = pyramid.height // shrink, pyramid.width // shrink
     side = bucket(max(height, width))
-    shape = (side if 2 * n > side else bucket(n, steps=1) for n in (height, width))
+    shape = (side if 4 * n > side else bucket(n, steps=1) for n in (height, width))
     planes = pyramid.whole(shrink)[:, :height, :width]
     return Level(
         picture=pad_to(planes, len(planes), *shape, fill=np.nan),

@@ -25,22 +25,32 @@ _AHEAD = 16
 _LEAST_SEEN = 0.5
 # That share varies slowly, so it is found for blocks of this many pixels each way.
 _BLOCK = 4
+# Finer levels are noisier, so they bear less sharpening.
+_SHARPEN, _MOST_SHARPEN = {1: 0.0, 2: 0.6}, 0.9
 
 
 @jax.jit
-def _tile_spectra(tile: jax.Array, margin: float) -> tuple[list[jax.Array], jax.Array]:
+def _tile_spectra(
+    tile: jax.Array, margin: float, sharpen: float
+) -> tuple[list[jax.Array], jax.Array]:
     """The spectra that all poses share, and the gain that keeps chance agreement level."""
     blocks = (~jnp.isnan(tile[0, ::_BLOCK, ::_BLOCK])).astype(jnp.float32)
     gain = jax.lax.rsqrt(jnp.maximum(blur(blocks, margin / (3 * _BLOCK)), _LEAST_SEEN))
     gain = gain.repeat(_BLOCK, 0).repeat(_BLOCK, 1)
-    return spectra(image_directions(tile), gain.shape), gain
+    return spectra(image_directions(tile, sharpen), gain.shape), gain
 
 
 @functools.partial(jax.jit, static_argnames="side")
 def _kernels(
-    picture: jax.Array, centre: jax.Array, poses: jax.Array, *, zoom: float, side: int
+    picture: jax.Array,
+    centre: jax.Array,
+    poses: jax.Array,
+    *,
+    zoom: float,
+    sharpen: float,
+    side: int,
 ) -> list[jax.Array]:
-    weights = template_directions(picture)
+    weights = template_directions(picture, sharpen)
     # Twice the picture holds it at any angle and at any scale of its octave.
     reach = min(max(picture.shape[1:]), side // 2)
 
@@ -103,7 +113,7 @@ def _calls(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> It
         side, margin = tiling
         for x, y in tiling.corners(scene.pyramid.shape(factor)):
             tile = scene.pyramid.square(factor, x - margin, y - margin, side)
-            image, gain = _tile_spectra(tile, np.float32(margin))
+            image, gain = _tile_spectra(tile, np.float32(margin), _sharpen(factor))
             bias = scene.bias_square(factor, x - margin, y - margin, side)
             for k in here:
                 gate = np.float32([floors[k], sweeps[k].either])
@@ -111,10 +121,16 @@ def _calls(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> It
                     yield k, tiling, (x, y), poses, _peaks(image, gain, kernel, bias, gate)
 
 
+def _sharpen(factor: int) -> np.float32:
+    return np.float32(_SHARPEN.get(factor, _MOST_SHARPEN))
+
+
 def _sweep_kernels(sweep: Sweep, side: int) -> Iterator[tuple[np.ndarray, Any]]:
     level = sweep.levels[0]
     zoom = np.float32(level.shrink / level.factor)
-    make = functools.partial(_kernels, level.picture, level.centre, zoom=zoom, side=side)
+    make = functools.partial(
+        _kernels, level.picture, level.centre, zoom=zoom, sharpen=_sharpen(level.factor), side=side
+    )
     return kernels(sweep.poses, make, sweep.kernels.setdefault(side, {}))
 
 

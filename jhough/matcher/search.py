@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from jhough.matcher import hits
-from jhough.matcher.candidates import SCORE, least_agreement, verify
+from jhough.matcher.candidates import SCORE
 from jhough.matcher.plan import plan
 from jhough.matcher.proposals import propose
 from jhough.matcher.scene import Scene
 from jhough.matcher.template import Template, make_template
+from jhough.matcher.verification import least_agreement, verify
 from jhough.records import Hits, JhoughError
 from jhough.runtime.images import check_image
 
@@ -63,7 +64,11 @@ def match(
     thresholds = [_threshold(t, top, min_score) for t, _ in plans]
     # A threshold above the default searches as the default does, so it can only remove hits.
     bars = [min(bar, float(t.min_score)) for bar, (t, _) in zip(thresholds, plans, strict=True)]
-    proposals = propose(scene, sweeps, [least_agreement(bar) for bar in bars])
+    proposals = propose(
+        scene,
+        sweeps,
+        [least_agreement(bar, t.settings) for bar, (t, _) in zip(bars, plans, strict=True)],
+    )
     parts = []
     for (one, sweep), proposed, bar, least in zip(plans, proposals, bars, thresholds, strict=True):
         needed = functools.partial(_needed, one, bar, top, overlap)

@@ -43,7 +43,7 @@ def filter_axis(image: Array, taps: ArrayLike, axis: int) -> Array:
     """Correlates one axis with a few taps, keeping the places where all of them fit."""
     weights = jnp.asarray(taps, image.dtype)
     size = image.shape[axis] - len(weights) + 1
-    terms = [w * lax.slice_in_dim(image, k, k + size, axis=axis) for k, w in enumerate(weights)]
+    terms = [w * lax.slice_in_dim(image, k, k + size, 1, axis) for k, w in enumerate(weights)]
     return sum(terms[1:], terms[0])
 
 
@@ -94,24 +94,34 @@ def _known_steps(planes: Array, axis: int) -> Array:
     return jnp.where(jnp.isnan(steps), 0, steps)
 
 
-def blur(
-    planes: Float[Array, "... h w"], sigma: ArrayLike, shape: tuple[int, ...] | None = None
+def gaussian_means(
+    planes: Float[Array, "... h w"],
+    rows: tuple[ArrayLike, ArrayLike],
+    columns: tuple[ArrayLike, ArrayLike],
 ) -> Array:
-    """Gaussian means over the last two axes, on a grid of `shape` with the same centre.
+    """Gaussian means at a grid of points. Each axis gives its coordinates and a standard deviation.
 
     Two matrix products, which on small maps run and compile faster than filters, at any width.
     """
 
-    def weights(before: int, after: int) -> Array:
-        distance = np.abs(np.arange(before) - np.arange(after)[:, None] + (after - before) / 2)
-        distance = jnp.asarray(distance, planes.dtype) / sigma
+    def weights(size: int, at: ArrayLike, sigma: ArrayLike) -> Array:
+        distance = jnp.abs(jnp.arange(size) + 0.5 - jnp.asarray(at)[:, None]) / sigma
         # Far tails are cut before they turn subnormal, which slows a CPU down.
-        bell = jnp.where(distance < _TAIL, jnp.exp(-0.5 * distance**2), 0)
+        bell = jnp.where(distance < _TAIL, jnp.exp(-0.5 * distance**2), 0).astype(planes.dtype)
         return bell / bell.sum(axis=1, keepdims=True)
 
-    down, across = map(weights, planes.shape[-2:], (shape or planes.shape)[-2:])
-    rows = jnp.einsum("...ij,xj->...ix", planes, across, precision="highest")
-    return jnp.einsum("...ix,yi->...yx", rows, down, precision="highest")
+    down, across = weights(planes.shape[-2], *rows), weights(planes.shape[-1], *columns)
+    narrow = jnp.einsum("...ij,xj->...ix", planes, across, precision="highest")
+    return jnp.einsum("...ix,yi->...yx", narrow, down, precision="highest")
+
+
+def blur(
+    planes: Float[Array, "... h w"], sigma: ArrayLike, shape: tuple[int, ...] | None = None
+) -> Array:
+    """Blurs a small map, onto pixels of another `shape` with the same centre if one is given."""
+    sizes = zip(planes.shape[-2:], (shape or planes.shape)[-2:], strict=True)
+    rows, columns = (jnp.arange(new) + (old - new + 1) / 2 for old, new in sizes)
+    return gaussian_means(planes, (rows, sigma), (columns, sigma))
 
 
 def window_field(planes: Float[Array, "... h w"], scale: ArrayLike) -> Field:
