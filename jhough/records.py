@@ -43,6 +43,14 @@ class Hits:
     contrast: np.ndarray
     label: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Hits"]) -> Self:
+        """The hits of one or more results together, best first."""
+        found = cls(
+            **{key: np.concatenate([vars(p)[key] for p in parts]) for key in vars(parts[0])}
+        )
+        return found[np.argsort(-found.score, kind="stable")]
+
     def __len__(self) -> int:
         return len(self.score)
 

@@ -1,6 +1,7 @@
 """Size buckets: every new shape compiles again, so sizes are rounded up to a few."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,3 +22,9 @@ def pad_to(array: np.ndarray, *sizes: int, fill: float = 0) -> np.ndarray:
     padded = np.full((*sizes, *array.shape[len(sizes) :]), fill, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def batches(size: int, *arrays: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Cuts arrays of one length into batches of one size, padded with zeros; always at least one."""
+    for start in range(0, max(len(arrays[0]), 1), size):
+        yield tuple(pad_to(array[start : start + size], size) for array in arrays)

@@ -1,0 +1,19 @@
+"""Whole jobs of the trained detector: from labelled images to a model, and from pixels to hits."""
+
+from jhough.detector.detection import detect, detect_each, explain
+from jhough.detector.front_ends import DenseSift, FrontEnd
+from jhough.detector.keypoints import KeypointSift
+from jhough.detector.model import Model
+from jhough.detector.training import train, tune_model
+
+__all__ = [
+    "DenseSift",
+    "FrontEnd",
+    "KeypointSift",
+    "Model",
+    "detect",
+    "detect_each",
+    "explain",
+    "train",
+    "tune_model",
+]

@@ -1,0 +1,198 @@
+"""The training images as words, and the windows on their labelled objects.
+
+Pixels are read an image at a time and let go; only the words are kept, in a bounded amount.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jhough import ops
+from jhough.detector.describing import conform
+from jhough.detector.encoder import Encoder
+from jhough.detector.shapes import Shape, pyramid_levels
+from jhough.detector.survey import Survey
+from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, WordMap
+from jhough.runtime.images import Pixels
+from jhough.runtime.progress import progress_bar
+
+FOLDS = 3
+# Cells round a window whose keypoints count toward the density inside it.
+DENSITY_CONTEXT = 6
+# Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
+_COPIES, _MOST_POSITIVES = 6, 512
+# Once the words take this many bytes, further images give their positives but no negatives.
+_MOST_BYTES = 2**30
+# Images whose descriptors are clustered, and the boxes taken from each.
+_CODEBOOK_IMAGES, _CODEBOOK_BOXES = 64, 6
+
+# One training window. `source` is a key of `Corpus.maps`; `label` is +1 or -1.
+WINDOW = np.dtype([(name, int) for name in ("source", "view", "row", "col", "label", "fold")])
+
+
+class Target(NamedTuple):
+    """One window to train, and the boxes of the survey that it is for."""
+
+    label: str
+    shape: Shape
+    boxes: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Corpus:
+    """What training works on.
+
+    Attributes:
+        survey: the images and their boxes.
+        encoder: what made the words.
+        maps: the words of image i under the key i, and of its mirror image under ~i.
+        positives: for each target, its `WINDOW` records, without their folds.
+    """
+
+    survey: Survey
+    encoder: Encoder
+    maps: dict[int, WordMap]
+    positives: list[np.ndarray]
+
+    @property
+    def searched(self) -> list[int]:
+        """The images that have a pyramid."""
+        return sorted(source for source, words in self.maps.items() if len(words.levels))
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """Parts the objects of one class, so that all windows on one object are held out together.
+
+    A fold is a set of whole images, unless so few have objects that each is cut into strips.
+    """
+
+    first: np.ndarray
+    cuts: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, survey: Survey, label: str, rng: np.random.Generator) -> "Folds":
+        """Deals the images out, the fullest first, so that the folds get about equal shares."""
+        image, box = survey.image[survey.label == label], survey.box[survey.label == label]
+        order = rng.permutation(len(survey.data))
+        order = order[np.argsort(-np.bincount(image, minlength=len(order))[order], kind="stable")]
+        cuts = {}
+        if len(np.unique(image)) < FOLDS:
+            for index in np.unique(image).tolist():
+                x = np.sort(box[image == index][:, ::2].mean(axis=1))
+                after = np.unique(np.arange(1, FOLDS) * len(x) // FOLDS)
+                cuts[index] = (x[after - 1] + x[after])[after > 0] / 2
+        return cls(np.argsort(order), cuts)
+
+    def __call__(self, image: int, box: np.ndarray) -> np.ndarray:
+        """The fold of each of some boxes in one image."""
+        strip = np.searchsorted(self.cuts.get(image, []), box[:, ::2].mean(axis=1))
+        return (self.first[image] + strip) % FOLDS
+
+    def within(self, image: int) -> np.ndarray:
+        """The folds that have a part of an image."""
+        return (self.first[image] + np.arange(len(self.cuts.get(image, [])) + 1)) % FOLDS
+
+
+def as_windows(source: int, places: Places, label: int, fold: np.ndarray | int = 0) -> np.ndarray:
+    """`WINDOW` records for places in one word map."""
+    windows = np.zeros(len(places.view), WINDOW)
+    windows["view"], windows["row"], windows["col"] = places
+    windows["source"], windows["label"], windows["fold"] = source, label, fold
+    return windows
+
+
+def places_of(windows: np.ndarray, margin: int = 0) -> Places:
+    """The places of `WINDOW` records, or of blocks that are wider by a margin."""
+    return Places(windows["view"], windows["row"] - margin, windows["col"] - margin)
+
+
+def codebook_samples(
+    survey: Survey, targets: list[Target], channels: int, rng: np.random.Generator
+) -> Iterator[tuple[Pixels, Views]]:
+    """Views of the objects of every target alike, and of a third as much background."""
+    share = -(-_CODEBOOK_IMAGES // len(targets))
+    for target in targets:
+        image = survey.image[target.boxes]
+        for index in rng.permutation(np.unique(image))[:share]:
+            box = survey.box[rng.permutation(target.boxes[image == index])[:_CODEBOOK_BOXES]]
+            views = _jittered(box, target.shape, 0, rng)
+            yield conform(survey.data[index].image, channels), views
+        for index in rng.permutation(len(survey.data))[: max(1, share // 3)]:
+            pitch = (
+                np.sqrt(ops.box_area(survey.box[rng.choice(target.boxes, 2)])) / target.shape.side
+            )
+            views = Views.around(rng.random((2, 2)) * survey.size[index], pitch, target.shape.cells)
+            yield conform(survey.data[index].image, channels), views
+
+
+def gather(
+    survey: Survey,
+    encoder: Encoder,
+    targets: list[Target],
+    *,
+    mirror: bool,
+    rng: np.random.Generator,
+    progress: bool,
+) -> Corpus:
+    """Encodes each image's pyramid, with jittered and mirrored views of its objects."""
+    levels = pyramid_levels([target.shape for target in targets])
+    margin = 0 if encoder.dense else DENSITY_CONTEXT
+    drawn = {flip: [_draw(target, rng) for target in targets] for flip in {False, mirror}}
+    maps: dict[int, WordMap] = {}
+    positives: list[list[np.ndarray]] = [[] for _ in targets]
+    used = 0
+    for index in progress_bar(_fair_order(survey, targets, rng), "finding words", show=progress):
+        pixels = None
+        for flip, chosen in drawn.items():
+            source, own = (
+                ~index if flip else index,
+                levels[: 0 if flip or used > _MOST_BYTES else None],
+            )
+            views: list[Views] = []
+            for target, boxes, windows in zip(targets, chosen, positives, strict=True):
+                box = survey.box[boxes[survey.image[boxes] == index]]
+                box = mirrored(box, survey.size[index, 0]) if flip else box
+                view = len(own) + sum(len(v.pitch) for v in views) + np.arange(len(box))
+                corner = np.full(len(box), margin)
+                windows.append(as_windows(source, Places(view, corner, corner), 1))
+                views.append(_jittered(box, target.shape, margin, rng))
+            if len(own) or any(len(v.pitch) for v in views):
+                pixels = pixels or conform(survey.data[index].image, encoder.channels)
+                seen = dataclasses.replace(pixels, values=pixels.values[:, :: -1 if flip else 1])
+                maps[source] = encoder.encode(seen, own, *views)
+                used += sum(array.nbytes for array in maps[source].cells)
+    joined = [np.concatenate(windows) for windows in positives]
+    return Corpus(survey=survey, encoder=encoder, maps=maps, positives=joined)
+
+
+def mirrored(box: np.ndarray, width: float) -> np.ndarray:
+    """Boxes as they lie in the mirror image."""
+    return np.stack([width - box[:, 2], box[:, 1], width - box[:, 0], box[:, 3]], axis=1)
+
+
+def _draw(target: Target, rng: np.random.Generator) -> np.ndarray:
+    """The boxes that get a positive window, each as often as another to within one."""
+    count = min(_COPIES * len(target.boxes), _MOST_POSITIVES)
+    return np.resize(rng.permutation(target.boxes), count)
+
+
+def _fair_order(survey: Survey, targets: list[Target], rng: np.random.Generator) -> list[int]:
+    """The images at random, but with every target's among the first."""
+    turn = rng.permutation(len(survey.data)).astype(float)
+    for target in targets:
+        own = rng.permutation(np.unique(survey.image[target.boxes]))
+        turn[own] = np.minimum(turn[own], np.arange(len(own)) * len(targets))
+    return np.argsort(turn, kind="stable").tolist()
+
+
+def _jittered(box: np.ndarray, shape: Shape, margin: int, rng: np.random.Generator) -> Views:
+    """Views of boxes, off by up to half a cell and half a level, as the pyramid's would be."""
+    pitch = np.sqrt(ops.box_area(box)) / shape.side
+    pitch *= 2 ** (rng.uniform(-0.5, 0.5, len(box)) / LEVELS_PER_OCTAVE)
+    shift = rng.uniform(-0.5, 0.5, (len(box), 2)) * pitch[:, None]
+    return Views.around(
+        (box[:, :2] + box[:, 2:]) / 2 + shift, pitch, np.add(shape.cells, 2 * margin)
+    )

@@ -1,0 +1,209 @@
+"""From the words in training windows to vote tables, and to the settings that suit them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jhough import isk, svm
+from jhough.detector.corpus import DENSITY_CONTEXT, FOLDS
+from jhough.detector.encoder import Encoder
+from jhough.detector.model import Recipe, Settings
+from jhough.detector.views import Cells
+from jhough.runtime.descent import Descent, descend
+from jhough.runtime.sizes import bucket, pad_to
+
+# The ridge of the regression of box edges, in units of `isk.kernel_size`.
+_RIDGE = 1.0
+# The solver's tolerance while settings are learned, where only the gradient's sign is used.
+_ROUGH = 1e-2
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """All that is static about the kernel of one window."""
+
+    grid: isk.Grid
+    kind_sizes: tuple[int, ...]
+    recipe: Recipe
+
+    @classmethod
+    def of(cls, encoder: Encoder, cells: tuple[int, int], recipe: Recipe) -> "Kernel":
+        """The kernel on an encoder's words in a window of so many cells."""
+        sizes = tuple(len(codebook.centres) for codebook in encoder.codebooks)
+        return cls(encoder.grid(cells), sizes, recipe)
+
+    @property
+    def local(self) -> bool:
+        """Whether the features' weights depend on their neighbours."""
+        return self.recipe.normalise and self.grid.scales is not None
+
+    def options(self, settings: Settings) -> dict[str, Any]:
+        """The keywords that the functions of `isk` share."""
+        return {
+            "num_words": sum(self.kind_sizes),
+            "bandwidth": jnp.exp(settings.log_bandwidth),
+            "window": self.recipe.window,
+            "scale_window": self.recipe.scale_window,
+            "grid": self.grid,
+        }
+
+    def features(self, cells: Cells, size: int) -> isk.Features:
+        """Blocks of cells, centred on the window, as `size` examples with padding."""
+        _, rows, cols, slots = cells.word.shape
+        xy = isk.Grid((rows, cols), self.grid.stride).xy.astype(np.float32)
+        word, weight = (pad_to(array, size).reshape(size, len(xy), slots) for array in cells)
+        if self.grid.scales is None:
+            return jax.device_put(isk.Features(xy[None], word, weight))
+        # Most slots are empty, so the keypoints are listed instead.
+        word, weight = word.reshape(size, -1), weight.reshape(size, -1)
+        most = bucket(np.count_nonzero(weight, axis=1).max(), least=64, steps=1)
+        order = np.argsort(weight == 0, axis=1, kind="stable")[:, :most]
+        word, scale_bin = np.divmod(np.take_along_axis(word, order, 1), self.grid.num_scales)
+        scale = np.array(self.grid.scales, np.float32)[scale_bin]
+        weight = np.take_along_axis(weight, order, 1)
+        return jax.device_put(isk.Features(xy[order // slots], word, weight, scale))
+
+    def gained(self, features: isk.Features, settings: Settings) -> isk.Features:
+        """The features as `isk` takes them, each weighted by the gain of its kind."""
+        word = features.word.astype(int)
+        gain = jnp.exp(settings.log_gain)
+        # Choosing among a few numbers, unlike looking them up, has a gradient without a scatter.
+        factor = gain[0]
+        for kind, first in enumerate(np.cumsum(self.kind_sizes[:-1]), 1):
+            factor = jnp.where(word >= first, gain[kind], factor)
+        xy = jnp.broadcast_to(features.xy, (*word.shape[:2], 2))
+        return isk.Features(xy, word, features.weight * factor, features.scale)
+
+    def table(self, table: jax.Array, settings: Settings) -> jax.Array:
+        """A vote table with the gains folded in, so that detection can leave them out."""
+        rows = np.multiply(self.kind_sizes, self.grid.num_scales)
+        return table * jnp.repeat(jnp.exp(settings.log_gain), rows)[:, None, None]
+
+
+def fitter(
+    features: isk.Features, settings: Settings, kernel: Kernel
+) -> Callable[[np.ndarray], isk.Votes]:
+    """A function that trains on these examples, given their labels. Label 0 leaves one out."""
+    size = len(features.word)
+    if kernel.recipe.method != "isk":
+        return lambda labels: _baseline(features, pad_to(labels, size), settings, kernel)
+    gram, unit = _gram(features, settings, kernel)
+    c, last = settings.c / float(unit), np.zeros(size, np.float32)
+
+    def fit(labels: np.ndarray) -> isk.Votes:
+        nonlocal last
+        solution = svm.solve(gram, pad_to(labels, size), c=c, init=last)
+        last = np.asarray(solution.coefficients)
+        return isk.Votes(_table(features, solution.coefficients, settings, kernel), solution.bias)
+
+    return fit
+
+
+def fit_edges(
+    features: isk.Features, moves: np.ndarray, settings: Settings, kernel: Kernel
+) -> isk.Votes:
+    """Kernel ridge regression of the ``[n, 4]`` moves of box edges, as four tables."""
+    # The other windows' matrices are indefinite, so that a ridge could make them singular.
+    recipe = dataclasses.replace(kernel.recipe, window="gaussian", scale_window="gaussian")
+    kernel, count = dataclasses.replace(kernel, recipe=recipe), len(moves)
+    gram, unit = _gram(features, settings, kernel)
+    # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
+    system = np.ones((count + 1, count + 1))
+    system[:-1, :-1] = np.asarray(gram)[:count, :count] / float(unit) + _RIDGE * np.eye(count)
+    system[-1, -1] = 0
+    solved = np.linalg.solve(system, pad_to(moves, count + 1)).astype(np.float32)
+    columns = pad_to(solved[:-1] / float(unit), len(gram)).T
+    tables = np.stack([_table(features, column, settings, kernel) for column in columns])
+    return isk.Votes(jax.device_put(tables), jax.device_put(solved[-1]))
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def _gram(features: isk.Features, settings: Settings, kernel: Kernel) -> tuple[jax.Array, ...]:
+    features = kernel.gained(features, settings)
+    gram = isk.gram(features, features, **kernel.options(settings))
+    return gram, isk.kernel_size(features, kernel.grid)
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def _table(
+    features: isk.Features, coefficients: jax.Array, settings: Settings, kernel: Kernel
+) -> jax.Array:
+    gained = kernel.gained(features, settings)
+    return kernel.table(isk.vote_table(gained, coefficients, **kernel.options(settings)), settings)
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def _baseline(
+    features: isk.Features, labels: jax.Array, settings: Settings, kernel: Kernel
+) -> isk.Votes:
+    gained, options = kernel.gained(features, settings), kernel.options(settings)
+    if kernel.recipe.method == "ism":
+        table, bias = isk.implicit_shape_model(gained, labels, **options)
+    else:
+        table, bias = isk.max_margin_hough(gained, labels, c=jnp.exp(settings.log_c), **options)
+    return isk.Votes(kernel.table(table, settings), bias)
+
+
+class Learning(NamedTuple):
+    """How to learn the settings. `free` is 1 for each that may move, and 0 for the others."""
+
+    free: Settings
+    steps: int
+    optimiser: optax.GradientTransformation
+
+
+def context(kernel: Kernel) -> int:
+    """The cells round a window that `learn_settings` needs in its examples."""
+    return DENSITY_CONTEXT * kernel.local
+
+
+def learn_settings(
+    features: isk.Features,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    start: Settings,
+    kernel: Kernel,
+    learning: Learning,
+    *,
+    progress: bool,
+) -> Descent[Settings]:
+    """Descends the held-out loss. The features come with their `context` and no local weights."""
+    size = len(features.word)
+    batch = features, pad_to(labels, size), pad_to(folds, size), learning.free
+    return descend(
+        _HeldOutLoss(kernel),
+        start,
+        [batch],
+        optimiser=learning.optimiser,
+        steps=learning.steps,
+        description="learning the bandwidth",
+        progress=progress,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _HeldOutLoss:
+    """Equal for equal kernels, unlike a closure, so that its program is compiled once."""
+
+    kernel: Kernel
+
+    def __call__(self, settings: Settings, batch: Any) -> jax.Array:
+        features, labels, folds, free = batch
+        fixed = jax.lax.stop_gradient(settings)
+        settings = jax.tree.map(jnp.where, free, settings, fixed)
+        return isk.held_out_loss(
+            self.kernel.gained(features, settings),
+            labels,
+            folds,
+            c=jnp.exp(settings.log_c),
+            dense=not self.kernel.local,
+            num_folds=FOLDS,
+            tol=_ROUGH,
+            **self.kernel.options(settings),
+        )

@@ -1,0 +1,143 @@
+"""The training windows of one component: its positives, and the negatives that it gets wrong."""
+
+import dataclasses
+
+import numpy as np
+
+from jhough import isk, ops
+from jhough.detector.corpus import Corpus, Folds, Target, as_windows, mirrored, places_of
+from jhough.detector.model import Recipe, Settings
+from jhough.detector.scanning import distinct, scan, weighted
+from jhough.detector.views import Cells, Places, WordMap
+from jhough.runtime.progress import progress_bar
+from jhough.runtime.sizes import pad_to
+
+# A window is background if its IoU with every object of the class is below this, and less than
+# this share of it lies in a crowd.
+_BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.3, 0.5
+# Of the negatives mined from one image, no two have a greater IoU; so many are tried.
+_ALIKE, _TRIED = 0.4, 256
+# One image gives at most this many times its even share of the negatives, or this many.
+_MOST_SHARE, _FEW = 3, 4
+# A box this much inside another is a part of that object.
+_PART = 0.7
+
+
+@dataclasses.dataclass(frozen=True)
+class Miner:
+    """Finds windows in a corpus for one target, and cuts out their words."""
+
+    corpus: Corpus
+    target: Target
+    folds: Folds
+    recipe: Recipe
+    rng: np.random.Generator
+
+    def cut(self, windows: np.ndarray, settings: Settings | None, margin: int = 0) -> Cells:
+        """The words in windows and a margin round them; without settings, all of weight 1."""
+        shape = tuple(side + 2 * margin for side in self.target.shape.cells)
+        order, parts = np.argsort(windows["source"], kind="stable"), []
+        sources, first = np.unique(windows["source"][order], return_index=True)
+        for source, own in zip(sources, np.split(windows[order], first[1:]), strict=True):
+            parts.append(self._words(source, settings).cut(places_of(own, margin), shape))
+        slots = max(part.word.shape[-1] for part in parts)
+        joined = (
+            np.concatenate([pad_to(array, *array.shape[:-1], slots) for array in arrays])
+            for arrays in zip(*parts, strict=True)
+        )
+        return Cells(*(array[np.argsort(order)] for array in joined))
+
+    def boxes(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The image of each window, and its box there, with any mirroring undone."""
+        box = np.zeros((len(windows), 4))
+        for source in np.unique(windows["source"]):
+            own, words = windows["source"] == source, self.corpus.maps[source]
+            found = self.target.shape.boxes(words.views, places_of(windows[own]))
+            box[own] = mirrored(found, words.size[0]) if source < 0 else found
+        return np.maximum(windows["source"], ~windows["source"]), box
+
+    def with_folds(self, windows: np.ndarray) -> np.ndarray:
+        """The windows, each with the fold in which it lies."""
+        windows, (image, box) = windows.copy(), self.boxes(windows)
+        for index in np.unique(image).tolist():
+            windows["fold"][image == index] = self.folds(index, box[image == index])
+        return windows
+
+    def hard_negatives(
+        self, votes: isk.Votes, settings: Settings, count: int, known: np.ndarray, *, progress: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `count` best-scoring background windows that are not `known`, and their scores."""
+        images, windows, scores = self.corpus.searched, [], []
+        most = max(_FEW, _MOST_SHARE * count // len(images))
+        for index in progress_bar(images, f"mining for {self.target.label}", show=progress):
+            found = scan(self._words(index, settings), self.target.shape, votes)
+            found = found.take(np.flatnonzero(self._background(index, found.box))[:_TRIED])
+            own = as_windows(index, found.places, -1, self.folds(index, found.box))
+            new = ~np.isin(own, known[known["source"] == index])
+            kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE, "iou")[:most]
+            windows.append(own[kept])
+            scores.append(found.score[kept])
+        score = np.concatenate(scores)
+        best = np.argsort(-score, kind="stable")[:count]
+        return np.concatenate(windows)[best], score[best]
+
+    def random_negatives(self, count: int) -> np.ndarray:
+        """Up to `count` background windows, at any level and mostly within their images."""
+        shape, windows = self.target.shape, []
+        for index in self.corpus.searched:
+            words = self.corpus.maps[index]
+            tries = -(-_FEW * count // len(self.corpus.searched))
+            view = self.rng.choice(words.between(*shape.levels), tries)
+            room = words.views.shape[view] - shape.cells
+            corner = np.round(room / 2 + self.rng.uniform(-0.5, 0.5, (tries, 2)) * (abs(room) + 1))
+            places = Places(view, *corner.astype(int).T)
+            box = shape.boxes(words.views, places)
+            own = as_windows(index, places, -1, self.folds(index, box))
+            windows.append(own[self._background(index, box)])
+        return self.rng.permutation(np.unique(np.concatenate(windows)))[:count]
+
+    def near_misses(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Windows of the pyramids up to a cell and a level off an object, and the edges' moves."""
+        survey, shape = self.corpus.survey, self.target.shape
+        boxes = self.target.boxes[np.isin(survey.image[self.target.boxes], self.corpus.searched)]
+        drawn = np.resize(self.rng.permutation(boxes), count)
+        windows, moves = [], []
+        for index in np.unique(survey.image[drawn]).tolist():
+            words, truth = self.corpus.maps[index], survey.box[drawn[survey.image[drawn] == index]]
+            size = np.sqrt(ops.box_area(truth))
+            level = shape.level_of(size, self.corpus.encoder.front_end.stride)
+            level = (level + self.rng.integers(-1, 2, len(truth))).clip(*shape.levels)
+            view = np.searchsorted(words.levels, level)
+            centre = (truth[:, :2] + truth[:, 2:]) / 2 - words.views.origin[view]
+            corner = centre[:, ::-1] / words.views.pitch[view, None] - np.divide(shape.cells, 2)
+            corner = np.round(corner + self.rng.uniform(-1, 1, corner.shape)).astype(int)
+            box = shape.boxes(words.views, places := Places(view, *corner.T))
+            windows.append(as_windows(index, places, 1))
+            moves.append((truth - box) / np.tile(box[:, 2:] - box[:, :2], 2))
+        unique, first = np.unique(np.concatenate(windows), return_index=True)
+        return unique, np.concatenate(moves)[first]
+
+    def explained(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which windows lie on some labelled object, and which in an image that has the class."""
+        (image, box), survey = self.boxes(windows), self.corpus.survey
+        on_object = np.zeros(len(windows), bool)
+        for index in np.unique(image).tolist():
+            example, own = survey.data[index], box[image == index]
+            same = example.label == self.target.label
+            nested = np.maximum(ops.covered(own, example.box), ops.covered(example.box, own).T)
+            other = ops.iou(own, example.box) > 0.5
+            on_object[image == index] = np.where(same, nested > _PART, other).any(axis=1)
+        return on_object, np.isin(image, survey.image[survey.label == self.target.label])
+
+    def _background(self, index: int, box: np.ndarray) -> np.ndarray:
+        example = self.corpus.survey.data[index]
+        own = example.label == self.target.label
+        apart = ops.iou(box, example.box[own]) < _BACKGROUND_IOU
+        outside = ops.covered(box, example.box[own & example.crowd]) < _BACKGROUND_IN_CROWD
+        return apart.all(axis=1) & outside.all(axis=1)
+
+    def _words(self, source: int, settings: Settings | None) -> WordMap:
+        words = self.corpus.maps[source]
+        if settings is None:
+            return words
+        return weighted(words, self.corpus.encoder, self.recipe, settings)

@@ -1,0 +1,154 @@
+"""Trains one component, by rounds of fitting and mining."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jhough import isk
+from jhough.detector import fitting
+from jhough.detector.corpus import FOLDS
+from jhough.detector.fitting import Kernel, Learning
+from jhough.detector.mining import Miner
+from jhough.detector.model import Component, Settings
+from jhough.detector.scanning import total_votes
+from jhough.detector.views import Cells
+from jhough.records import JhoughError
+
+# Rounds of mining. The settings are learned before the last.
+_ROUNDS = 3
+# Problems are padded to a multiple of this many examples.
+_BLOCK = 512
+# Negatives kept at most; and examples for learning the settings and the edges.
+_MOST_NEGATIVES, _MOST_SAMPLE = 1024, 1024
+# Mirror images are used if, held out, they get this far from the negatives' mean score to that of
+# the objects as labelled.
+_MIRROR_LIKENESS = 0.85
+# A negative is taken for an unlabelled object if, held out, it beats this share of the positives:
+# in an image that has labels of the class, and in one that has none.
+_SUSPECT_AMONG_OBJECTS, _SUSPECT_ELSEWHERE = 0.3, 0.7
+
+
+class Trained(NamedTuple):
+    """A component, with what calibration needs.
+
+    Attributes:
+        component: trained on everything.
+        held_out: for each fold, the votes of a training without it; empty if objects are too few.
+        suspects: the image and the box of each window that was taken for an unlabelled object.
+    """
+
+    component: Component
+    held_out: list[isk.Votes]
+    suspects: tuple[np.ndarray, np.ndarray]
+
+
+def train_component(
+    miner: Miner, positives: np.ndarray, settings: Settings, learning: Learning, *, progress: bool
+) -> Trained:
+    """Starts from random negatives, and then adds those that the last fit scored highest."""
+    kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe)
+    positives = miner.with_folds(positives)
+    wanted = len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2)
+    size = -(-wanted // _BLOCK) * _BLOCK
+    negatives = miner.random_negatives((size - len(positives)) // 2)
+    if not len(negatives):
+        raise JhoughError(
+            f"there is no background to tell {miner.target.label} from: add images without it, "
+            "or with room round its boxes"
+        )
+    windows = np.concatenate([positives, negatives])
+    foldable = min(len(np.unique(part["fold"])) for part in (positives, negatives)) > 1
+    suspects, curve = windows[:0], np.zeros(0)
+    undecided = miner.recipe.mirror is None
+    for turn in range(_ROUNDS + 1):
+        if turn == _ROUNDS - 1 and foldable and learning.steps:
+            settings, curve = _learn(miner, windows, settings, kernel, learning, progress)
+        cells = miner.cut(windows, settings)
+        fit = fitting.fitter(kernel.features(cells, size), settings, kernel)
+        labels = np.where(undecided & (windows["source"] < 0), 0, windows["label"])
+        if turn and foldable:
+            held_out = [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS)]
+            score = _scores(cells, held_out)[np.arange(len(windows)), windows["fold"]]
+            if undecided and _mirror_helps(windows, score):
+                labels = windows["label"].copy()
+            doubted = _suspects(miner, windows, labels, score)
+            suspects, undecided = np.concatenate([suspects, windows[doubted]]), False
+            labels[doubted] = 0
+        votes = fit(labels)
+        if turn < _ROUNDS:
+            score, keep = _scores(cells, [votes])[:, 0], (labels != 0) | undecided
+            known = np.concatenate([windows, suspects])
+            mined = miner.hard_negatives(votes, settings, size // 3, known, progress=progress)
+            windows = _hardest(windows[keep], score[keep], *mined, size)
+    edges = _edges(miner, min(size, _MOST_SAMPLE), settings, kernel)
+    component = Component(
+        shape=miner.target.shape,
+        mirrored=bool(labels[windows["source"] < 0].any()),
+        settings=settings,
+        table=votes.table,
+        bias=votes.bias,
+        edge_table=edges.table,
+        edge_bias=edges.bias,
+        loss_curve=curve,
+    )
+    held_out = [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS * foldable)]
+    return Trained(component, held_out, miner.boxes(suspects))
+
+
+def _scores(cells: Cells, votes: list[isk.Votes]) -> np.ndarray:
+    """``[windows, votes]``."""
+    return np.hstack([total_votes(cells, table[None]) + float(bias) for table, bias in votes])
+
+
+def _mirror_helps(windows: np.ndarray, score: np.ndarray) -> bool:
+    """Whether a model that saw no mirror images takes them for objects all the same.
+
+    If so they are free examples. If not, the objects face one way, and mirroring would blur that.
+    """
+    negative, flipped = windows["label"] < 0, windows["source"] < 0
+    above = score - score[negative].mean()
+    return bool(above[flipped].mean() >= _MIRROR_LIKENESS * above[~negative & ~flipped].mean())
+
+
+def _suspects(
+    miner: Miner, windows: np.ndarray, labels: np.ndarray, score: np.ndarray
+) -> np.ndarray:
+    on_object, among_objects = miner.explained(windows)
+    bars = np.quantile(score[labels > 0], [_SUSPECT_AMONG_OBJECTS, _SUSPECT_ELSEWHERE])
+    # Where nothing has been learned, any negative may beat the positives; half always stay.
+    bar = np.maximum(np.where(among_objects, *bars), np.median(score[labels < 0]))
+    return (labels < 0) & ~on_object & (score > bar)
+
+
+def _hardest(
+    windows: np.ndarray, score: np.ndarray, mined: np.ndarray, mined_score: np.ndarray, size: int
+) -> np.ndarray:
+    """The positives, and as many of the best-scoring negatives as there is room for."""
+    priority = np.concatenate([np.where(windows["label"] > 0, np.inf, score), mined_score])
+    return np.concatenate([windows, mined])[np.argsort(-priority, kind="stable")[:size]]
+
+
+def _learn(
+    miner: Miner,
+    windows: np.ndarray,
+    start: Settings,
+    kernel: Kernel,
+    learning: Learning,
+    progress: bool,
+) -> tuple[Settings, np.ndarray]:
+    """Learns the settings on a random sample of the windows."""
+    size = min(-(-len(windows) // _BLOCK) * _BLOCK, _MOST_SAMPLE)
+    some = miner.rng.permutation(windows)[:size]
+    features = kernel.features(miner.cut(some, None, fitting.context(kernel)), size)
+    descent = fitting.learn_settings(
+        features, some["label"], some["fold"], start, kernel, learning, progress=progress
+    )
+    return descent.best, descent.loss
+
+
+def _edges(miner: Miner, size: int, settings: Settings, kernel: Kernel) -> isk.Votes:
+    windows, moves = miner.near_misses(size)
+    return fitting.fit_edges(
+        kernel.features(miner.cut(windows, settings), size), moves, settings, kernel
+    )

@@ -1,0 +1,103 @@
+"""The windows of a class: their aspect ratios, sizes and range of scales, from its boxes."""
+
+import dataclasses
+
+import numpy as np
+
+from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, level_zoom
+
+# The root of an object's area in model pixels. Small objects get the least, which keeps their
+# pyramid small; more than the most did not help on validation images.
+_LEAST_SIZE, _MOST_SIZE = 36, 60
+# How much the smallest objects are enlarged: as a rule, and at most, to reach the least size.
+_USUAL_ZOOM, _MOST_ZOOM = 1.25, 3
+# This share of the boxes at each end of the range of sizes may be slips of the labeller.
+_STRAY = 0.02
+# One window serves boxes whose aspect ratios are within this factor of its own.
+_ASPECT_REACH = 1.6
+# A further window needs this share of the boxes, and a class has at most so many.
+_LEAST_SHARE, _MOST_SHAPES = 0.05, 5
+# Cells of context round the object.
+_RING = 1
+# Cells along a window's side. A longer object is shrunk to fit.
+_MOST_CELLS = 64
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shape:
+    """One window.
+
+    Attributes:
+        extent: the width and height of the object in it, in cells.
+        cells: its rows and columns.
+        levels: the first and the last level of the pyramid that it searches.
+    """
+
+    extent: tuple[float, float]
+    cells: tuple[int, int]
+    levels: tuple[int, int]
+
+    @property
+    def side(self) -> float:
+        """The root of the object's area, in cells."""
+        return float(np.sqrt(np.prod(self.extent)))
+
+    def boxes(self, views: Views, places: Places) -> np.ndarray:
+        """The box in the image of the object that each window would hold."""
+        pitch = views.pitch[places.view][:, None]
+        centre = views.corner(places) + pitch * self.cells[::-1] / 2
+        return np.hstack([centre - pitch * self.extent / 2, centre + pitch * self.extent / 2])
+
+    def level_of(self, size: np.ndarray, stride: int) -> np.ndarray:
+        """The level at which objects whose areas have these roots fit best."""
+        return np.round(LEVELS_PER_OCTAVE * np.log2(size / (self.side * stride))).astype(int)
+
+    def searching(self, sizes: np.ndarray, stride: int) -> "Shape":
+        """The same window, for objects from one size to another."""
+        first, last = self.level_of(sizes, stride).tolist()
+        return dataclasses.replace(self, levels=(first, last))
+
+
+def pyramid_levels(shapes: list[Shape]) -> np.ndarray:
+    """The levels that any of the windows searches, in rising order."""
+    return np.unique(np.concatenate([np.arange(s.levels[0], s.levels[1] + 1) for s in shapes]))
+
+
+def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
+    """Numbers the group of each box, given its width and height.
+
+    With a `count`, the groups are equally large. Without, they are as few as will fit the boxes.
+    """
+    aspect = np.log(sides[:, 0] / sides[:, 1])
+    if count is not None:
+        centres = np.quantile(aspect, (np.arange(count) + 0.5) / count)
+    else:
+        left, chosen = np.sort(aspect), []
+        while len(left) and len(chosen) < _MOST_SHAPES:
+            end = np.searchsorted(left, left + 2 * np.log(_ASPECT_REACH), side="right")
+            first = int(np.argmax(end - np.arange(len(left))))
+            if chosen and end[first] - first < _LEAST_SHARE * len(aspect):
+                break
+            chosen.append(np.median(left[first : end[first]]))
+            left = np.delete(left, np.s_[first : end[first]])
+        centres = np.sort(chosen)
+    return np.unique(np.abs(aspect[:, None] - centres).argmin(axis=1), return_inverse=True)[1]
+
+
+def choose_shape(sides: np.ndarray, *, stride: int, context: bool) -> Shape:
+    """The window for boxes of these widths and heights, with or without a ring of context."""
+    octaves = np.log2(sides.prod(axis=1)) / 2
+    # Objects not yet seen reach further, the more so the fewer and the more varied those seen.
+    # Larger ones cost little to search, so that end is widened more.
+    unseen = octaves.std() * np.array([-0.5, 1]) + np.array([-1, 1]) / len(sides)
+    smallest, largest = 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
+    size = min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, _MOST_SIZE), _MOST_ZOOM * smallest)
+    proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))
+    size = min(size, _MOST_CELLS * stride / proportions.max())
+    # The typical box falls exactly on a level, which matters when all boxes are alike.
+    typical = 2 ** np.median(octaves)
+    size = typical * level_zoom(round(LEVELS_PER_OCTAVE * np.log2(typical / size)))
+    extent = size * proportions / stride
+    cols, rows = (np.maximum(np.round(extent), 1).astype(int) + 2 * _RING * context).tolist()
+    shape = Shape(extent=tuple(extent.tolist()), cells=(rows, cols), levels=(0, 0))
+    return shape.searching(np.array([smallest, largest]), stride)
