@@ -1,12 +1,10 @@
 """Runs a model or a template over labelled images, and scores what it finds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from jhough import detector
+from jhough.detector import Model, detect
 from jhough.matcher import Template, match
 from jhough.metrics.marking import Distance, check_criterion
 from jhough.metrics.report import Boxes, Report, check_labels, score_hits
@@ -19,7 +17,7 @@ _HITS_PER_BOX = 3
 
 
 def evaluate(
-    finder: detector.Model | Template,
+    finder: Model | Template,
     data: Dataset,
     *,
     iou: float = 0.5,
@@ -38,8 +36,7 @@ def evaluate(
             class, is scored on a lone label whatever its name.
         progress: shows a bar on standard error.
     """
-    usable = isinstance(finder, Template) or isinstance(finder, detector.Model)
-    if not usable or not isinstance(data, Dataset):
+    if not isinstance(finder, Model | Template) or not isinstance(data, Dataset):
         raise JhoughError(
             "evaluate takes a model or a template, and a data set from read_dataset or "
             f"make_dataset, not {type(finder).__name__} and {type(data).__name__}"
@@ -72,7 +69,7 @@ def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[s
     return shared
 
 
-def _find(finder: detector.Model | Template, example: Example, names: dict[str, str]) -> Boxes:
+def _find(finder: Model | Template, example: Example, names: dict[str, str]) -> Boxes:
     """Hits far below the threshold, label by label so that one cannot crowd out another."""
     image, parts = example.image, []
     for label, own in names.items():
@@ -81,7 +78,7 @@ def _find(finder: detector.Model | Template, example: Example, names: dict[str, 
             if isinstance(finder, Template):
                 hits = match(image, finder, top=top)
             else:
-                hits = detector.detect(image, finder, top=top, labels=[own])
+                hits = detect(image, finder, top=top, labels=[own])
         except JhoughError as error:
             raise JhoughError(f"{example.name}: {error}") from error
         parts.append((hits.box, hits.score, np.full(len(hits), label)))

@@ -32,8 +32,8 @@ _CLASSES = {
     "shape": "jhough.detector.shapes.Shape",
     "encoder": "jhough.detector.encoder.Encoder",
     "codebook": "jhough.isk.Codebook",
-    "dense_sift": "jhough.detector.front_ends.DenseSift",
-    "keypoint_sift": "jhough.detector.keypoints.KeypointSift",
+    "dense_sift": "jhough.detector.DenseSift",
+    "keypoint_sift": "jhough.detector.KeypointSift",
 }
 _ROOTS = ("template", "model")
 _HEADER = "header.npy"

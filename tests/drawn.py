@@ -1,9 +1,12 @@
 """Small inputs that the tests of files, scoring and pictures share."""
 
+import functools
+
 import cv2
 import numpy as np
 from hypothesis import strategies as st
 
+import jhough
 from jhough import Hits
 
 
@@ -22,6 +25,33 @@ def make_hits(box, score=None, label="cell"):
         contrast=ones,
         label=np.broadcast_to(np.asarray(label, str), len(box)),
     )
+
+
+def scene(seed):
+    """A noisy image with one ring and one cross, their boxes and their labels."""
+    rng = np.random.default_rng(seed)
+    image = rng.integers(60, 80, (80, 112), np.uint8)
+    centres = rng.permutation([(28, 40), (84, 40)]) + rng.integers(-8, 9, (2, 2))
+    cv2.circle(image, centres[0], 11, 220, 3)
+    cv2.drawMarker(image, centres[1], 220, cv2.MARKER_CROSS, 22, 3)
+    return image, np.hstack([centres - 16, centres + 16]), ["ring", "cross"]
+
+
+def scenes(seeds):
+    """A data set of such scenes."""
+    return jhough.make_dataset(*zip(*map(scene, seeds), strict=True))
+
+
+def ring():
+    """A picture of the ring alone."""
+    image, ((x0, y0, x1, y1), _), _ = scene(0)
+    return image[y0:y1, x0:x1]
+
+
+@functools.cache
+def tiny_model():
+    """One model of the scenes for all the tests of a process, since training takes seconds."""
+    return jhough.train(scenes(range(20, 24)), words=16, steps=0, progress=False)
 
 
 def write_image(path, pixels=None):

@@ -91,6 +91,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--words", type=_whole(1), metavar="N", help="the size of the codebook")
     add("--bandwidth", type=_positive, metavar="B", help="the window's width")
     add("-c", "--c", type=_positive, metavar="C", help="the SVM's penalty")
+    add("--steps", type=_whole(0), metavar="N", help="steps of learning the settings; 0 for none")
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:

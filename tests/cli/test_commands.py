@@ -1,0 +1,260 @@
+import csv
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import tifffile
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import jhough
+from jhough.cli import main
+from tests.drawn import ring, scene, tiny_model, write, write_image
+
+SEEDS = range(20, 24)
+MATCH = "match scenes/20.png --template ring.png"
+
+
+class Run(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def hits(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs commands in a folder with four scenes, their COCO labels and a picture of the ring."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
+    categories = [{"id": 5, "name": "ring"}, {"id": 6, "name": "cross"}]
+    labels = {"info": {}, "images": [], "annotations": [], "categories": categories}
+    for seed in SEEDS:
+        image, boxes, _ = scene(seed)
+        path = write_image(Path(f"scenes/{seed}.png"), image)
+        labels["images"].append({"id": seed, "file_name": str(path)})
+        for category, box in zip((5, 6), boxes.tolist(), strict=True):
+            record = {"id": 10 * seed + category, "image_id": seed, "category_id": category}
+            labels["annotations"].append(
+                record | {"bbox": [*box[:2], 32, 32], "area": 1, "iscrowd": 0}
+            )
+    write(Path("labels.json"), json.dumps(labels))
+    write_image(Path("ring.png"), ring())
+
+    def run(command):
+        try:
+            code = main(shlex.split(command))
+        except SystemExit as stop:
+            code = stop.code
+        return Run(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def model(run):
+    jhough.save("model.npz", tiny_model())
+
+
+def is_picture(path):
+    return jhough.read_image(path).std() > 10
+
+
+def test_match_prints_one_line_for_each_hit(run):
+    code, _, _ = result = run(MATCH)
+    (hit,) = result.hits
+    assert (code, hit["image"], hit["label"]) == (0, "scenes/20.png", "ring")
+    np.testing.assert_allclose(hit["box"], scene(20)[1][0], atol=0.5)
+    assert {"score", "x", "y", "angle", "scale"} <= hit.keys()
+    assert len(run(f"{MATCH} --top 3").hits) == 3
+    assert run(f"{MATCH} --min-score 2") == (0, "", "")
+
+
+def test_crop_cuts_the_template_from_a_picture(run):
+    crop = ",".join(map(str, scene(21)[1][1]))
+    (hit,) = run(f"match scenes/20.png --template scenes/21.png --crop {crop} --label x").hits
+    np.testing.assert_allclose(hit["box"], scene(20)[1][1], atol=0.5)
+    assert hit["label"] == "x"
+
+
+def test_drawn_shape_is_found_dark_only_under_either_polarity(run):
+    image = np.full((80, 112), 200, np.uint8)
+    image[20:34, 30:54] = 40
+    write_image(Path("dark.png"), image)
+    assert not run("match dark.png --rectangle 24x14").hits
+    (hit,) = run("match dark.png --rectangle 24x14 --polarity either").hits
+    np.testing.assert_allclose(hit["box"], [30, 20, 54, 34], atol=0.5)
+
+
+def test_saved_template_takes_new_poses(run):
+    jhough.save("saved", jhough.make_template(ring(), label="kept"))
+    write_image(Path("negative.png"), 255 - scene(20)[0])
+    assert not run("match negative.png --template saved").hits
+    (hit,) = run("match negative.png --template saved --polarity either").hits
+    assert hit["label"] == "kept"
+
+
+def test_batch_carries_on_past_bad_files_and_fails(run):
+    jpeg = write_image(Path("scenes/half.JPG"), scene(20)[0])
+    write(jpeg, jpeg.read_bytes()[:2000])
+    write(Path("scenes/0 empty.png"), "")
+    write(Path("scenes/.hidden.png"), "")
+    write_image(Path("scenes/1 small.png"), ring()[:9, :9])
+    result = run("match gone.png scenes --template ring.png -q")
+    assert result.code == 1
+    assert [hit["image"] for hit in result.hits] == [f"scenes/{seed}.png" for seed in SEEDS]
+    named = ("gone.png", "0 empty.png", "1 small.png", "half.JPG")
+    assert all(name in line for name, line in zip(named, result.err.splitlines(), strict=True))
+
+
+def test_each_page_of_a_stack_is_searched(run):
+    tifffile.imwrite("stack.tif", [scene(20)[0], scene(21)[0]], photometric="minisblack")
+    hits = run("match stack.tif --template ring.png").hits
+    assert [hit["image"] for hit in hits] == ["stack.tif[0]", "stack.tif[1]"]
+    np.testing.assert_allclose(hits[1]["box"], scene(21)[1][0], atol=0.5)
+
+
+def test_plots_of_namesakes_do_not_overwrite_each_other(run):
+    write_image(Path("20.png"), np.zeros((80, 112), np.uint8))
+    assert run("match scenes/20.png 20.png --template ring.png --plot out/new").code == 0
+    assert is_picture("out/new/20.hits.png")
+    assert is_picture("out/new/20.hits-2.png")
+
+
+@pytest.mark.usefixtures("model")
+def test_detect_writes_the_librarys_hits_as_csv(run):
+    assert run("detect model.npz scenes/20.png --label ring --top 2 -o hits.csv").out == ""
+    rows = list(csv.DictReader(Path("hits.csv").read_text().splitlines()))
+    found = jhough.detect(scene(20)[0], tiny_model(), labels=["ring"], top=2)
+    np.testing.assert_allclose([float(row["score"]) for row in rows], found.score, rtol=1e-6)
+
+
+@pytest.mark.usefixtures("model")
+def test_pycocotools_scores_detect_as_evaluate_does(run):
+    report = json.loads(run("evaluate model.npz labels.json --json --plot out").out)
+    results = json.loads(run("detect model.npz labels.json --format coco --top 200").out)
+    labelled = COCO("labels.json")
+    peer = COCOeval(labelled, labelled.loadRes(results), "bbox")
+    peer.evaluate()
+    peer.accumulate()
+    peer.summarize()
+    assert report["ap_coco50"] > 0.9
+    assert [report["ap_coco"], report["ap_coco50"]] == pytest.approx(peer.stats[:2])
+    assert is_picture("out/curves.png")
+
+
+def test_evaluate_takes_the_test_split_and_says_so(run):
+    for split, seed in (("train", 20), ("test", 21)):
+        x, y = scene(seed)[1][0, :2] + 16
+        write(Path(f"set/{split}/l.csv"), f"image,x,y\n{seed}.png,{x},{y}")
+    command = "evaluate ring.png set --images scenes --size 32 --distance 2x1"
+    result = run(command)
+    assert "using the split 'test'" in result.err
+    assert result.out.startswith("1 images; a hit is right at a distance of at most 2 by 1 px")
+    assert result.out.splitlines()[2].split()[:3] == ["object", "1", "1.000"]
+    assert run(f"{command} --split all").out.startswith("2 images")
+
+
+def test_train_saves_a_model_that_detects(run):
+    assert (
+        run("train labels.json -o new.npz --label ring --words 16 --steps 0 --plot votes.png").code
+        == 0
+    )
+    assert jhough.load("new.npz").labels == ("ring",)
+    (hit,) = run("detect new.npz scenes/20.png --top 1").hits
+    np.testing.assert_allclose(hit["box"], scene(20)[1][0], atol=4)
+    assert is_picture("votes.png")
+
+
+def test_tune_without_a_template_starts_from_the_boxes(run):
+    assert run("tune labels.json --label cross --steps 2 -o cross.npz --plot out").code == 0
+    (hit,) = run("match scenes/20.png --template cross.npz --top 1").hits
+    np.testing.assert_allclose(hit["box"], scene(20)[1][1], atol=1)
+    assert is_picture("out/descent.png")
+
+
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("what", ["ring.png", "model.npz", "model.npz --image scenes/20.png"])
+def test_show_draws_a_picture(run, what):
+    assert run(f"show {what} -o shown.png").code == 0
+    assert is_picture("shown.png")
+
+
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("", "required: COMMAND"),
+        ("match scenes", "--template --circle --rectangle"),
+        ("match scenes --circle -3", "not a positive number"),
+        ("match scenes --circle 9 --scales 2 1", "scales"),
+        ("match scenes --rectangle 9", "not 2 numbers"),
+        ("match scenes --template model.npz", "holds a model"),
+        ("match empty --circle 9", "holds no images"),
+        (f"{MATCH} --top 0", "whole number"),
+        (f"{MATCH} --crop 0,0,99,9", "inside ring.png (32x32)"),
+        (f"{MATCH} -o ring.png", "also an input"),
+        (f"{MATCH} --plot labels.json", "cannot make the folder"),
+        ("detect ring.png scenes", "not a jhough model"),
+        ("detect model.npz scenes --label cat", "knows cross, ring"),
+        ("train gone.json -o m.npz", "no file or folder gone.json"),
+        ("train labels.json -o gone/m.npz", "no folder gone"),
+        ("train labels.json -o labels.json", "also an input"),
+        ("tune labels.json --template ring.png -o ring.png", "also an input"),
+        ("tune labels.json --crop 0,0,9,9 -o t.npz", "needs --template"),
+        ("evaluate model.npz scenes", "holds no labels"),
+        ("show model.npz -o model.txt", "must end in"),
+        ("demo --out labels.json", "cannot make the folder"),
+    ],
+)
+def test_mistake_gets_one_line_that_names_its_cause(run, command, cause):
+    Path("empty").mkdir()
+    code, out, err = run(command)
+    assert code in (1, 2)
+    assert not out
+    (line,) = err.splitlines()
+    assert cause in line
+
+
+def test_ctrl_c_ends_quietly(run, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jhough, "match", interrupt, raising=False)
+    assert run(MATCH) == (130, "", "")
+
+
+def test_users_own_cache_is_respected(run):
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = "mine"
+    run("show ring.png -o shown.txt")
+    assert os.environ["JAX_COMPILATION_CACHE_DIR"] == "mine"
+    assert not Path("cache").exists()
+
+
+@pytest.mark.usefixtures("run")
+def test_closed_pipe_ends_quietly_and_compilations_are_kept():
+    environment = {k: v for k, v in os.environ.items() if "CACHE_DIR" not in k}
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "jhough", *MATCH.split()]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (141, b"")
+    assert list(Path("cache/jhough").iterdir())
+
+
+def test_help_imports_no_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "jhough", "match", "--help"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--template" in ended.stdout
+    assert "jhough.cli" in ended.stderr
+    assert "jax" not in {line.split("|")[-1].strip() for line in ended.stderr.splitlines()}

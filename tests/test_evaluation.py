@@ -1,0 +1,55 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import jhough
+from jhough import JhoughError, evaluate
+from tests.drawn import ring, scenes, tiny_model
+
+DATA = scenes(range(30, 33))
+
+
+@pytest.fixture(scope="module")
+def template():
+    return jhough.make_template(ring(), label="ring")
+
+
+def test_model_is_scored_on_each_of_its_labels():
+    report = evaluate(tiny_model(), DATA, progress=False)
+    assert list(report.labels) == ["cross", "ring"]
+    assert report.ap > 0.9
+    assert all(one.curve.fppi[-1] > 1 for one in report.labels.values())
+
+
+def test_template_is_scored_on_its_own_label_or_the_one_chosen(template):
+    report = evaluate(template, DATA, distance=1)
+    assert list(report.labels) == ["ring"]
+    assert (report.ap, report.count_error) == (1, 0)
+    assert evaluate(template, DATA, labels="cross", distance=1).ap < 0.5
+
+
+def test_threshold_changes_the_count_but_not_the_curve(template):
+    report = evaluate(dataclasses.replace(template, min_score=2.0), DATA)
+    assert (report.ap, report.count_error) == (1, 1)
+
+
+def test_crowded_image_is_not_truncated():
+    corners = 32 * np.mgrid[:15, :10].reshape(2, -1).T
+    data = jhough.make_dataset([np.tile(ring(), (10, 15))], [np.hstack([corners, corners + 32])])
+    assert evaluate(jhough.make_template(ring()), data).eer == 1
+
+
+def test_mistakes_are_refused_before_any_image_is_read(template):
+    data = jhough.Dataset(tuple(dataclasses.replace(e, read=None) for e in DATA))
+    empty = jhough.make_dataset([ring()], [[]])
+    unnamed = dataclasses.replace(template, label="template")
+    for arguments, options, cause in (
+        ((template, empty), {}, "no boxes"),
+        ((unnamed, data), {}, "cannot score cross, ring with hits named template.*labels="),
+        ((template, data), {"labels": "cat"}, "no box of 'cat'"),
+        ((template, data), {"iou": 50}, "iou"),
+        ((data, template), {}, "takes a model or a template"),
+    ):
+        with pytest.raises(JhoughError, match=cause):
+            evaluate(*arguments, **options)
