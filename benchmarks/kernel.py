@@ -8,6 +8,7 @@ is that whole process's. Sizes above 20,000 are solved matrix-free, with no peer
 """
 
 import functools
+import itertools
 import multiprocessing
 import os
 import resource
@@ -19,11 +20,11 @@ import jax
 import numpy as np
 import scipy.ndimage
 import scipy.sparse
+from sklearn.cluster import KMeans
 from sklearn.svm import SVC
 
 import jhough
 from jhough import isk, svm
-from jhough.ops.kmeans import kmeans, nearest
 
 GRID = isk.Grid((9, 24), stride=4)
 WORDS, BANDWIDTH = 256, 4.0
@@ -49,8 +50,7 @@ def cars(n):
     data = jhough.read_dataset(Path(os.environ["JHOUGH_DATA"]) / "uiuc" / "train.json")
     images = [np.atleast_3d(example.image)[..., 0] for example in data]
     sample = np.concatenate([descriptors(image) for image in images[::8]])
-    codebook = kmeans(jax.random.key(0), jax.device_put(sample), count=WORDS)
-    assign = jax.jit(lambda points: nearest(points, codebook)[0])
+    codebook = KMeans(WORDS, init="random", max_iter=10, random_state=0).fit(sample)
     chosen = np.resize(rng.permutation(len(data)), n)
     views = (
         scipy.ndimage.shift(
@@ -58,7 +58,8 @@ def cars(n):
         )
         for i in chosen
     )
-    word = np.stack([assign(descriptors(view)) for view in views])
+    batches = ([*map(descriptors, itertools.islice(views, 500))] for _ in range(0, n, 500))
+    word = np.concatenate([codebook.predict(np.vstack(b)) for b in batches]).reshape(n, -1)
     xy = np.broadcast_to(np.float32(GRID.xy), (*word.shape, 2))
     labels = np.array([1 if len(data[i].box) else -1 for i in chosen])
     return isk.Features(xy, word, np.ones(word.shape, np.float32)), labels
@@ -73,6 +74,10 @@ def keypoints(n):
 
 def our_gram(x):
     return isk.gram(x, x, num_words=WORDS, bandwidth=BANDWIDTH, grid=GRID)
+
+
+def our_product(a, b, vector):
+    return isk.product(a, b, vector, num_words=WORDS, bandwidth=BANDWIDTH, grid=GRID)
 
 
 def sparse_factors(x):
@@ -120,8 +125,7 @@ def alone(convert, solver, x, labels):
 
 
 def matrix_free(x, labels):
-    multiply = functools.partial(isk.product, num_words=WORDS, bandwidth=BANDWIDTH, grid=GRID)
-    return lambda: our_solver(jax.tree_util.Partial(multiply, x, x), labels)
+    return lambda: our_solver(jax.tree_util.Partial(our_product, x, x), labels)
 
 
 def our_pairs(x, _):
@@ -129,13 +133,18 @@ def our_pairs(x, _):
 
 
 def numpy_pairs(x, _):
+    # Arrays that came through pickle miss the fast loop of np.add.at until they are cast anew.
+    x = jax.tree.map(lambda array: array.astype(array.dtype.name), x)
+
     def gram():
         n, f = x.word.shape
         word, weight, (xs, ys) = x.word.ravel(), x.weight.ravel(), x.xy.reshape(-1, 2).T
         out = np.zeros(n * n, np.float32)
         for i in np.split(np.argsort(word, kind="stable"), np.cumsum(np.bincount(word))[:-1]):
             squared = (xs[i, None] - xs[i]) ** 2 + (ys[i, None] - ys[i]) ** 2
-            terms = np.exp(squared / (-2 * BANDWIDTH**2)) * weight[i, None] * weight[i]
+            # NumPy is many times slower on numbers that underflow.
+            exponent = np.maximum(squared / (-2 * BANDWIDTH**2), -60)
+            terms = np.exp(exponent) * weight[i, None] * weight[i]
             np.add.at(out, (i[:, None] // f * n + i // f).ravel(), terms.ravel())
         return out.reshape(n, n)
 
@@ -160,6 +169,8 @@ def report(work, problem, contenders):
     for name, prepare in contenders.items():
         with multiprocessing.get_context("forkserver").Pool(1) as pool:
             first, warm, peak, result = pool.apply(measure, (prepare, problem))
+        if result.ndim == 1:  # Near-duplicates can trade coefficients, so compare the decisions.
+            result = our_product(problem[0], problem[0], result)
         ours = ours or (warm, result)
         error = np.linalg.norm(result - ours[1]) / np.linalg.norm(result)
         print(

@@ -22,6 +22,8 @@ from jhough.svm.solver import check_values
 # When the max-margin transform gives up. On cars and horses it takes under 700 steps.
 _MAX_STEPS = 20_000
 
+_dot = functools.partial(jnp.matmul, precision="highest")
+
 
 class Votes(NamedTuple):
     """A table in the layout of `vote_table`, and the bias to add to its look-ups."""
@@ -126,19 +128,19 @@ def _non_negative_svm(
 ) -> tuple[Float[Array, " words"], Float[Array, ""]]:
     """The SVM's dual with weights max(Aᵀβ, 0) in place of Aᵀβ, which is quadratic by pieces."""
     box = Box.of(labels, c.astype(a.dtype))
-    linear = jax.tree_util.Partial(lambda beta: svm.multiply(a, svm.multiply(a.T, beta)))
+    linear = jax.tree_util.Partial(lambda beta: _dot(a, _dot(beta, a)))
     optimiser = svm.accelerated_projected_gradient(
         step_size(linear, box), lambda beta: svm.project(beta, *box)
     )
 
     def weights(beta: Array) -> Array:
-        return jnp.maximum(svm.multiply(a.T, beta), 0)
+        return jnp.maximum(_dot(beta, a), 0)
 
     def step(carry: tuple) -> tuple:
         beta, gradient, state, steps = carry
         move, state = optimiser.update(box.levelled(beta, gradient), state, beta)
         beta = box.add(beta, move)
-        return beta, svm.multiply(a, weights(beta)) - labels, state, steps + 1
+        return beta, _dot(a, weights(beta)) - labels, state, steps + 1
 
     zero = jnp.zeros(len(a), a.dtype)
     beta, gradient, *_ = jax.lax.while_loop(

@@ -25,7 +25,7 @@ _SHARPNESS = 3
 # underflow in float32, even where neither has any spread.
 _MOST_SEPARATION = 12
 # Examples whose local weights are computed at once.
-_BATCH = 32
+_BATCH = 8
 
 # For the logarithms of the bandwidth and C. The loss is nearly flat far from its minimum, so only
 # the gradient's sign is used, and the shrinking steps close in as bisection would. Ten steps reach
@@ -115,7 +115,7 @@ def _loss(
     c: Array,
     present: Array | None,
     window: Window,
-    tol: Array,
+    tol: float,
     num_words: int,
     grid: Grid | None,
     dense: bool,

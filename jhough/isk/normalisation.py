@@ -9,7 +9,7 @@ from jhough.isk.windows import WindowKind, make_window
 from jhough.records import JhoughError
 
 # Features whose densities are summed at once; memory is this many times their number.
-_BATCH = 128
+_BATCH = 256
 # Cells each way that stand for an endless grid: five bandwidths of 25 cells, which is already
 # wider than a model.
 _REACH = 128

@@ -19,6 +19,8 @@ from jhough.records import JhoughError
 
 # The side of a tile: larger ones overhang the band, smaller ones pay more for the loop.
 _TILE = 32
+# The gradient does more for each tile, so its best side is longer.
+_GRADIENT_TILE = 96
 
 
 class _Values(NamedTuple):
@@ -78,8 +80,8 @@ def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
     known = (word >= 0) & (word < num_words)
     rank = jnp.where(known, 2 * word + (weight == 0), 2 * num_words + 1)
     rank, order = jax.lax.sort_key_val(rank, jnp.arange(n * f * k, dtype=jnp.int32))
-    rank = jnp.pad(rank, (0, _TILE), constant_values=2 * num_words + 1)
-    order = jnp.pad(order, (0, _TILE))
+    rank = jnp.pad(rank, (0, _GRADIENT_TILE), constant_values=2 * num_words + 1)
+    order = jnp.pad(order, (0, _GRADIENT_TILE))
     weight = jnp.where(rank < 2 * num_words, weight[order], 0).astype(features.dtype)
     # Padding may hold anything, and its weight of 0 would not cancel a NaN.
     xy = features.xy.reshape(-1, 2)[order // k].T.astype(features.dtype)
@@ -91,32 +93,32 @@ def _by_word(features: Features, num_words: int) -> tuple[_Values, _Keys]:
     return _Values(x, y, weight, scale), _Keys(rank, order // (f * k))
 
 
-def _over_tiles(visit: Callable, start: Any, a: _Keys, b: _Keys, upper: bool) -> Any:
+def _over_tiles(visit: Callable, start: Any, a: _Keys, b: _Keys, side: int, upper: bool) -> Any:
     """Folds ``visit(carry, i, j, share)`` over the corners of tiles that cover the band once.
 
     The share is one half for a tile on the diagonal of an upper band, and otherwise one.
     """
-    corners = jnp.arange(0, len(a.rank) - _TILE, _TILE, dtype=jnp.int32)
-    first, last = a.rank[corners], a.rank[corners + _TILE - 1]
+    corners = jnp.arange(0, len(a.rank) - _GRADIENT_TILE, side, dtype=jnp.int32)
+    first, last = a.rank[corners], a.rank[corners + side - 1]
     # Padding must meet real features, which give its weight a gradient, but not other padding.
     last = jnp.where((first == last) & (last % 2 == 1), last - 1, last | 1)
-    ranks = b.rank[:-_TILE]
+    ranks = b.rank[:-_GRADIENT_TILE]
     begin = corners if upper else jnp.searchsorted(ranks, first & ~1)
     end = jnp.searchsorted(ranks, last, side="right")
 
     def strip(s: Array, carry: Any) -> Any:
         def tile(t: Array, carry: Any) -> Any:
             share = jnp.where(upper & (t == 0), 0.5, 1)
-            return visit(carry, corners[s], begin[s] + t * _TILE, share)
+            return visit(carry, corners[s], begin[s] + t * side, share)
 
-        return jax.lax.fori_loop(0, (end[s] - begin[s] + _TILE - 1) // _TILE, tile, carry)
+        return jax.lax.fori_loop(0, (end[s] - begin[s] + side - 1) // side, tile, carry)
 
     return jax.lax.fori_loop(0, len(corners), strip, start)
 
 
-def _cut(lists: Any, corner: Array) -> Any:
+def _cut(lists: Any, corner: Array, side: int) -> Any:
     def cut(array: Array) -> Array:
-        return jax.lax.dynamic_slice_in_dim(array, corner, _TILE, allow_negative_indices=False)
+        return jax.lax.dynamic_slice_in_dim(array, corner, side, allow_negative_indices=False)
 
     return jax.tree.map(cut, lists)
 
@@ -131,6 +133,14 @@ def _terms(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys)
     return jnp.where(keys_a.rank[:, None] >> 1 == keys_b.rank >> 1, terms, 0)
 
 
+def _apart(function: Callable, corner: Array, *rest: Any) -> Any:
+    """``function(corner, *rest)``, kept from fusing with what uses it by a branch of two equals.
+
+    Fused into a scatter or a sum, a tile is computed one number at a time, and once for each use.
+    """
+    return jax.lax.cond(corner >= 0, function, function, corner, *rest)
+
+
 def _places(sums: _Sums, rows: _Keys, columns: _Keys) -> Int[Array, "tile width"]:
     """Where a tile's terms go in the flat result; one place a row if that has one column."""
     return rows.owner[:, None] * sums.columns + (columns.owner if sums.columns > 1 else 0)
@@ -141,20 +151,17 @@ def _pair_sums(
     sums: _Sums, window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys
 ) -> Array:
     def tile(i: Array, j: Array, share: Array) -> tuple[Array, Array]:
-        rows, columns = _cut(keys_a, i), _cut(keys_b, j)
-        terms = share * _terms(window, _cut(a, i), _cut(b, j), rows, columns)
+        (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, _TILE), _cut((b, keys_b), j, _TILE)
+        terms = share * _terms(window, some_a, some_b, rows, columns)
         return _places(sums, rows, columns), terms if sums.columns > 1 else terms.sum(1)[:, None]
 
     def visit(total: Array, *at: Array) -> Array:
-        # Both branches are the same. The branch keeps XLA from fusing the terms into the scatter,
-        # which would compute them one by one and take twice as long.
-        places, terms = jax.lax.cond(at[0] >= 0, tile, tile, *at)
+        places, terms = _apart(tile, *at)
         return total.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
-    total = jnp.zeros(
-        sums.rows * sums.columns, jnp.result_type(a.weight, b.weight, window.bandwidth)
-    )
-    return _over_tiles(visit, total, keys_a, keys_b, sums.upper).reshape(sums[:2])
+    dtype = jnp.result_type(a.weight, b.weight, window.bandwidth)
+    total = jnp.zeros(sums.rows * sums.columns, dtype)
+    return _over_tiles(visit, total, keys_a, keys_b, _TILE, sums.upper).reshape(sums[:2])
 
 
 def _forward(sums: _Sums, *inputs: Any) -> tuple[Array, tuple]:
@@ -163,23 +170,23 @@ def _forward(sums: _Sums, *inputs: Any) -> tuple[Array, tuple]:
 
 def _backward(sums: _Sums, inputs: tuple, d_total: Array) -> tuple:
     window, a, b, keys_a, keys_b = inputs
-    d_total = d_total.ravel()
+    d_total, side = d_total.ravel(), _GRADIENT_TILE
 
     def add_at(total: _Values, part: _Values, corner: Array) -> _Values:
-        part = jax.tree.map(jnp.add, _cut(total, corner), part)
+        part = jax.tree.map(jnp.add, _cut(total, corner, side), part)
         return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, [corner]), total, part)
 
     def visit(totals: tuple, i: Array, j: Array, share: Array) -> tuple:
-        rows, columns = _cut(keys_a, i), _cut(keys_b, j)
+        (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, side), _cut((b, keys_b), j, side)
+        d_terms = _apart(lambda _: share * d_total[_places(sums, rows, columns)], i)
         terms = functools.partial(_terms, keys_a=rows, keys_b=columns)
-        _, pull_back = jax.vjp(terms, window, _cut(a, i), _cut(b, j))
-        d_terms = share * d_total[_places(sums, rows, columns)]
-        d_window, d_a, d_b = pull_back(jnp.broadcast_to(d_terms, (_TILE, _TILE)))
+        _, pull_back = jax.vjp(terms, window, some_a, some_b)
+        d_window, d_a, d_b = pull_back(jnp.broadcast_to(d_terms, (side, side)))
         d_window = jax.tree.map(jnp.add, totals[0], d_window)
         return d_window, add_at(totals[1], d_a, i), add_at(totals[2], d_b, j)
 
     zeros = jax.tree.map(jnp.zeros_like, (window, a, b))
-    return *_over_tiles(visit, zeros, keys_a, keys_b, sums.upper), None, None
+    return *_over_tiles(visit, zeros, keys_a, keys_b, side, sums.upper), None, None
 
 
 _pair_sums.defvjp(_forward, _backward)

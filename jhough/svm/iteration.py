@@ -1,5 +1,6 @@
 """Minimises the dual: all at once, or a working set at a time where the matrix is at hand."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -47,7 +48,7 @@ def minimise(
     """
     gram = plain(gram)
     whole = callable(gram) or len(gram) <= _WORKING_SET
-    descend = _descend if whole else _descend_by_working_sets
+    descend: Callable = _descend if whole else _descend_by_working_sets
 
     def attempt(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
         at, attempts = carry
