@@ -27,8 +27,8 @@ _GRID, _SHIFTS = 24, (-4, -2, 0, 2, 4)
 _HUE = 5.0
 # Two colours half agree when their squared distance is this share of the window's variance.
 _SAME_COLOUR = 0.05
-# The score is scaled by this power of the share of the edges that is seen: 0.91 with a quarter out.
-_UNSEEN = 1 / 3
+# The score is scaled by this power of the share of the edges that is seen: 0.94 with a quarter out.
+_UNSEEN = 0.2
 # The energy of rounding errors in an image of range 1.
 TINY = 1e-12
 

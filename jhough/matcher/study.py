@@ -134,3 +134,18 @@ def symmetry(picture: np.ndarray) -> Symmetry:
         if all(same_after(360 * k / order) for k in range(order // 2, 0, -1)):
             return Symmetry(order, factor * pivot)
     return Symmetry(1, factor * pivot)
+
+
+def freedom(picture: np.ndarray) -> float:
+    """About how many independent pieces of edge a picture has: 2 for a line, 1,000 for texture.
+
+    It is the area that the edges fill, over the area within which they resemble themselves.
+    """
+    field = edges(shrunk(picture, fine_factor(picture))).astype(np.float64)
+    energy = np.sum(field**2, axis=(0, 3))[..., None]
+    field /= np.sqrt(_blurred(energy, 2.0) + 0.3 * energy.mean() + np.finfo(np.float32).tiny)
+    energy = np.sum(field**2, axis=(0, 3))
+    shape = tuple(2 * side for side in energy.shape)
+    power = np.sum(np.abs(np.fft.rfft2(field, shape, axes=(1, 2))) ** 2, axis=(0, 3))
+    likeness = np.fft.irfft2(power, shape)
+    return float(energy.sum() ** 4 / (np.sum(energy**2) * np.sum(likeness**2) + 1e-300))
