@@ -92,8 +92,11 @@ def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
     )
     step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), pull)
     fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
-    sums = jnp.stack([fit**2 * bm, fit**2 * mm, fit * mm**0.5, edge * mm**0.5]).sum((1, 2))
-    return step, sums[0] / (sums[1] + TINY), sums[2] / (sums[3] + TINY)
+    return step, _mean(contrast, fit**2 * mm), _mean(fit, edge * jnp.sqrt(mm))
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    return jnp.sum(values * weights) / (weights.sum() + TINY)
 
 
 def _solve(matrix: Array, vector: Array) -> Array:

@@ -4,6 +4,7 @@ from jhough.matcher.drawing import circle, polygon, rectangle
 from jhough.matcher.heat import score_map
 from jhough.matcher.search import match, match_each
 from jhough.matcher.template import Template, make_template
+from jhough.matcher.tuning import tune_template
 
 __all__ = [
     "Template",
@@ -14,4 +15,5 @@ __all__ = [
     "polygon",
     "rectangle",
     "score_map",
+    "tune_template",
 ]

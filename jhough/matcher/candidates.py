@@ -20,7 +20,7 @@ from jhough.matcher.scene import Scene
 SCORE, CONTRAST = 4, 5
 # The scale of the gradients and the Gauss-Newton steps. At the first level, small gradients keep
 # the surroundings out of a window that is only twenty pixels wide.
-_FIRST, _LATER = (np.float32(0.45), 2), (np.float32(0.85), 3)
+_FIRST, _LATER = (np.float32(0.45), 2), (np.float32(0.85), 2)
 # Pixels that refinement may move a window's corner beyond where it started.
 _DRIFT = 6
 # One call takes about this many pixels of windows, and no more than this many windows.

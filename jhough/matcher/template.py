@@ -140,7 +140,9 @@ def default_threshold(pixels: np.ndarray) -> float:
     The curve was fitted to the best scores of 420 crops, of 16 to 96 px, in other photographs.
     Searching all angles raised those by only 0.01, so the poses have no term.
     """
-    return round(float(np.clip(0.28 + 1.15 * (study.freedom(pixels) + 0.1) ** -0.4, *_THRESHOLDS)), 3)
+    return round(
+        float(np.clip(0.28 + 1.15 * (study.freedom(pixels) + 0.1) ** -0.4, *_THRESHOLDS)), 3
+    )
 
 
 def _pair(given: Any, name: str, form: str = "(low, high)") -> tuple[float, float]:

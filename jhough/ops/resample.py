@@ -1,5 +1,7 @@
 """Resampling of ``[..., h, w]`` planes in the continuous frame. NaN marks a missing pixel."""
 
+import itertools
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
@@ -37,14 +39,13 @@ def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c
     # One gather of whole blocks compiles in a third of the time of sixteen gathers of pixels.
     layout = lax.GatherDimensionNumbers((0, x.ndim + 1, x.ndim + 2), (), (1, 2))
     taps = lax.gather(padded, first, layout, (len(planes), 4, 4), mode="promise_in_bounds")
-    known, taps = ~jnp.isnan(taps), jnp.where(jnp.isnan(taps), 0, taps)
     across, down = _cubic_weights(x - column), _cubic_weights(y - row)
-
-    def weighted(block: Array) -> Array:
-        rows = [sum(w * block[..., i, j] for j, w in enumerate(across)) for i in range(4)]
-        return jnp.asarray(sum(w * line for w, line in zip(down, rows, strict=True)))
-
-    return _mean_of_known(weighted(taps), weighted(known.astype(taps.dtype)))
+    total = known = jnp.zeros((), planes.dtype)
+    for i, j in itertools.product(range(4), repeat=2):
+        missing, weight = jnp.isnan(taps[..., i, j]), down[i] * across[j]
+        total += weight * jnp.where(missing, 0, taps[..., i, j])
+        known += jnp.where(missing, 0, weight)
+    return _mean_of_known(total, known)
 
 
 def halve(planes: Float[Array, "c h w"], *, complete: bool = False) -> Array:

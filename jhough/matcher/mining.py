@@ -1,0 +1,123 @@
+"""The windows that tuning learns from: labelled objects, and what `match` mistakes for them."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jhough.matcher import hits
+from jhough.matcher.averaging import boxes_of
+from jhough.matcher.candidates import aligned
+from jhough.matcher.plan import Level, Sweep, plan
+from jhough.matcher.scene import Scene
+from jhough.matcher.search import checked_pair, match
+from jhough.matcher.study import octave
+from jhough.matcher.template import Template
+from jhough.metrics import IGNORED, RIGHT, curve, mark_hits
+from jhough.ops.boxes import bounding_box, covered, iou
+from jhough.records import Dataset, Example, Hits, JhoughError
+from jhough.runtime.sizes import pad_to
+
+# Hits taken from an image, beside two for each of its objects.
+_HITS = 16
+# A hit is an object from this intersection over union, as in scoring; and a rival below this one.
+_RIGHT, _WRONG = 0.5, 0.3
+# The windows in a lesson, and how many of them may be objects.
+WINDOWS, _MOST_OBJECTS = 16, 6
+
+
+class Lesson(NamedTuple):
+    """Windows of one image. Padding is NaN.
+
+    Attributes:
+        windows: ``[WINDOWS, c, h, w]``, cut as `match` cuts them.
+        right: ``[WINDOWS, WINDOWS]``; row k marks the window of object k.
+    """
+
+    windows: np.ndarray
+    right: np.ndarray
+
+
+class Trial(NamedTuple):
+    """How a template fared on some images: its hits in each, and all their scores and marks."""
+
+    found: list[Hits]
+    score: np.ndarray
+    marks: np.ndarray
+    ap: float
+
+
+def trial(template: Template, data: Dataset, label: str) -> Trial:
+    """Runs `match` far below its threshold, and marks what it finds."""
+    found, marks = [], []
+    for example in data:
+        own = example.label == label
+        try:
+            found.append(match(example.image, template, top=_HITS + 2 * int(own.sum())))
+        except JhoughError as error:
+            raise JhoughError(f"{example.name}: {error}") from error
+        flags = {"difficult": example.difficult[own], "crowd": example.crowd[own]}
+        marks.append(mark_hits(found[-1].box, example.box[own], iou=_RIGHT, **flags))
+    score, mark = np.concatenate([one.score for one in found]), np.concatenate(marks)
+    objects = sum(len(boxes_of(example, label)) for example in data)
+    ap = curve(score, mark, objects=objects).ap
+    return Trial(found, score[mark != IGNORED], mark[mark != IGNORED] == RIGHT, ap)
+
+
+def final_level(template: Template, channels: int) -> tuple[Sweep, Level]:
+    """The sweep that scores the template at its largest, and the level at which it does."""
+    sweep = plan(template, channels)[-1]
+    return sweep, sweep.levels[-1]
+
+
+def lesson(
+    template: Template, example: Example, label: str, found: Hits, rng: np.random.Generator
+) -> Lesson:
+    """The best hit on each object, or its box if it has none, and the best hits on nothing."""
+    image, _ = checked_pair(example.image, template)
+    objects = rng.permutation(boxes_of(example, label))[:_MOST_OBJECTS]
+    poses = _poses_of_hits(template, found)
+    on_object = iou(objects, found.box) >= _RIGHT
+    right = _poses_of_boxes(template, objects)
+    for k in np.flatnonzero(on_object.any(axis=1)):
+        right[k] = poses[on_object[k].argmax()]
+    own = example.label == label
+    overlap = np.where(
+        example.crowd[own], *(f(found.box, example.box[own]) for f in (covered, iou))
+    )
+    rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
+    windows = _windows(template, Scene(image), rows)
+    marked = np.diag(np.arange(WINDOWS) < len(objects))
+    return Lesson(pad_to(windows, WINDOWS, fill=np.nan), marked)
+
+
+def _poses(template: Template, point: np.ndarray, xy: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    """The poses, with these radians and log scales, that put a point of the picture at `xy`."""
+    rows = np.column_stack([xy, turn])
+    rows[:, :2] = hits.place((template.size / 2 - point)[None], rows)[:, 0]
+    return rows
+
+
+def _poses_of_hits(template: Template, found: Hits) -> np.ndarray:
+    turn = np.column_stack([np.radians(found.angle), np.log(found.scale)])
+    return _poses(template, template.origin, found.xy, turn)
+
+
+def _poses_of_boxes(template: Template, box: np.ndarray) -> np.ndarray:
+    own, corners = bounding_box(template.outline).reshape(2, 2), box.reshape(-1, 2, 2)
+    scale = np.sqrt(np.prod(np.diff(corners, axis=1)[:, 0] / (own[1] - own[0]), axis=1))
+    angle = np.full(len(box), np.radians(np.clip(0, *template.angles)))
+    turn = np.column_stack([angle, np.log(scale.clip(*template.scales))])
+    return _poses(template, own.mean(axis=0), corners.mean(axis=1), turn)
+
+
+def _windows(template: Template, scene: Scene, rows: np.ndarray) -> np.ndarray:
+    """The window at each pose, from the level of the image that suits its scale."""
+    sweep, level = final_level(template, scene.pyramid.channels)
+    factors = np.array([max(1, int(level.shrink * 2.0 ** octave(s))) for s in np.exp(rows[:, 3])])
+    windows = np.empty((len(rows), *level.picture.shape), np.float32)
+    for factor in np.unique(factors).tolist():
+        there = dataclasses.replace(sweep, levels=(dataclasses.replace(level, factor=factor),))
+        _, batches = aligned(scene, there, 0, rows[factors == factor], steps=0)
+        windows[factors == factor] = np.concatenate(batches)[: np.sum(factors == factor)]
+    return windows

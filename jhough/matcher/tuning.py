@@ -1,0 +1,216 @@
+"""`tune_template`: gradient descent on the very score that `match` ranks by."""
+
+import dataclasses
+import math
+import numbers
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jhough.contrast.posterior import choice_loss
+from jhough.contrast.score import Settings, window_score
+from jhough.matcher import mining
+from jhough.matcher.averaging import boxes_of, mean_template
+from jhough.matcher.scene import NATS_PER_SCORE
+from jhough.matcher.template import Template
+from jhough.ops.gradients import gaussian_means
+from jhough.records import Dataset, JhoughError
+from jhough.runtime.calibration import calibrate
+from jhough.runtime.descent import descend
+from jhough.runtime.images import check_image
+from jhough.runtime.progress import progress_bar
+
+_STEPS = 100
+_ADAM = optax.adam(0.04)
+# False hits are collected anew this many times, as the template changes.
+_ROUNDS = 2
+# The share of the images that is held out, and the most that are used of each kind.
+_HELD_OUT, _MOST_TRAINING, _MOST_HELD_OUT = 0.25, 60, 20
+# The picture changes by a smooth map with this many cells each way, so that it cannot learn the
+# noise of a few images. A unit of the map is this share of the picture's range.
+_CELLS, _RETOUCH = 16, 0.25
+# The gradients' scale stays within these pixels, whatever the optimiser does.
+_LOG_SCALES = (math.log(0.3), math.log(8))
+
+
+class _Params(NamedTuple):
+    settings: Settings
+    retouch: jax.Array
+    absence: jax.Array  # the score that is as good as "nothing here"
+
+
+class _Batch(NamedTuple):
+    lesson: mining.Lesson
+    picture: np.ndarray
+    centre: np.ndarray
+
+
+def tune_template(
+    template: Template | None,
+    data: Dataset,
+    *,
+    label: str | None = None,
+    optimiser: optax.GradientTransformation | None = None,
+    steps: int = _STEPS,
+    seed: int = 0,
+    progress: bool = True,
+) -> Template:
+    """Learns a template's settings and picture from labelled images, and calibrates its score.
+
+    A quarter of the images are held out. Of the start and the end of each round of descent, the
+    result is the one with the best average precision on them.
+
+    Args:
+        template: the start; None for the mean of the labelled boxes.
+        data: at least two images with the object.
+        label: its class, if the data has several and the template's label is none of them.
+        optimiser: any optax optimiser; Adam by default.
+        steps: each looks at one image. With 0, the start is only calibrated.
+        seed: chooses the held-out images.
+        progress: shows bars on standard error.
+    """
+    label = _check(template, data, label, steps)
+    rng = np.random.default_rng(seed)
+    training, held_out = _split(data, label, rng)
+    current = mean_template(training, label) if template is None else template
+    best = current = dataclasses.replace(current, label=label)
+    best_trial = last = mining.trial(current, held_out, label)
+    curves = [np.zeros((2, 0))]
+    lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
+    for length in progress_bar(lengths, "tuning rounds", show=progress):
+        found = mining.trial(current, training, label)
+        lessons = _batches(current, training, label, found, rng)
+        checks = _batches(current, held_out, label, last, rng)
+        run = descend(
+            _loss,
+            _start(current, found),
+            lessons,
+            optimiser=optimiser or _ADAM,
+            steps=length,
+            judge=_Judge(checks),
+            progress=progress,
+        )
+        curves.append(np.stack([run.loss, run.held_out]))
+        current = _changed(current, run.best)
+        last = mining.trial(current, held_out, label)
+        if last.ap >= best_trial.ap:
+            best, best_trial = current, last
+    loss_curve, held_out_curve = np.concatenate(curves, axis=1)
+    tuned = dataclasses.replace(best, loss_curve=loss_curve, held_out_curve=held_out_curve)
+    calibration = calibrate(best_trial.score, best_trial.marks)
+    if np.isnan(calibration.slope):
+        return tuned
+    return dataclasses.replace(tuned, calibration=calibration, min_score=calibration.even_odds)
+
+
+def _check(template: Template | None, data: Dataset, label: str | None, steps: int) -> str:
+    """Refuses what cannot be tuned, and returns the label to tune for."""
+    if not isinstance(template, Template | None) or not isinstance(data, Dataset):
+        raise JhoughError(
+            "tune takes a template, a model or None, and a data set from read_dataset or "
+            f"make_dataset, not {type(template).__name__} and {type(data).__name__}"
+        )
+    if not isinstance(steps, numbers.Integral) or steps < 0:
+        raise JhoughError(f"steps must be a whole number, 0 or more, not {steps!r}")
+    if not data.labels:
+        raise JhoughError("the data has no labelled box to tune on")
+    if label is None and (template is not None or len(data.labels) == 1):
+        label = data.labels[0] if len(data.labels) == 1 else getattr(template, "label", None)
+    if label not in data.labels:
+        raise JhoughError(
+            f"choose which of {', '.join(data.labels)} the template is for, with label= (--label)"
+        )
+    return str(label)
+
+
+def _split(data: Dataset, label: str, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
+    """Images to learn from and images to hold out, with the object in some of each."""
+    order = rng.permutation(len(data))
+    has_object = np.array([len(boxes_of(data[int(k)], label)) > 0 for k in order])
+    if has_object.sum() < 2:
+        raise JhoughError(
+            f"tuning needs at least two images with a box of {label!r}, so that one is held out"
+        )
+    training, held_out = [], []
+    # Images without the object teach less, so there are never more of them than of the others.
+    for kind in (order[has_object], order[~has_object][: has_object.sum()]):
+        count = min(math.ceil(_HELD_OUT * len(kind)), _MOST_HELD_OUT)
+        held_out.extend(kind[:count])
+        training.extend(kind[count:][:_MOST_TRAINING])
+    return data[rng.permutation(training)], data[held_out]
+
+
+def _batches(
+    template: Template, data: Dataset, label: str, trial: mining.Trial, rng: np.random.Generator
+) -> list[_Batch]:
+    batches = []
+    for example, found in zip(data, trial.found, strict=True):
+        _, level = mining.final_level(template, check_image(example.image).shape[2])
+        lesson = mining.lesson(template, example, label, found, rng)
+        batches.append(_Batch(lesson, level.picture, level.centre))
+    return batches
+
+
+def _start(template: Template, found: mining.Trial) -> _Params:
+    """No change yet, and "nothing here" as good as the last hit that the objects could fill."""
+    ranked = np.sort(found.score)[::-1]
+    absence = ranked[min(found.marks.sum(), len(ranked) - 1)] if len(ranked) else 0.5
+    retouch = np.zeros((template.pixels.shape[2], _CELLS, _CELLS))
+    return jax.tree.map(np.float32, _Params(template.settings, retouch, absence))
+
+
+def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax.Array:
+    """The picture, at any size, plus the smooth map stretched over it."""
+    rows, columns = (
+        (jnp.minimum((jnp.arange(size) + 0.5) / (2 * half), 1) * _CELLS, 0.6)
+        for size, half in zip(picture.shape[1:], centre[::-1], strict=True)
+    )
+    change = _RETOUCH * gaussian_means(retouch, rows, columns)
+    return picture + (change if len(change) == len(picture) else change.mean(0))
+
+
+def _bounded(settings: Settings) -> Settings:
+    return dataclasses.replace(settings, log_scale=jnp.clip(settings.log_scale, *_LOG_SCALES))
+
+
+def _loss(params: _Params, batch: _Batch) -> jax.Array:
+    """The negative log posterior of one image's objects among its windows."""
+    picture = _retouched(batch.picture, batch.centre, params.retouch)
+    windows, right = batch.lesson
+    score = jax.vmap(window_score, (0, None, None))(windows, picture, _bounded(params.settings))
+    padding = jnp.isnan(windows).all(axis=(1, 2, 3))
+    log_odds = jnp.where(padding, -jnp.inf, NATS_PER_SCORE * (score - params.absence))
+    return choice_loss(log_odds, right, 0.0)
+
+
+_jitted_loss = jax.jit(_loss)
+
+
+class _Judge(NamedTuple):
+    """The mean loss on the held-out images."""
+
+    batches: list[_Batch]
+
+    def __call__(self, params: _Params) -> float:
+        return float(np.mean([_jitted_loss(params, batch) for batch in self.batches]))
+
+
+def _changed(template: Template, params: _Params) -> Template:
+    """The template with what was learned, its picture back in 0..1."""
+    planes = np.moveaxis(np.atleast_3d(template.picture), -1, 0)
+    planes = np.asarray(jax.jit(_retouched)(planes, template.size / 2, params.retouch))
+    span = float(np.ptp(planes))
+    picture = np.moveaxis((planes - planes.min()) / span, 0, -1).reshape(np.shape(template.picture))
+    settings = jax.tree.map(
+        lambda v: np.asarray(v) if v.ndim else float(v), _bounded(params.settings)
+    )
+    return dataclasses.replace(
+        template,
+        picture=picture,
+        span=template.span * span,
+        settings=settings,
+        min_score=float(params.absence),
+    )
