@@ -17,8 +17,8 @@ from jhough.io.files import PathLike, reading, replacing
 from jhough.records import JhoughError
 
 VERSION = 1
-# Unpacked. A model of a hundred classes takes a tenth of this.
-MAX_BYTES = 2**30
+# Unpacked. Each aspect ratio of each class takes about 3 MiB.
+MAX_BYTES = 2**31
 # The only classes that a file can name. The names are part of the format; the homes may move.
 _CLASSES = {
     "template": "jhough.matcher.Template",

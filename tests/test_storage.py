@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import jhough
 from jhough import JhoughError, load, save, storage
+from jhough.detector import KeypointSift
 from jhough.io import check_writable
 from tests.drawn import damaged, ring, scene, tiny_model, write
 
@@ -56,6 +57,12 @@ def test_loaded_model_gives_the_same_detections(tmp_path):
     assert_same(loaded, tiny_model())
     before, after = (jhough.detect(image, model, top=5) for model in (tiny_model(), loaded))
     np.testing.assert_equal(vars(after), vars(before))
+
+
+def test_keypoint_front_end_is_saved_with_its_settings(tmp_path):
+    encoder = dataclasses.replace(tiny_model().encoder, front_end=KeypointSift(stride=3))
+    save(tmp_path / "m.npz", dataclasses.replace(tiny_model(), encoder=encoder))
+    assert load(tmp_path / "m.npz").encoder.front_end == KeypointSift(stride=3)
 
 
 def test_own_front_end_is_saved_by_name_and_must_be_given_back(tmp_path):
@@ -124,7 +131,7 @@ def test_loading_builds_only_listed_classes(tmp_path, saved):
 
 
 def test_file_past_the_limit_is_refused_packed_or_not(tmp_path, saved, monkeypatch):
-    os.truncate(write(tmp_path / "large.npz", saved), 2**31)
+    os.truncate(write(tmp_path / "large.npz", saved), 2**32)
     with pytest.raises(JhoughError, match="limit"):
         load(tmp_path / "large.npz")
     with zipfile.ZipFile(write(tmp_path / "packed.npz", saved), "a") as archive:

@@ -1,6 +1,7 @@
 """The command line: exit codes, and the settings of the process. `--help` imports no JAX."""
 
 import contextlib
+import gc
 import importlib
 import io
 import logging
@@ -16,11 +17,14 @@ from jhough.records import JhoughError
 
 # What a shell reports of a program that Ctrl-C or a closed pipe has ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+# Importing JAX makes a great many objects and no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
     args = parse(argv)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _keep_compilations()
     _silence_decoders()
     if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
