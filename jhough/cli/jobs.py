@@ -29,9 +29,9 @@ _TEST_SPLITS = ("test", "val", "valid")
 
 def demo(args: Namespace) -> None:
     """Runs both methods on drawn scenes."""
+    Pictures(args.out)  # makes the folder, or refuses it
     from jhough.demo import run
 
-    Pictures(args.out)
     run(args.out)
 
 
