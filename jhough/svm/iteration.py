@@ -1,4 +1,4 @@
-"""Minimises the dual: all at once, or a working set at a time where the matrix is at hand."""
+"""Minimises the dual in rounds, each of which moves only the examples that need to."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +24,8 @@ _WORKING_SET = 128
 # A working set is left once it has cut the violation to this share, or after this many steps.
 _ROUND_GAIN = 0.3
 _ROUND_STEPS = 1000
+# Without a matrix every round pays for its step size in whole products, so rounds are longer.
+_SHRUNK_GAIN = 0.1
 # Rows that are added to the gradient in one pass over it.
 _ROWS = 8
 # If this many descents in a row stop short, the tolerance is below the rounding of the product.
@@ -48,7 +50,7 @@ def minimise(
     """
     gram = plain(gram)
     whole = callable(gram) or len(gram) <= _WORKING_SET
-    descend: Callable = _descend if whole else _descend_by_working_sets
+    descend: Callable = _descend_by_shrinking if whole else _descend_by_working_sets
 
     def attempt(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
         at, attempts = carry
@@ -101,6 +103,22 @@ def _descend(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array)
         (origin, optimiser.init(origin.beta)),
     )
     return end._replace(beta=box.add(start.beta, end.beta))
+
+
+def _descend_by_shrinking(
+    gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array
+) -> Iterate:
+    """Each round holds still the examples that are in no violating pair, for longer steps."""
+
+    def improve(at: Iterate) -> Iterate:
+        rise, fall = box.urges(at.beta, at.gradient)
+        moving = (rise >= -fall.max()) | (fall >= -rise.max())
+        shrunk = Box(*(jnp.where(moving, bound, at.beta) for bound in box))
+        aim = jnp.maximum(tol, _SHRUNK_GAIN * box.violation(at.beta, at.gradient))
+        end = _descend(gram, shrunk, at, aim, max_steps)
+        return end._replace(steps=jnp.maximum(end.steps, at.steps + 1))
+
+    return jax.lax.while_loop(lambda at: _unfinished(box, at, tol, max_steps), improve, start)
 
 
 def _working_set(box: Box, at: Iterate) -> Int[Array, " m"]:
