@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.ops.gradients import Field, blur, filter_axis, gradient_planes
+from jhough.ops.gradients import Field, blur, gradient_planes, smooth
 
 # Scales in pixels: of the local mean, and of a gradient that is hardly smoothed.
 _MEAN_TAPS, _SCALE = np.array([0.25, 0.5, 0.25]), 0.55
@@ -28,19 +28,14 @@ _BORDER = 1.2
 _TINY = 1e-13
 
 
-def _local_mean(planes: Array, taps: np.ndarray) -> Array:
-    margin = [(0, 0)] * (planes.ndim - 2) + [(len(taps) // 2,) * 2] * 2
-    return filter_axis(filter_axis(jnp.pad(planes, margin), taps, -2), taps, -1)
-
-
 def _saturated(b: Field) -> Field:
     energy = b.dot(b).sum(0)
-    return b.times(jax.lax.rsqrt(energy + _KNEE * _local_mean(energy, _AROUND) + _TINY))
+    return b.times(jax.lax.rsqrt(energy + _KNEE * smooth(energy, _AROUND) + _TINY))
 
 
 def _field(planes: Array, sharpen: ArrayLike) -> Field:
     b = gradient_planes(planes, scale=_SCALE, radius=1)
-    b = Field(*(part - sharpen * _local_mean(part, _MEAN_TAPS) for part in b))
+    b = Field(*(part - sharpen * smooth(part, _MEAN_TAPS) for part in b))
     return b.times(~jnp.isnan(planes))
 
 

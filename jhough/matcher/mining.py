@@ -8,9 +8,10 @@ import numpy as np
 from jhough.matcher import hits
 from jhough.matcher.averaging import boxes_of
 from jhough.matcher.candidates import aligned
+from jhough.matcher.checks import checked_pair
 from jhough.matcher.plan import Level, Sweep, plan
 from jhough.matcher.scene import Scene
-from jhough.matcher.search import checked_pair, match
+from jhough.matcher.search import match
 from jhough.matcher.study import octave
 from jhough.matcher.template import Template
 from jhough.metrics import IGNORED, RIGHT, curve, mark_hits

@@ -53,7 +53,7 @@ class Sweep:
         reach: the farthest, in pixels of the image, that the template extends from its centre.
         either: whether the negative counts too.
         symmetry: the picture's, as far as the search has used it.
-        kernels: the poses' spectra, kept from one image to the next.
+        kernels: the poses' spectra for each size of tile, kept from one image to the next.
     """
 
     levels: tuple[Level, ...]
@@ -93,14 +93,15 @@ def pixels_for(template: Template, channels: int) -> np.ndarray:
     return grey
 
 
-def pose_grid(
-    angles: tuple[float, float], log_scales: tuple[float, float], lever: float
-) -> np.ndarray:
-    """Radians and log scales, in the middles of cells across which edges at `lever` move little."""
+def pose_grid(angles: Any, log_scales: Any, lever: float) -> np.ndarray:
+    """Radians and log scales in steps that move edges at `lever` little; upright if allowed."""
     ranges = np.array([np.radians(angles), log_scales])
     counts = [max(1, math.ceil(width * lever / _POSE_STEP)) for width in np.ptp(ranges, axis=1)]
     check_pose_count(math.prod(counts))
     axes = [np.linspace(*ends, 2 * n + 1)[1::2] for ends, n in zip(ranges, counts, strict=True)]
+    for axis, (low, high) in zip(axes, ranges, strict=True):
+        if low <= 0 <= high:
+            axis -= axis[np.abs(axis).argmin()]
     return np.array(list(itertools.product(*axes)), np.float32)
 
 
@@ -169,14 +170,18 @@ def _shrinks(coarse: int, fine: int) -> list[int]:
     return [*shrinks, fine]
 
 
+def padded(planes: np.ndarray) -> np.ndarray:
+    """A picture padded with NaN to one of a few shapes: square, unless it is long and thin."""
+    side = bucket(max(planes.shape[1:]))
+    shape = (side if 4 * n > side else bucket(n, steps=1) for n in planes.shape[1:])
+    return pad_to(planes, len(planes), *shape, fill=np.nan)
+
+
 def _level(pyramid: Pyramid, shrink: int, octave: int) -> Level:
-    height, width = pyramid.height // shrink, pyramid.width // shrink
-    side = bucket(max(height, width))
-    shape = (side if 4 * n > side else bucket(n, steps=1) for n in (height, width))
-    planes = pyramid.whole(shrink)[:, :height, :width]
+    planes = pyramid.whole(shrink)[:, : pyramid.height // shrink, : pyramid.width // shrink]
     return Level(
-        picture=pad_to(planes, len(planes), *shape, fill=np.nan),
-        centre=np.float32([pyramid.width, pyramid.height]) / (2 * shrink),
+        picture=padded(planes),
+        centre=np.array([pyramid.width, pyramid.height], np.float32) / (2 * shrink),
         shrink=shrink,
         factor=int(shrink * 2.0**octave),
     )

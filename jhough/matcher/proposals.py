@@ -1,9 +1,7 @@
 """The dense search: every place and pose at a coarse level, for the places worth scoring."""
 
-import collections
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +12,17 @@ from jhough.contrast.directions import image_directions, template_directions
 from jhough.contrast.poses import posed_field
 from jhough.matcher.plan import Sweep
 from jhough.matcher.scene import Scene
-from jhough.matcher.tiles import Tiling, kernels
+from jhough.matcher.tiles import Kernels, Tiling
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.gradients import blur
 from jhough.ops.maxima import is_peak
+from jhough.runtime.threads import thread_map
 
-# Calls in flight on the device while the host reads earlier ones.
-_AHEAD = 16
+# A tile's transforms and temporaries stay within a core's cache at this size.
+_LEAST_TILE = 160
+# Pixels beyond the template that the filters need, and the share of the way to its corners within
+# which it has weight.
+_FILTER_REACH, _CORNERS = 3, 0.92
 # Near missing pixels, agreement is raised as if at least this share of the template were seen.
 _LEAST_SEEN = 0.5
 # That share varies slowly, so it is found for blocks of this many pixels each way.
@@ -44,10 +46,10 @@ def _tile_spectra(
 def _kernels(
     picture: jax.Array,
     centre: jax.Array,
-    poses: jax.Array,
-    *,
     zoom: float,
     sharpen: float,
+    poses: jax.Array,
+    *,
     side: int,
 ) -> list[jax.Array]:
     weights = template_directions(picture, sharpen)
@@ -92,62 +94,63 @@ def _peaks(
 
 def propose(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> list[np.ndarray]:
     """For each sweep, its peaks above its floor, best first: rows of a pose and its agreement."""
-    found: list[list[np.ndarray]] = [[] for _ in sweeps]
-    waiting: collections.deque[Any] = collections.deque()
-    for call in _calls(scene, sweeps, floors):
-        waiting.append(call)
-        if len(waiting) > _AHEAD:
-            index, *call = waiting.popleft()
-            found[index].append(_read(scene, sweeps[index], *call))
-    for index, *call in waiting:
-        found[index].append(_read(scene, sweeps[index], *call))
-    joined = [np.concatenate(parts) for parts in found]
-    return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in joined]
+    found = {}
+    for factor in {sweep.levels[0].factor for sweep in sweeps}:
+        here = {s: f for s, f in zip(sweeps, floors, strict=True) if s.levels[0].factor == factor}
+        tiling = Tiling.with_margin(max(map(_margin, here)), _LEAST_TILE)
+        search = functools.partial(_search_tile, scene, factor, here, tiling)
+        tiles = thread_map(search, tiling.corners(scene.pyramid.shape(factor)))
+        found |= dict(zip(here, map(np.concatenate, zip(*tiles, strict=True)), strict=True))
+    return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in map(found.__getitem__, sweeps)]
 
 
-def _calls(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> Iterator[Any]:
-    """Starts the work on each tile. Sweeps at one level of the image share its spectra."""
-    for factor in sorted({sweep.levels[0].factor for sweep in sweeps}):
-        here = [k for k, sweep in enumerate(sweeps) if sweep.levels[0].factor == factor]
-        tiling = Tiling.for_reach(max(sweeps[k].reach for k in here) / factor)
-        side, margin = tiling
-        for x, y in tiling.corners(scene.pyramid.shape(factor)):
-            tile = scene.pyramid.square(factor, x - margin, y - margin, side)
-            image, gain = _tile_spectra(tile, np.float32(margin), _sharpen(factor))
-            bias = scene.bias_square(factor, x - margin, y - margin, side)
-            for k in here:
-                gate = np.float32([floors[k], sweeps[k].either])
-                for poses, kernel in _sweep_kernels(sweeps[k], side):
-                    yield k, tiling, (x, y), poses, _peaks(image, gain, kernel, bias, gate)
+def _margin(sweep: Sweep) -> float:
+    """The kernel's reach and its filters'. The corners of a turned one have next to no weight."""
+    level = sweep.levels[0]
+    upright = level.centre.max() * level.shrink * np.exp(sweep.poses[:, 1].max()) / level.factor
+    return max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor)
+
+
+def _search_tile(
+    scene: Scene, factor: int, floors: dict[Sweep, float], tiling: Tiling, corner: tuple[int, int]
+) -> list[np.ndarray]:
+    """The peaks of each sweep in one tile, whose spectra they all share."""
+    side, margin = tiling
+    x, y = corner[0] - margin, corner[1] - margin
+    tile, bias = scene.pyramid.square(factor, x, y, side), scene.bias_square(factor, x, y, side)
+    image, gain = _tile_spectra(tile, np.float32(margin), _sharpen(factor))
+    found = []
+    for sweep, floor in floors.items():
+        gate = np.array([floor, sweep.either], np.float32)
+        parts = [
+            _read(margin, poses, *_peaks(image, gain, kernel, bias, gate))
+            for poses, kernel in _sweep_kernels(sweep, side)
+        ]
+        rows = np.concatenate(parts)
+        rows[:, :2] = factor * (rows[:, :2] + (x, y) + sweep.levels[0].centre % 1)
+        found.append(rows)
+    return found
 
 
 def _sharpen(factor: int) -> np.float32:
     return np.float32(_SHARPEN.get(factor, _MOST_SHARPEN))
 
 
-def _sweep_kernels(sweep: Sweep, side: int) -> Iterator[tuple[np.ndarray, Any]]:
-    level = sweep.levels[0]
-    zoom = np.float32(level.shrink / level.factor)
-    make = functools.partial(
-        _kernels, level.picture, level.centre, zoom=zoom, sharpen=_sharpen(level.factor), side=side
-    )
-    return kernels(sweep.poses, make, sweep.kernels.setdefault(side, {}))
+def _sweep_kernels(sweep: Sweep, side: int) -> Kernels:
+    if side not in sweep.kernels:
+        level = sweep.levels[0]
+        fixed = level.picture, level.centre, level.shrink / level.factor, _sharpen(level.factor)
+        sweep.kernels[side] = Kernels(sweep.poses, functools.partial(_kernels, *fixed, side=side))
+    return sweep.kernels[side]
 
 
-def _read(
-    scene: Scene,
-    sweep: Sweep,
-    tiling: Tiling,
-    corner: tuple[int, int],
-    poses: np.ndarray,
-    maps: tuple[jax.Array, jax.Array],
-) -> np.ndarray:
-    """The peaks of a tile's inner part as poses in the image's frame, with their agreement."""
-    level, inner = sweep.levels[0], slice(tiling.margin, -tiling.margin)
-    best, which = (np.asarray(array)[inner, inner] for array in maps)
-    row, column = np.divmod(np.flatnonzero(best > -np.inf), tiling.step)
-    rows = np.empty((len(row), 5))
-    rows[:, 0], rows[:, 1] = column, row
-    rows[:, :2] = level.factor * (rows[:, :2] + (corner + level.centre % 1))
-    rows[:, 2:4], rows[:, 4] = poses[which[row, column]], best[row, column]
-    return rows
+def _read(margin: int, poses: np.ndarray, best: jax.Array, which: jax.Array) -> np.ndarray:
+    """The column, row, angle, scale and agreement of each peak in a tile's inner part.
+
+    The parts overlap by a pixel: two tiles may each see a peak on the other's side of their seam.
+    """
+    inner = slice(margin, 1 - margin)
+    agreement = np.asarray(best)[inner, inner]
+    row, column = np.divmod(np.flatnonzero(agreement > -np.inf), len(agreement))
+    pose = poses[np.asarray(which)[inner, inner][row, column]]
+    return np.column_stack([column + margin, row + margin, pose, agreement[row, column]])

@@ -5,21 +5,26 @@ on the device does not grow with it.
 """
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
 
+from jhough.matcher.tiles import Tiling
 from jhough.ops.resample import halve
 from jhough.runtime.images import Pixels
+from jhough.runtime.threads import thread_map
 
-# The side of a halved tile: large enough to hide the call, small enough to stay in the cache.
-_TILE = 256
+# The side of a tile to shrink: large enough to hide the call, small enough to stay in the cache.
+_TILE = 512
 
 
-@jax.jit
-def _halve(tile: Pixels) -> jax.Array:
+@functools.partial(jax.jit, static_argnames="by")
+def _shrink(tile: Pixels, *, by: int) -> jax.Array:
+    """Makes a tile 2 or 4 times smaller, inside a margin of ``by - 1`` pixels."""
     complete = np.issubdtype(tile.values.dtype, np.integer)
-    return halve(tile.unit(), complete=complete)
+    half = halve(tile.unit(), complete=complete)
+    return half if by == 2 else halve(half, complete=complete)
 
 
 def crop(array: np.ndarray, x: int, y: int, side: int, fill: float) -> np.ndarray:
@@ -57,33 +62,38 @@ class Pyramid:
 
     def _part(self, factor: int, rows: slice, columns: slice) -> Pixels:
         if factor not in self._levels:
-            self._levels[factor] = self._halved(factor // 2)
+            self._levels[factor] = self._shrunk(factor)
         level = self._levels[factor]
         values = level.values[:, rows, columns]
         if factor == 1 and self._valid is not None:
             values = np.where(self._valid[rows, columns], values, np.float32(np.nan))
         return dataclasses.replace(level, values=values)
 
-    def _halved(self, factor: int) -> Pixels:
-        height, width = self.shape(2 * factor)
-        values = np.empty((self.channels, height, width), np.float32)
-        for top in range(0, height, _TILE):
-            lefts = range(0, width, _TILE)
-            tiles = [_halve(self._with_margin(factor, 2 * left, 2 * top)) for left in lefts]
-            for left, tile in zip(lefts, tiles, strict=True):
-                place = values[:, top : top + _TILE, left : left + _TILE]
-                place[...] = np.asarray(tile)[:, : place.shape[1], : place.shape[2]]
+    def _shrunk(self, factor: int) -> Pixels:
+        by = min(factor, 4)
+        height, width = self.shape(factor)
+        values, step = np.empty((self.channels, height, width), np.float32), _TILE // by
+
+        def fill(corner: tuple[int, int]) -> None:
+            x, y = corner
+            tile = _shrink(self._with_margin(factor // by, by * x, by * y, by - 1), by=by)
+            place = values[:, y : y + step, x : x + step]
+            place[...] = np.asarray(tile)[:, : place.shape[1], : place.shape[2]]
+
+        thread_map(fill, Tiling(step, 0).corners((height, width)))
         return Pixels(values=values, low=np.float32(0), gain=np.float32(1))
 
-    def _with_margin(self, factor: int, x: int, y: int) -> Pixels:
-        """A tile to halve, with the image's border pixels repeated beyond its frame."""
-        side = 2 * _TILE + 2
-        part = self._part(factor, *(slice(max(at - 1, 0), at - 1 + side) for at in (y, x)))
-        top, left = int(y == 0), int(x == 0)
+    def _with_margin(self, factor: int, x: int, y: int, margin: int) -> Pixels:
+        """A tile to shrink, with the image's border pixels repeated beyond its frame."""
+        side = _TILE + 2 * margin
+        rows, columns = (slice(max(at - margin, 0), at - margin + side) for at in (y, x))
+        part = self._part(factor, rows, columns)
+        top, left = margin * (y == 0), margin * (x == 0)
         bottom, right = top + part.values.shape[1], left + part.values.shape[2]
         tile = np.zeros((self.channels, side, side), part.values.dtype)
         tile[:, top:bottom, left:right] = part.values
-        tile[:, :top], tile[:, bottom : bottom + 2] = tile[:, top, None], tile[:, bottom - 1, None]
+        tile[:, :top] = tile[:, top, None]
+        tile[:, bottom : bottom + 2 * margin] = tile[:, bottom - 1, None]
         tile[..., :left] = tile[..., left, None]
-        tile[..., right : right + 2] = tile[..., right - 1, None]
+        tile[..., right : right + 2 * margin] = tile[..., right - 1, None]
         return dataclasses.replace(part, values=tile)

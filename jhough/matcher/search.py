@@ -1,7 +1,6 @@
 """`match` and `match_each`: the whole search, from an image to its hits."""
 
 import functools
-import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from jhough.matcher import hits
 from jhough.matcher.candidates import SCORE
+from jhough.matcher.checks import as_templates, check_options, checked_pair
 from jhough.matcher.plan import plan
 from jhough.matcher.proposals import propose
 from jhough.matcher.scene import Scene
-from jhough.matcher.template import Template, make_template
+from jhough.matcher.template import Template
 from jhough.matcher.verification import least_agreement, verify
-from jhough.records import Hits, JhoughError
-from jhough.runtime.images import check_image
+from jhough.records import Hits
 
 # Two hits are one object from this intersection over union of their rotated boxes. Copies that
 # hide a third of each other stay apart.
@@ -55,7 +54,7 @@ def match(
         The hits, best first. A perfect copy scores 1, and an unrelated window about 0.
     """
     image, templates = checked_pair(image, template)
-    _check_options(top, min_score, overlap)
+    check_options(top, min_score, overlap)
     plans = [(t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive)]
     sweeps = [sweep for _, sweep in plans]
     grid = max(sweep.levels[0].factor for sweep in sweeps)
@@ -88,54 +87,8 @@ def match_each(
     The frames may come from any iterable, and differ in size. The template's spectra stay on the
     device from one frame to the next.
     """
-    templates = _templates(template)
+    templates = as_templates(template)
     return (match(frame, templates, **options) for frame in frames)
-
-
-def checked_pair(image: Any, template: Any) -> tuple[np.ndarray, list[Template]]:
-    """The image as ``[h, w, c]``, and the templates that can fit in it, or the reason for none."""
-    if isinstance(image, Template):
-        raise JhoughError(
-            f"the image and the template are swapped: the first argument is a template "
-            f"({_size(image.picture)}) and the second is not ({_size(template)})"
-        )
-    image, templates = check_image(image), _templates(template)
-    fitting = [one for one in templates if _fits(one, image)]
-    if not fitting:
-        raise JhoughError(
-            f"the template ({_size(templates[0].picture)}) is larger than the image "
-            f"({_size(image)}); are the two swapped?"
-        )
-    return image, fitting
-
-
-def _size(picture: Any) -> str:
-    return "x".join(map(str, getattr(picture, "shape", ())[1::-1])) or type(picture).__name__
-
-
-def _templates(given: Any) -> list[Template]:
-    """A list of templates. A bare picture or path is made into one, with the defaults."""
-    several = given if isinstance(given, list | tuple) else [given]
-    if not several:
-        raise JhoughError("the list of templates is empty")
-    return [one if isinstance(one, Template) else make_template(one) for one in several]
-
-
-def _fits(template: Template, image: np.ndarray) -> bool:
-    """Whether the template's shape, at its least scale, is no larger than the image."""
-    needed, room = np.ptp(template.outline, axis=0) * template.scales[0], image.shape[1::-1]
-    if any(template.angles):
-        return bool(needed.min() <= min(room) and needed.max() <= np.hypot(*room))
-    return bool(np.all(needed <= room))
-
-
-def _check_options(top: Any, min_score: Any, overlap: Any) -> None:
-    if top is not None and not (isinstance(top, numbers.Integral) and top >= 0):
-        raise JhoughError(f"top must be a whole number, 0 or more, not {top!r}")
-    if min_score is not None and np.isnan(min_score):
-        raise JhoughError("min_score must be a number, not NaN")
-    if not 0 < overlap <= 1:
-        raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
 
 
 def _threshold(template: Template, top: int | None, min_score: float | None) -> float:

@@ -11,12 +11,10 @@ from jhough.runtime.sizes import bucket
 
 # Poses that one call correlates. Each such group proposes its own peaks, so a place keeps a
 # candidate for each sixth or so of a turn, and a nearly symmetric object gets its right angle.
-POSES_PER_CALL = 8
-# A tile's transforms and temporaries stay within a core's cache at this size.
-_LEAST_TILE = 128
-# Pixels beyond the template's reach that the filters on a tile need.
-_FILTER_REACH = 3
-# Bytes of kernels that a template keeps between tiles and images; the rest are made anew.
+_POSES_PER_CALL = 8
+# A tile is at least this many margins wide, so that a third of it or more is not margin.
+_MARGINS = 5
+# Bytes of kernels that are kept from one tile to the next; the rest are made anew.
 _KEPT_BYTES = 2**28
 
 
@@ -27,39 +25,34 @@ class Tiling(NamedTuple):
     margin: int
 
     @classmethod
-    def for_reach(cls, reach: float) -> "Tiling":
-        """The tiling for kernels that extend this far from their centre."""
-        margin = math.ceil(reach) + _FILTER_REACH
-        return cls(bucket(5 * margin, least=_LEAST_TILE), margin)
+    def with_margin(cls, margin: float, least_side: int) -> "Tiling":
+        """A tiling with at least this margin, in one of a few sizes that transform fast."""
+        return cls(bucket(_MARGINS * math.ceil(margin), least=least_side), math.ceil(margin))
 
     @property
     def step(self) -> int:
         """The side of the part that holds."""
         return self.side - 2 * self.margin
 
-    def corners(self, shape: tuple[int, int]) -> list[tuple[int, int]]:
+    def corners(self, shape: tuple[int, ...]) -> list[tuple[int, int]]:
         """The x and y at which each tile's inner part starts, to cover a map of this shape."""
-        return [
-            (x, y) for y in range(0, shape[0], self.step) for x in range(0, shape[1], self.step)
-        ]
+        rows, columns = (range(0, size, self.step) for size in shape)
+        return [(x, y) for y in rows for x in columns]
 
 
-def pose_groups(poses: np.ndarray) -> np.ndarray:
-    """The poses as ``[groups, size, 2]``, with the last one repeated to fill its group."""
-    size = 1 if len(poses) < POSES_PER_CALL // 2 else POSES_PER_CALL
-    return np.pad(poses, ((0, -len(poses) % size), (0, 0)), mode="edge").reshape(-1, size, 2)
+class Kernels:
+    """Iterates over groups of poses of one size, each with the spectra that `make` gives it."""
 
+    def __init__(self, poses: np.ndarray, make: Callable[[np.ndarray], Any]) -> None:
+        size = 1 if len(poses) <= _POSES_PER_CALL // 2 else _POSES_PER_CALL
+        filled = np.pad(poses, ((0, -len(poses) % size), (0, 0)), mode="edge")
+        self._groups, self._make = filled.reshape(-1, size, 2), make
+        self._kept: dict[int, Any] = {}
 
-def kernels(
-    poses: np.ndarray, make: Callable[[np.ndarray], Any], kept: dict[int, Any]
-) -> Iterator[tuple[np.ndarray, Any]]:
-    """Each group of poses with its kernels, taken from `kept` or made and, if small, put there."""
-    for index, group in enumerate(pose_groups(poses)):
-        made = kept[index] if index in kept else make(group)
-        if index not in kept and (index + 1) * _bytes(made) <= _KEPT_BYTES:
-            kept[index] = made
-        yield group, made
-
-
-def _bytes(arrays: Any) -> int:
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))
+    def __iter__(self) -> Iterator[tuple[np.ndarray, Any]]:
+        for index, group in enumerate(self._groups):
+            if (made := self._kept.get(index)) is None:
+                made = self._make(group)
+                if (index + 1) * sum(leaf.nbytes for leaf in jax.tree.leaves(made)) <= _KEPT_BYTES:
+                    self._kept[index] = made
+            yield group, made

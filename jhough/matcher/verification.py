@@ -15,14 +15,17 @@ from jhough.matcher.candidates import SCORE, aligned, batch_size, scored
 from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.scene import Scene
 
-# The most that L, the local correlation and colour give a window whose edges do not correlate.
-_BY_CHANCE = np.array([0.6, 0.0, 0.85])
+# About the most that L, local correlation and colour give a window whose edges do not correlate.
+_BY_CHANCE = np.array([0.6, 0.0, 0.8])
 # A match with local correlation r has an agreement of this much times √r, or more, in the dense
 # search; and this much times r as its fit at the first level.
-_AGREEMENT, _FIT = 0.42, 0.4
-# Proposals whose agreement is this share of the default threshold are all refined. Weaker ones
-# are refined until `_PATIENCE` in a row have failed.
-_SURE, _PATIENCE = 0.9, 48
+_AGREEMENT, _FIT = 0.45, 0.5
+# Proposals whose agreement is this share of the default threshold are all refined.
+_SURE = 0.9
+# Weaker ones are refined until this many have failed, and one more for every four that have not.
+# The second number holds while a score below the default threshold would count. Both grow with an
+# image beyond this many pixels, as its clutter does.
+_PATIENCE, _LONG_PATIENCE, _PATIENCE_PIXELS = 12, 44, 2**21
 # Proposals refined between two decisions, at first.
 _ROUND = 16
 
@@ -58,11 +61,13 @@ def verify(
         needed: the score that a further candidate needs, given those kept so far.
     """
     kept, first = np.zeros((0, 6)), sweep.levels[0]
-    bar, visited, last_gain = needed(kept), 0, 0
+    bar, visited = needed(kept), 0
+    clutter = max(1, scene.pyramid.height * scene.pyramid.width / _PATIENCE_PIXELS)
     seen: set[tuple[int, ...]] = set()
     while visited < len(proposals):
         agreement = proposals[visited, SCORE]
-        tired = visited - last_gain >= _PATIENCE and agreement < _SURE * usual
+        patience = clutter * (_LONG_PATIENCE if bar < usual else _PATIENCE) + len(kept) / 4
+        tired = visited - len(kept) >= patience and agreement < _SURE * usual
         if tired or agreement < least_agreement(bar, settings):
             break
         batch = proposals[visited : visited + _ROUND * (1 + visited // (8 * _ROUND))]
@@ -73,7 +78,7 @@ def verify(
             some, rough = np.split(rough, [max(batch_size(sweep.levels[-1]), len(kept) // 4)])
             some = scored(scene, sweep, settings, some)
             if len(some := some[some[:, SCORE] > bar]):
-                kept, last_gain = np.concatenate([kept, some]), visited
+                kept = np.concatenate([kept, some])
                 bar = needed(kept)
     return kept
 

@@ -33,10 +33,10 @@ class Field(NamedTuple):
 def gaussian_taps(scale: ArrayLike, radius: int) -> tuple[Array, Array]:
     """The smoothing and the derivative filter of a Gaussian, exact on constants and ramps."""
     x = jnp.arange(-radius, radius + 1)
-    smooth = jnp.exp(-0.5 * (x / scale) ** 2)
+    bell = jnp.exp(-0.5 * (x / scale) ** 2)
     # Relative to the taps at ±1, so that a small scale tends to the central difference.
     slope = x * jnp.exp(-0.5 * jnp.maximum(x**2 - 1, 0) / jnp.square(scale))
-    return smooth / smooth.sum(), slope / jnp.sum(x * slope)
+    return bell / bell.sum(), slope / jnp.sum(x * slope)
 
 
 def filter_axis(image: Array, taps: ArrayLike, axis: int) -> Array:
@@ -47,12 +47,18 @@ def filter_axis(image: Array, taps: ArrayLike, axis: int) -> Array:
     return sum(terms[1:], terms[0])
 
 
+def smooth(planes: Float[Array, "... h w"], taps: np.ndarray | Array) -> Float[Array, "... h w"]:
+    """Filters the last two axes with the same few taps, taking 0 beyond the border."""
+    margin = [(0, 0)] * (planes.ndim - 2) + [(len(taps) // 2,) * 2] * 2
+    return filter_axis(filter_axis(jnp.pad(planes, margin), taps, -2), taps, -1)
+
+
 def gradient_planes(
     planes: Float[Array, "... h w"], *, scale: ArrayLike | None = None, radius: int = _RADIUS
 ) -> Field:
     """`gradient_field` over the last two axes, with x and y kept apart, which XLA runs faster."""
-    smooth, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
-    reach = len(smooth) // 2
+    mean, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
+    reach = len(mean) // 2
     # The derivative as a filter on the steps between neighbours, of which unknown ones are 0.
     on_steps = -jnp.cumsum(slope)[:-1]
 
@@ -62,7 +68,7 @@ def gradient_planes(
     def derivative(along: int, across: int) -> Array:
         steps = jnp.pad(_known_steps(planes, along), margin(along))
         sloped = jnp.pad(filter_axis(steps, on_steps, along), margin(across), mode="edge")
-        return filter_axis(sloped, smooth, across)
+        return filter_axis(sloped, mean, across)
 
     x, y = planes.ndim - 1, planes.ndim - 2
     return Field(derivative(x, y), derivative(y, x))
