@@ -7,7 +7,7 @@ demo: .venv/.has-core
 	$(BIN)/jhough demo
 
 test: .venv/.has-test
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

@@ -29,10 +29,11 @@ _TEST_SPLITS = ("test", "val", "valid")
 
 def demo(args: Namespace) -> None:
     """Runs both methods on drawn scenes."""
-    Pictures(args.out)  # makes the folder, or refuses it
+    pictures = Pictures(args.out)
     from jhough.demo import run
 
-    run(args.out)
+    run(pictures.save)
+    say(f"the pictures are in {args.out}")
 
 
 def train(args: Namespace) -> None:

@@ -4,7 +4,8 @@ from jhough.detector.detection import detect, detect_each, explain
 from jhough.detector.front_ends import DenseSift, FrontEnd
 from jhough.detector.keypoints import KeypointSift
 from jhough.detector.model import Model
-from jhough.detector.training import train, tune_model
+from jhough.detector.training import train
+from jhough.detector.tuning import tune_model
 
 __all__ = [
     "DenseSift",

@@ -28,8 +28,12 @@ _MOST_BYTES = 2**30
 # Images whose descriptors are clustered, and the boxes taken from each.
 _CODEBOOK_IMAGES, _CODEBOOK_BOXES = 64, 6
 
-# One training window. `source` is a key of `Corpus.maps`; `label` is +1 or -1.
-WINDOW = np.dtype([(name, int) for name in ("source", "view", "row", "col", "label", "fold")])
+# One training window. `source` is a key of `Corpus.maps`; `label` is +1 or -1; `hidden` is how many
+# cells are left out along its left, top, right and bottom.
+WINDOW = np.dtype(
+    [(name, int) for name in ("source", "view", "row", "col", "label", "fold")]
+    + [("hidden", int, 4)]
+)
 
 
 class Target(NamedTuple):

@@ -1,22 +1,22 @@
 """`detect`, `detect_each` and `explain`: from an image to its hits, and from a hit to its votes."""
 
 import dataclasses
-import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jhough import isk, ops
 from jhough.detector.describing import conform
-from jhough.detector.model import Category, Component, Model
+from jhough.detector.model import Category, Component, Model, Rule
 from jhough.detector.scanning import Candidates, distinct, fitted_boxes, scan, weighted
 from jhough.detector.shapes import pyramid_levels
 from jhough.detector.views import Places, WordMap
 from jhough.records import Hits, JhoughError
+from jhough.runtime.options import check_limits, one_of
 
-Rule = Literal["covered", "iou"]
-
+# The paper's overlap for its rule, and the IoU that comes to about the same for equal boxes.
+USUAL_OVERLAP: dict[Rule, float] = {"covered": 0.5, "iou": 0.3}
 # With `top`, this many candidates for each hit are tried first; more only if they fall short.
 _CANDIDATES_PER_HIT = 4
 _LEAST_CANDIDATES = 64
@@ -38,7 +38,7 @@ def detect(
     min_score: float | Mapping[str, float] | None = None,
     labels: Sequence[str] | str | None = None,
     scales: tuple[float, float] | None = None,
-    suppression: Rule = "covered",
+    suppression: Rule | None = None,
     overlap: float | None = None,
 ) -> Hits:
     """Finds the objects of a trained model in an image.
@@ -53,19 +53,22 @@ def detect(
             default somewhat more than the training boxes' range.
         suppression: how to measure the overlap of two hits of one class: the share of the worse
             one that is "covered", as in the paper, or their "iou".
-        overlap: from this overlap the worse hit is dropped; by default what training chose.
+        overlap: from this overlap the worse hit is dropped. Training chooses both defaults.
 
     Returns:
         The hits, best first. A score is the SVM's decision value, with its margins at ±1.
     """
     categories = _chosen(model, labels, scales)
     check_limits(top, min_score, overlap)
+    if isinstance(min_score, Mapping):
+        _chosen(model, list(min_score), None)
+    if suppression is not None:
+        one_of("suppression", suppression, USUAL_OVERLAP)
     words, parts = _encode(image, model, categories), []
     for category in categories:
         least = _threshold(category, top, min_score)
-        scanned = scan_category(words, model, category)
-        limit = category.overlap if overlap is None else overlap
-        box, score = best_boxes(scanned, category, least, top, limit, suppression)
+        category = _suppressing(category, suppression, overlap)
+        box, score = best_boxes(scan_category(words, model, category), category, least, top)
         parts.append(_as_hits(category, box, score))
     return Hits.joined(parts)[:top]
 
@@ -96,7 +99,7 @@ def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray
         overlap = ops.iou(same.box, hit.box[:1])[:, 0]
         if not overlap.any():
             continue
-        place = same.places.take(overlap.argmax(keepdims=True))
+        place = same.places.take(np.atleast_1d(overlap.argmax()))
         word, weight = (array[0] for array in words.cut(place, component.shape.cells))
         votes = np.asarray(isk.feature_votes(word, weight, component.table))
         row, col = np.nonzero(weight.any(axis=-1))
@@ -115,12 +118,7 @@ def scan_category(words: WordMap, model: Model, category: Category) -> list[Scan
 
 
 def best_boxes(
-    scanned: list[Scanned],
-    category: Category,
-    least: float,
-    top: int | None,
-    overlap: float,
-    rule: Rule = "covered",
+    scanned: list[Scanned], category: Category, least: float, top: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct fitted boxes that score `least` or more, and their scores, best first."""
     ranked = -np.sort(-np.concatenate([part.candidates.score for part in scanned]))
@@ -137,22 +135,11 @@ def best_boxes(
             box = box.clip(0, np.tile(scanned[0].words.size, 2))
         score = np.concatenate([found.score for found in passing])
         score[ops.box_area(box) == 0] = -np.inf
-        kept = distinct(box, score, overlap, rule)
+        kept = distinct(box, score, category.overlap, category.suppression)
         if count >= len(ranked) or len(kept) >= (top or 0):
             kept = kept[np.argsort(-score[kept], kind="stable")][:top]
             return box[kept], score[kept]
         count *= _CANDIDATES_PER_HIT
-
-
-def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
-    """Refuses limits on the hits that make no sense."""
-    if top is not None and not (isinstance(top, numbers.Integral) and top >= 0):
-        raise JhoughError(f"top must be a whole number, 0 or more, not {top!r}")
-    scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
-    if scores is not None and np.isnan(scores).any():
-        raise JhoughError("min_score must be a number, not NaN")
-    if overlap is not None and not 0 < overlap <= 1:
-        raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
 
 
 def _encode(image: Any, model: Model, categories: list[Category]) -> WordMap:
@@ -182,6 +169,12 @@ def _chosen(
             yield dataclasses.replace(component, shape=shape)
 
     return [dataclasses.replace(one, components=tuple(rescaled(one))) for one in categories]
+
+
+def _suppressing(category: Category, rule: Rule | None, overlap: float | None) -> Category:
+    rule = rule or category.suppression
+    usual = category.overlap if rule == category.suppression else USUAL_OVERLAP[rule]
+    return dataclasses.replace(category, suppression=rule, overlap=overlap or usual)
 
 
 def _threshold(

@@ -57,9 +57,10 @@ class Kernel:
         """Blocks of cells, centred on the window, as `size` examples with padding."""
         _, rows, cols, slots = cells.word.shape
         xy = isk.Grid((rows, cols), self.grid.stride).xy.astype(np.float32)
-        word, weight = (pad_to(array, size).reshape(size, len(xy), slots) for array in cells)
+        shape: tuple[int, ...] = (size, len(xy), slots)
+        word, weight = (pad_to(array, size).reshape(shape) for array in cells)
         if self.grid.scales is None:
-            return jax.device_put(isk.Features(xy[None], word, weight))
+            return isk.Features(*jax.device_put((xy[None], word, weight)))
         # Most slots are empty, so the keypoints are listed instead.
         word, weight = word.reshape(size, -1), weight.reshape(size, -1)
         most = bucket(np.count_nonzero(weight, axis=1).max(), least=64, steps=1)
@@ -67,7 +68,7 @@ class Kernel:
         word, scale_bin = np.divmod(np.take_along_axis(word, order, 1), self.grid.num_scales)
         scale = np.array(self.grid.scales, np.float32)[scale_bin]
         weight = np.take_along_axis(weight, order, 1)
-        return jax.device_put(isk.Features(xy[order // slots], word, weight, scale))
+        return isk.Features(*jax.device_put((xy[order // slots], word, weight, scale)))
 
     def gained(self, features: isk.Features, settings: Settings) -> isk.Features:
         """The features as `isk` takes them, each weighted by the gain of its kind."""
@@ -156,6 +157,12 @@ class Learning(NamedTuple):
     free: Settings
     steps: int
     optimiser: optax.GradientTransformation
+
+
+def free_settings(start: Settings, *, bandwidth: bool, c: bool) -> Settings:
+    """Which settings may move. The first gain may not, since only the gains' ratios matter."""
+    gains = np.arange(len(start.log_gain)) > 0
+    return Settings(log_bandwidth=np.array(bandwidth), log_c=np.array(c), log_gain=gains)
 
 
 def context(kernel: Kernel) -> int:

@@ -8,23 +8,25 @@ import numpy as np
 
 from jhough import metrics
 from jhough.detector.corpus import Corpus, Folds
-from jhough.detector.detection import Scanned, best_boxes, scan_category
+from jhough.detector.detection import USUAL_OVERLAP, Scanned, best_boxes, scan_category
 from jhough.detector.model import Category, Model
 from jhough.detector.rounds import Trained
 from jhough.detector.scanning import distinct
 from jhough.runtime.calibration import calibrate
 from jhough.runtime.progress import progress_bar
 
-# The shares of a hit that a better one may cover: the paper's, and more for crowds.
-OVERLAPS = (0.5, 0.6, 0.7)
-# A larger one must gain this much AP.
-_WORTHWHILE = 0.004
+# The paper's suppression, and then others that suit denser and denser crowds.
+_SUPPRESSIONS = (*USUAL_OVERLAP.items(), ("iou", 0.4), ("iou", 0.5))
+# Until one is chosen, only boxes with this IoU count as the same.
+_LOOSE = 0.6
+# Each next one must gain this much AP.
+_WORTHWHILE = 0.003
 # Hits that are judged in one image: a few, and more for each object.
-_LEAST_HITS, _HITS_PER_OBJECT = 5, 2
+_LEAST_HITS, _HITS_PER_OBJECT = 10, 4
 
 
 class Found(NamedTuple):
-    """The boxes and scores in one image, best first, suppressed at the largest overlap."""
+    """The boxes and scores in one image, best first, only loosely suppressed."""
 
     box: np.ndarray
     score: np.ndarray
@@ -64,13 +66,11 @@ def find_as_given(
 def _find(
     corpus: Corpus, category: Category, scanned: Callable[[int], Iterable[Scanned]], progress: bool
 ) -> dict[int, Found]:
-    found = {}
+    found, loose = {}, dataclasses.replace(category, suppression="iou", overlap=_LOOSE)
     for index in progress_bar(corpus.searched, f"calibrating {category.label}", show=progress):
         objects = np.count_nonzero(corpus.survey.data[index].label == category.label)
         top = _LEAST_HITS + _HITS_PER_OBJECT * int(objects)
-        found[index] = Found(
-            *best_boxes(list(scanned(index)), category, -np.inf, top, OVERLAPS[-1])
-        )
+        found[index] = Found(*best_boxes(list(scanned(index)), loose, -np.inf, top))
     return found
 
 
@@ -84,16 +84,16 @@ class Judged(NamedTuple):
 
 def judge(
     corpus: Corpus,
-    label: str,
+    category: Category,
     found: dict[int, Found],
-    overlap: float,
     suspects: Iterable[tuple[np.ndarray, np.ndarray]] = (),
 ) -> Judged:
     """Marks the hits against the labels. Those on suspected objects are ignored."""
     scores, marks, objects = [], [], 0
     for index, (box, score) in found.items():
-        example, kept = corpus.survey.data[index], distinct(box, score, overlap, "covered")
-        own = example.label == label
+        example = corpus.survey.data[index]
+        kept = distinct(box, score, category.overlap, category.suppression)
+        own = example.label == category.label
         mark = metrics.mark_hits(
             box[kept], example.box[own], difficult=example.difficult[own], crowd=example.crowd[own]
         )
@@ -113,21 +113,15 @@ def calibrated(
     """The class with the suppression, calibration and threshold that suit its held-out hits."""
     if not found:
         return category
-    gains = [
-        judge(corpus, category.label, found, overlap).curve.ap - _WORTHWHILE * step
-        for step, overlap in enumerate(OVERLAPS)
-    ]
-    overlap = OVERLAPS[int(np.argmax(gains))]
-    score, marks, curve = judge(
-        corpus, category.label, found, overlap, [t.suspects for t in trained]
-    )
+    rivals = [dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS]
+    ap = np.array([judge(corpus, rival, found).curve.ap for rival in rivals])
+    category = rivals[np.argmax(ap - _WORTHWHILE * np.arange(len(ap)))]
+    score, marks, curve = judge(corpus, category, found, [t.suspects for t in trained])
     counted = marks != metrics.IGNORED
     calibration = calibrate(score[counted], marks[counted] == metrics.RIGHT)
     if np.isnan(calibration.slope):
-        return dataclasses.replace(category, overlap=overlap)
+        return category
     # The F-measure is greatest when hits are kept down to a probability of half that greatest.
     half = np.max(curve.precision * curve.recall / np.maximum(curve.precision + curve.recall, 1e-9))
     min_score = calibration.even_odds + float(np.log(half / (1 - half))) / calibration.slope
-    return dataclasses.replace(
-        category, overlap=overlap, calibration=calibration, min_score=min_score
-    )
+    return dataclasses.replace(category, calibration=calibration, min_score=min_score)

@@ -19,6 +19,10 @@ _BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.3, 0.5
 _ALIKE, _TRIED = 0.4, 256
 # One image gives at most this many times its even share of the negatives, or this many.
 _MOST_SHARE, _FEW = 3, 4
+# One round mines images with about this many objects in all.
+_OBJECTS_A_ROUND = 512
+# This share of the positives loses a side, to a depth between these shares of the object.
+_CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
 # A box this much inside another is a part of that object.
 _PART = 0.7
 
@@ -45,7 +49,22 @@ class Miner:
             np.concatenate([pad_to(array, *array.shape[:-1], slots) for array in arrays])
             for arrays in zip(*parts, strict=True)
         )
-        return Cells(*(array[np.argsort(order)] for array in joined))
+        word, weight = (array[np.argsort(order)] for array in joined)
+        hidden = np.where(windows["hidden"] > 0, windows["hidden"] + margin, 0)
+        left, top, right, bottom = hidden.T[..., None, None]
+        row, col = np.indices(shape, sparse=True)
+        weight[(col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)] = 0
+        return Cells(word, weight)
+
+    def partly_hidden(self, positives: np.ndarray) -> np.ndarray:
+        """The positives, some with one side left out as if the frame had cut it."""
+        positives, shape = positives.copy(), self.target.shape
+        some = np.flatnonzero(self.rng.random(len(positives)) < _CUT_SHARE)
+        side = self.rng.integers(0, 4, len(some))
+        extent, cells = np.tile(shape.extent, 2)[side], np.tile(shape.cells[::-1], 2)[side]
+        depth = (cells - extent) / 2 + extent * self.rng.uniform(*_CUT_DEPTH, len(some))
+        positives["hidden"][some, side] = np.round(depth)
+        return positives
 
     def boxes(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The image of each window, and its box there, with any mirroring undone."""
@@ -67,7 +86,7 @@ class Miner:
         self, votes: isk.Votes, settings: Settings, count: int, known: np.ndarray, *, progress: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The `count` best-scoring background windows that are not `known`, and their scores."""
-        images, windows, scores = self.corpus.searched, [], []
+        images, windows, scores = self._some_images(), [], []
         most = max(_FEW, _MOST_SHARE * count // len(images))
         for index in progress_bar(images, f"mining for {self.target.label}", show=progress):
             found = scan(self._words(index, settings), self.target.shape, votes)
@@ -129,12 +148,21 @@ class Miner:
             on_object[image == index] = np.where(same, nested > _PART, other).any(axis=1)
         return on_object, np.isin(image, survey.image[survey.label == self.target.label])
 
+    def _some_images(self) -> list[int]:
+        """Images at random, until they hold about as many objects as there are positives.
+
+        Against a sample of the objects, the hardest negatives of all images would weigh too much.
+        """
+        survey, images = self.corpus.survey, self.rng.permutation(self.corpus.searched)
+        objects = np.bincount(survey.image[self.target.boxes], minlength=len(survey.data))[images]
+        return images[np.cumsum(objects) - objects < _OBJECTS_A_ROUND].tolist()
+
     def _background(self, index: int, box: np.ndarray) -> np.ndarray:
         example = self.corpus.survey.data[index]
         own = example.label == self.target.label
         apart = ops.iou(box, example.box[own]) < _BACKGROUND_IOU
         outside = ops.covered(box, example.box[own & example.crowd]) < _BACKGROUND_IN_CROWD
-        return apart.all(axis=1) & outside.all(axis=1)
+        return np.logical_and(apart.all(axis=1), outside.all(axis=1))
 
     def _words(self, source: int, settings: Settings | None) -> WordMap:
         words = self.corpus.maps[source]

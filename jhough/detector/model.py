@@ -14,6 +14,7 @@ from jhough.isk.windows import ScaleWindowKind, WindowKind
 from jhough.runtime.calibration import Calibration
 
 Method = Literal["isk", "ism", "m2ht"]
+Rule = Literal["covered", "iou"]
 
 
 def _static() -> Any:
@@ -42,9 +43,9 @@ class Settings:
         log_gain: the weight of each kind of descriptor.
     """
 
-    log_bandwidth: Float[Array, "*axes"]
-    log_c: Float[Array, ""]
-    log_gain: Float[Array, " kinds"]
+    log_bandwidth: Float[Array | np.ndarray, "*axes"]
+    log_c: Float[Array | np.ndarray, ""]
+    log_gain: Float[Array | np.ndarray, " kinds"]
 
     @property
     def bandwidth(self) -> np.ndarray:
@@ -101,7 +102,8 @@ class Category:
         label: its name.
         size: the root of the area of its typical training box, in pixels; a hit's scale is 1 there.
         clipped: whether its boxes stop at the frame, as its labels did.
-        overlap: a hit goes when a better one covers this share of it.
+        suppression: how the overlap of two hits is measured.
+        overlap: from this overlap the worse one is dropped.
         components: one for each aspect ratio.
         calibration: from score to probability.
         min_score: the default threshold.
@@ -110,6 +112,7 @@ class Category:
     label: str = _static()
     size: float = _static()
     clipped: bool = _static()
+    suppression: Rule = _static()
     overlap: float = _static()
     components: tuple[Component, ...]
     calibration: Calibration

@@ -1,6 +1,5 @@
 """Trains one component, by rounds of fitting and mining."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +47,7 @@ def train_component(
 ) -> Trained:
     """Starts from random negatives, and then adds those that the last fit scored highest."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe)
-    positives = miner.with_folds(positives)
+    positives = miner.partly_hidden(miner.with_folds(positives))
     wanted = len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2)
     size = -(-wanted // _BLOCK) * _BLOCK
     negatives = miner.random_negatives((size - len(positives)) // 2)

@@ -72,7 +72,7 @@ def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
     if count is not None:
         centres = np.quantile(aspect, (np.arange(count) + 0.5) / count)
     else:
-        left, chosen = np.sort(aspect), []
+        left, chosen = np.sort(aspect), list[float]()
         while len(left) and len(chosen) < _MOST_SHAPES:
             end = np.searchsorted(left, left + 2 * np.log(_ASPECT_REACH), side="right")
             first = int(np.argmax(end - np.arange(len(left))))

@@ -78,6 +78,11 @@ def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey
         warnings.warn(_skipping(fault, names), JhoughWarning, stacklevel=3)
     pairs = list(zip(data, usable, strict=True))
     label = np.concatenate([example.label[wanted] for example, wanted in pairs])
+    if lost := sorted(set(labels) - set(label)):
+        raise JhoughError(
+            f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
+            "or without area; correct them, or choose the other labels with labels= (--label)"
+        )
     return Survey(
         data=data,
         size=np.array(shapes)[:, 1::-1],

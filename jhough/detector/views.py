@@ -8,6 +8,7 @@ import dataclasses
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # Cells along a tile's side. Smaller tiles spend more on their margins; larger, on empty cells.
 TILE = 16
@@ -47,10 +48,10 @@ class Views:
     shape: np.ndarray
 
     @classmethod
-    def around(cls, centre: np.ndarray, pitch: np.ndarray, shape: np.ndarray) -> Self:
+    def around(cls, centre: np.ndarray, pitch: np.ndarray, shape: ArrayLike) -> Self:
         """Grids centred on points of the image."""
-        shape = np.broadcast_to(shape, (len(pitch), 2)).astype(int)
-        return cls(origin=centre - shape[:, ::-1] * pitch[:, None] / 2, pitch=pitch, shape=shape)
+        cells = np.broadcast_to(shape, (len(pitch), 2)).astype(int)
+        return cls(origin=centre - cells[:, ::-1] * pitch[:, None] / 2, pitch=pitch, shape=cells)
 
     @classmethod
     def pyramid(cls, size: np.ndarray, levels: np.ndarray, stride: int) -> Self:
@@ -119,7 +120,7 @@ class WordMap:
         """The views of the pyramid from one level to another."""
         return np.flatnonzero((self.levels >= first) & (self.levels <= last))
 
-    def cut(self, places: Places, shape: tuple[int, int]) -> Cells:
+    def cut(self, places: Places, shape: tuple[int, ...]) -> Cells:
         """The ``[n, rows, cols, slots]`` words of blocks of cells.
 
         Training and detection both take their windows from here, so they see the same numbers.

@@ -40,11 +40,13 @@ def kmeans(
     distinct points than centres, some centres repeat.
     """
 
+    points = jnp.asarray(points)
+
     def improve(_: int, centres: Array) -> Array:
         owner, distance = (column[:, 0] for column in nearest(points, centres))
         totals = jax.ops.segment_sum(points, owner, count)
         members = jnp.bincount(owner, length=count)[:, None]
-        worst = jnp.resize(jax.lax.top_k(distance, min(count, len(points)))[1], count)
+        worst = jnp.resize(jax.lax.top_k(distance, min(count, len(points)))[1], (count,))
         return jnp.where(members > 0, totals / jnp.maximum(members, 1), points[worst])
 
     start = jax.random.choice(key, points, (count,), replace=len(points) < count)

@@ -25,6 +25,6 @@ def pad_to(array: np.ndarray, *sizes: int, fill: float = 0) -> np.ndarray:
 
 
 def batches(size: int, *arrays: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Cuts arrays of one length into batches of one size, padded with zeros; always at least one."""
+    """Cuts arrays of one length into batches of one size, padded with zeros; at least one."""
     for start in range(0, max(len(arrays[0]), 1), size):
         yield tuple(pad_to(array[start : start + size], size) for array in arrays)

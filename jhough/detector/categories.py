@@ -1,0 +1,53 @@
+"""Trains one class: its components, and then its suppression, probabilities and threshold."""
+
+from typing import Any
+
+import numpy as np
+
+from jhough import ops
+from jhough.detector import judging
+from jhough.detector.corpus import Corpus, Folds, Target
+from jhough.detector.detection import USUAL_OVERLAP
+from jhough.detector.fitting import Learning
+from jhough.detector.mining import Miner
+from jhough.detector.model import Category, Model, Settings
+from jhough.detector.rounds import train_component
+from jhough.runtime.calibration import Calibration
+
+# Objects unlike any in training score about midway between the SVM's margins, or a little lower.
+_UNCALIBRATED_THRESHOLD = -0.25
+# The labels go past the frame if this share of them does, by more than a pixel.
+_PAST_THE_FRAME = 0.02
+
+
+def learn_category(
+    corpus: Corpus,
+    model: Model,
+    targets: list[Target],
+    starts: dict[int, Settings],
+    learning: Learning,
+    seed: Any,
+    progress: bool,
+) -> tuple[Category, dict[int, judging.Found]]:
+    """Trains one class, whose targets are the keys of `starts`. Also gives its held-out hits."""
+    survey, label = corpus.survey, targets[next(iter(starts))].label
+    rng = np.random.default_rng(seed)
+    folds, trained = Folds.of(survey, label, rng), []
+    for index, start in starts.items():
+        miner = Miner(corpus, targets[index], folds, model.recipe, rng)
+        positives = corpus.positives[index]
+        trained.append(train_component(miner, positives, start, learning, progress=progress))
+    box, frame = survey.box[survey.label == label], survey.size[survey.image[survey.label == label]]
+    past = (box[:, :2] < -1).any(axis=1) | (box[:, 2:] > frame + 1).any(axis=1)
+    category = Category(
+        label=label,
+        size=float(np.median(np.sqrt(ops.box_area(box)))),
+        clipped=bool(past.mean() < _PAST_THE_FRAME),
+        suppression="covered",
+        overlap=USUAL_OVERLAP["covered"],
+        components=tuple(part.component for part in trained),
+        calibration=Calibration(),
+        min_score=_UNCALIBRATED_THRESHOLD,
+    )
+    found = judging.find_held_out(corpus, model, category, trained, folds, progress=progress)
+    return judging.calibrated(corpus, category, found, trained), found

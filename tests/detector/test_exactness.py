@@ -1,0 +1,114 @@
+"""The paper's central claim, on the models that `train` really returns."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import jhough
+from jhough import isk
+from jhough.detector import fitting
+from jhough.detector.describing import conform
+from jhough.detector.scanning import scan, weighted
+from jhough.detector.shapes import pyramid_levels
+from jhough.detector.views import Places, Views
+from tests.detector import scenes
+
+
+@pytest.fixture(scope="module", params=["dense", "sift"])
+def trained(request):
+    """A model, and the examples and coefficients from which its table was made."""
+    made, collect = [], fitting._table
+
+    def spy(features, coefficients, settings, kernel):
+        made.append(
+            (collect(features, coefficients, settings, kernel), features, coefficients, kernel)
+        )
+        return made[-1][0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "_table", spy)
+        model = scenes.train(scenes.scenes(range(6)), front_end=request.param)
+    component = model.components["ring"]
+    (svm,) = [rest for table, *rest in made if table is component.table]
+    return model, component, *svm
+
+
+def pyramid(model, component, image):
+    words = model.encoder.encode(conform(image, 1), np.array([-1, 0, 3]))
+    return weighted(words, model.encoder, model.recipe, component.settings)
+
+
+def decision_values(trained, cells):
+    """Σ α K(window, example) + bias, from the Gram matrix, summed in float64."""
+    _, component, examples, coefficients, kernel = trained
+    a, b = (
+        kernel.gained(features, component.settings)
+        for features in (kernel.features(cells, len(cells.word)), examples)
+    )
+    gram = np.asarray(isk.gram(a, b, **kernel.options(component.settings)), float)
+    return gram @ np.asarray(coefficients, float) + float(component.bias)
+
+
+def test_hough_map_equals_svm_decision_value_at_every_position_and_scale(trained):
+    model, component = trained[:2]
+    words, cells = pyramid(model, component, scenes.scene(50)[0][:80, :110]), component.shape.cells
+    maps, places = [], []
+    for view, shape in enumerate(words.views.shape):
+        # From the window that overlaps the view's top-left cell alone, to its bottom-right one.
+        corner = Places(np.array([view]), *(1 - np.array(cells))[:, None])
+        word, weight = (array[0] for array in words.cut(corner, shape + 2 * np.array(cells) - 2))
+        maps.append(isk.vote(word, weight.astype("f"), component.table) + component.bias)
+        row, col = np.indices(maps[-1].shape).reshape(2, -1)
+        places.append((np.full_like(row, view), row + corner.row, col + corner.col))
+    expected = decision_values(trained, words.cut(Places(*np.hstack(places)), cells))
+    assert expected.max() > 0 > expected.min()
+    np.testing.assert_allclose(np.concatenate([m.ravel() for m in maps]), expected, atol=5e-5)
+
+
+def test_the_scores_of_detect_are_decision_values(trained):
+    model, component = trained[:2]
+    image = scenes.scene(51)[0]
+    words = pyramid(model, component, image)
+    candidates = scan(words, component.shape, component.votes)
+    expected = decision_values(trained, words.cut(candidates.places, component.shape.cells))
+    np.testing.assert_allclose(candidates.score, expected, atol=5e-5)
+    assert np.isin(jhough.detect(image, model, top=10).score, candidates.score).all()
+
+
+def test_a_training_view_holds_the_words_that_detection_sees_there(trained):
+    model, component = trained[:2]
+    image, cells = scenes.scene(52)[0], component.shape.cells
+    place = Places(np.array([0]), np.array([9]), np.array([11]))  # across a corner of four tiles
+    whole = pyramid(model, component, image).views
+    own = Views(origin=whole.corner(place), pitch=whole.pitch[:1], shape=np.array([cells]))
+    words = model.encoder.encode(conform(image, 1), pyramid_levels([component.shape]), own)
+    both = Places(np.array([0, len(words.levels)]), np.array([9, 0]), np.array([11, 0]))
+    word, weight = words.cut(both, cells)
+    assert weight.sum() > 20
+    same = (word[0] == word[1]) & (weight[0] == weight[1])
+    assert same[weight.any(axis=0)].mean() > 0.97  # rounding can tip a tie
+
+
+def test_the_votes_that_explain_a_hit_add_up_to_its_score(trained):
+    model, component = trained[:2]
+    image = scenes.scene(53)[0]
+    hit = jhough.detect(image, model, top=2)[1]
+    xy, votes = jhough.detector.explain(image, model, hit)
+    assert votes.sum() + component.bias == pytest.approx(hit.score[0], abs=1e-4)
+    assert np.abs(xy - hit.xy).max() < 30
+    with pytest.raises(jhough.JhoughError, match="does not find"):
+        jhough.detector.explain(image, model, dataclasses.replace(hit, score=hit.score + 9))
+
+
+def test_both_front_ends_find_the_rings(trained):
+    assert scenes.held_out_ap(trained[0]) > 0.95
+
+
+def test_a_model_is_a_pytree(trained):
+    model, image = trained[0], scenes.scene(54)[0]
+    passed = jax.jit(lambda model: model)(model)
+    np.testing.assert_array_equal(
+        jhough.detect(image, passed, top=3).box, jhough.detect(image, model, top=3).box
+    )
