@@ -5,6 +5,7 @@ import dataclasses
 import cv2
 import numpy as np
 
+from jhough.matcher.study import least_factor
 from jhough.matcher.template import Template, make_template
 from jhough.ops.boxes import box_area, box_corners
 from jhough.records import Dataset, Example, JhoughError
@@ -16,6 +17,8 @@ _MARGIN = 0.125
 _SIZE_PERCENTILES, _SCALE_LIMITS = (10, 90), (0.71, 1.41)
 # Sizes that differ by less than this ratio are one size.
 _ONE_SIZE = 1.1
+# The most pixels, and pixels along, at which a class of objects is scored.
+_BROAD_AREA, _BROAD_SIDE = 40**2, 96
 
 
 def boxes_of(example: Example, label: str) -> np.ndarray:
@@ -53,7 +56,14 @@ def mean_template(data: Dataset, label: str) -> Template:
     scales = np.clip([low, high], *_SCALE_LIMITS) if high > _ONE_SIZE * low else (1, 1)
     picture = total / np.where(count > 0, count, np.nan)
     template = make_template(picture, scales=(scales[0], scales[1]), label=label)
-    return dataclasses.replace(template, outline=box_corners(np.array([*margin, *(margin + size)])))
+    outline = box_corners(np.array([*margin, *(margin + size)]))
+    return broad(dataclasses.replace(template, outline=outline))
+
+
+def broad(template: Template) -> Template:
+    """The template, scored at a size that suits a class of objects and that tunes quickly."""
+    shrink = least_factor(template.pixels, _BROAD_AREA, _BROAD_SIDE)
+    return dataclasses.replace(template, shrink=max(shrink, template.shrink))
 
 
 def _crop(image: np.ndarray, box: np.ndarray, size: np.ndarray, margin: np.ndarray) -> np.ndarray:

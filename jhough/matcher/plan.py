@@ -123,7 +123,7 @@ def _sweeps(template: Template, pixels: np.ndarray, exhaustive: bool) -> list[Sw
     low, high = template.angles
     symmetry = study.symmetry(pixels) if high > low else study.Symmetry(1, template.size / 2)
     searched, allowed = _angles(low, high, symmetry.order)
-    fine = study.fine_factor(pixels)
+    fine = max(study.fine_factor(pixels), template.shrink)
     coarse = fine if exhaustive else max(fine, study.coarse_factor(pixels))
     pyramid = Pyramid(Pixels(values=pixels, low=np.float32(0), gain=np.float32(1)))
     lever, limits = study.lever(pixels), np.log(template.scales)

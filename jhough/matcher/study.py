@@ -76,7 +76,8 @@ def lever(picture: np.ndarray) -> float:
     return float(np.sqrt(np.sum(weight * ((xy - centre) ** 2).sum(axis=2))))
 
 
-def _least_factor(picture: np.ndarray, area: int, side: int) -> int:
+def least_factor(picture: np.ndarray, area: int, side: int) -> int:
+    """The least power of two that brings a picture within this area and this length."""
     height, width = picture.shape[:2]
     needed = max(1, math.sqrt(height * width / area), max(height, width) / side)
     return 2 ** min(math.ceil(math.log2(needed)), int(math.log2(max(min(height, width) / 3, 1))))
@@ -84,12 +85,12 @@ def _least_factor(picture: np.ndarray, area: int, side: int) -> int:
 
 def fine_factor(picture: np.ndarray) -> int:
     """How many times smaller the picture is where it is scored."""
-    return _least_factor(picture, _FINE_AREA, _FINE_SIDE)
+    return least_factor(picture, _FINE_AREA, _FINE_SIDE)
 
 
 def coarse_factor(picture: np.ndarray) -> int:
     """How many times smaller the picture can be made and still be recognised."""
-    factor = _least_factor(picture, _MOST_COARSE_AREA, _MOST_COARSE_SIDE)
+    factor = least_factor(picture, _MOST_COARSE_AREA, _MOST_COARSE_SIDE)
     while _survives(picture, 2 * factor):
         factor *= 2
     return factor

@@ -48,6 +48,8 @@ class Template:
         angles: the range searched, in degrees; the second is never less than the first.
         scales: the range searched.
         polarity: ``"same"``, or ``"either"`` to find the negative too.
+        shrink: the picture is scored at least this many times smaller, a power of two. Tuning
+            raises it for a large picture, since objects of a class agree only in their broad form.
     """
 
     picture: np.ndarray
@@ -64,6 +66,7 @@ class Template:
     angles: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     polarity: str = dataclasses.field(metadata=_STATIC)
+    shrink: int = dataclasses.field(default=1, metadata=_STATIC)
 
     @property
     def size(self) -> np.ndarray:

@@ -13,7 +13,7 @@ import optax
 from jhough.contrast.posterior import choice_loss
 from jhough.contrast.score import Settings, window_score
 from jhough.matcher import mining
-from jhough.matcher.averaging import boxes_of, mean_template
+from jhough.matcher.averaging import boxes_of, broad, mean_template
 from jhough.matcher.scene import NATS_PER_SCORE
 from jhough.matcher.template import Template
 from jhough.ops.gradients import gaussian_means
@@ -76,8 +76,9 @@ def tune_template(
     rng = np.random.default_rng(seed)
     training, held_out = _split(data, label, rng)
     current = mean_template(training, label) if template is None else template
-    best = current = dataclasses.replace(current, label=label)
-    best_trial = last = mining.trial(current, held_out, label)
+    best = dataclasses.replace(current, label=label)
+    best_trial = last = mining.trial(best, held_out, label)
+    current = broad(best)
     curves = [np.zeros((2, 0))]
     lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
     for length in progress_bar(lengths, "tuning rounds", show=progress):

@@ -20,8 +20,9 @@ _BY_CHANCE = np.array([0.6, 0.0, 0.8])
 # A match with local correlation r has an agreement of this much times √r, or more, in the dense
 # search; and this much times r as its fit at the first level.
 _AGREEMENT, _FIT = 0.45, 0.5
-# Proposals whose agreement is this share of the default threshold are all refined.
-_SURE = 0.9
+# Proposals whose agreement is this share of the default threshold are all refined; but tuning
+# may lower that threshold to where any clutter agrees as well.
+_SURE, _LEAST_SURE = 0.9, 0.45
 # Weaker ones are refined until this many have failed, and one more for every four that have not.
 # The second number holds while a score below the default threshold would count. Both grow with an
 # image beyond this many pixels, as its clutter does.
@@ -67,7 +68,7 @@ def verify(
     while visited < len(proposals):
         agreement = proposals[visited, SCORE]
         patience = clutter * (_LONG_PATIENCE if bar < usual else _PATIENCE) + len(kept) / 4
-        tired = visited - len(kept) >= patience and agreement < _SURE * usual
+        tired = visited - len(kept) >= patience and agreement < max(_SURE * usual, _LEAST_SURE)
         if tired or agreement < least_agreement(bar, settings):
             break
         batch = proposals[visited : visited + _ROUND * (1 + visited // (8 * _ROUND))]
