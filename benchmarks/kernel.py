@@ -9,11 +9,8 @@ is that whole process's. Sizes above 20,000 are solved matrix-free, with no peer
 
 import functools
 import itertools
-import multiprocessing
 import os
-import resource
 import sys
-import time
 from pathlib import Path
 
 import jax
@@ -24,6 +21,7 @@ from sklearn.cluster import KMeans
 from sklearn.svm import SVC
 
 import jhough
+from benchmarks.timing import machine, measure
 from jhough import isk, svm
 
 GRID = isk.Grid((9, 24), stride=4)
@@ -151,24 +149,11 @@ def numpy_pairs(x, _):
     return gram
 
 
-def measure(prepare, problem):
-    """The first call's time, the best warm time, the peak memory in MB, and the result."""
-    run, times = prepare(*problem), []
-    while len(times) < 2 or (sum(times[1:]) < 2 and len(times) < 20):
-        start = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - start)
-    unit = 1e6 if sys.platform == "darwin" else 1e3
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
-    return times[0], min(times[1:]), peak, result
-
-
 def report(work, problem, contenders):
     """One row a contender. The first is ours, and the others are compared with it."""
     ours = None
     for name, prepare in contenders.items():
-        with multiprocessing.get_context("forkserver").Pool(1) as pool:
-            first, warm, peak, result = pool.apply(measure, (prepare, problem))
+        first, warm, peak, result = measure(prepare, problem)
         if result.ndim == 1:  # Near-duplicates can trade coefficients, so compare the decisions.
             result = our_product(problem[0], problem[0], result)
         ours = ours or (warm, result)
@@ -182,7 +167,7 @@ def report(work, problem, contenders):
 
 def main(sizes):
     bind = functools.partial
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores\n")
+    print(machine() + "\n")
     print("| work | by | first call, s | warm, s | time over ours | peak MB | differs from ours |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for n in sizes:

@@ -6,11 +6,11 @@ import numpy as np
 
 from jhough import ops
 from jhough.detector import judging
-from jhough.detector.corpus import Corpus, Folds, Target
+from jhough.detector.corpus import Corpus, Folds
 from jhough.detector.detection import USUAL_OVERLAP
 from jhough.detector.fitting import Learning
 from jhough.detector.mining import Miner
-from jhough.detector.model import Category, Model, Settings
+from jhough.detector.model import Category, Recipe, Settings
 from jhough.detector.rounds import train_component
 from jhough.runtime.calibration import Calibration
 
@@ -22,20 +22,18 @@ _PAST_THE_FRAME = 0.02
 
 def learn_category(
     corpus: Corpus,
-    model: Model,
-    targets: list[Target],
-    starts: dict[int, Settings],
+    label: str,
+    recipe: Recipe,
+    starts: list[Settings],
     learning: Learning,
     seed: Any,
     progress: bool,
 ) -> tuple[Category, dict[int, judging.Found]]:
-    """Trains one class, whose targets are the keys of `starts`. Also gives its held-out hits."""
-    survey, label = corpus.survey, targets[next(iter(starts))].label
-    rng = np.random.default_rng(seed)
+    """Trains one class, from a start for each of its targets. Also gives its held-out hits."""
+    survey, rng = corpus.survey, np.random.default_rng(seed)
     folds, trained = Folds.of(survey, label, rng), []
-    for index, start in starts.items():
-        miner = Miner(corpus, targets[index], folds, model.recipe, rng)
-        positives = corpus.positives[index]
+    for (target, positives), start in zip(corpus.of(label), starts, strict=True):
+        miner = Miner(corpus, target, folds, recipe, rng)
         trained.append(train_component(miner, positives, start, learning, progress=progress))
     box, frame = survey.box[survey.label == label], survey.size[survey.image[survey.label == label]]
     past = (box[:, :2] < -1).any(axis=1) | (box[:, 2:] > frame + 1).any(axis=1)
@@ -49,5 +47,5 @@ def learn_category(
         calibration=Calibration(),
         min_score=_UNCALIBRATED_THRESHOLD,
     )
-    found = judging.find_held_out(corpus, model, category, trained, folds, progress=progress)
+    found = judging.find_held_out(corpus, recipe, category, trained, folds, progress=progress)
     return judging.calibrated(corpus, category, found, trained), found

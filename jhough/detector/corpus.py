@@ -22,7 +22,7 @@ FOLDS = 3
 # Cells round a window whose keypoints count toward the density inside it.
 DENSITY_CONTEXT = 6
 # Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
-_COPIES, _MOST_POSITIVES = 6, 512
+_COPIES, MOST_POSITIVES = 6, 512
 # Once the words take this many bytes, further images give their positives but no negatives.
 _MOST_BYTES = 2**30
 # Images whose descriptors are clustered, and the boxes taken from each.
@@ -52,13 +52,20 @@ class Corpus:
         survey: the images and their boxes.
         encoder: what made the words.
         maps: the words of image i under the key i, and of its mirror image under ~i.
+        targets: the windows to train.
         positives: for each target, its `WINDOW` records, without their folds.
     """
 
     survey: Survey
     encoder: Encoder
     maps: dict[int, WordMap]
+    targets: list[Target]
     positives: list[np.ndarray]
+
+    def of(self, label: str) -> list[tuple[Target, np.ndarray]]:
+        """The targets of one class, each with its positives."""
+        pairs = zip(self.targets, self.positives, strict=True)
+        return [pair for pair in pairs if pair[0].label == label]
 
     @property
     def searched(self) -> list[int]:
@@ -114,7 +121,7 @@ def places_of(windows: np.ndarray, margin: int = 0) -> Places:
 
 
 def codebook_samples(
-    survey: Survey, targets: list[Target], channels: int, rng: np.random.Generator
+    survey: Survey, targets: list[Target], rng: np.random.Generator
 ) -> Iterator[tuple[Pixels, Views]]:
     """Views of the objects of every target alike, and of a third as much background."""
     share = -(-_CODEBOOK_IMAGES // len(targets))
@@ -123,13 +130,13 @@ def codebook_samples(
         for index in rng.permutation(np.unique(image))[:share]:
             box = survey.box[rng.permutation(target.boxes[image == index])[:_CODEBOOK_BOXES]]
             views = _jittered(box, target.shape, 0, rng)
-            yield conform(survey.data[index].image, channels), views
+            yield conform(survey.data[index].image, survey.channels), views
         for index in rng.permutation(len(survey.data))[: max(1, share // 3)]:
             pitch = (
                 np.sqrt(ops.box_area(survey.box[rng.choice(target.boxes, 2)])) / target.shape.side
             )
             views = Views.around(rng.random((2, 2)) * survey.size[index], pitch, target.shape.cells)
-            yield conform(survey.data[index].image, channels), views
+            yield conform(survey.data[index].image, survey.channels), views
 
 
 def gather(
@@ -169,7 +176,7 @@ def gather(
                 maps[source] = encoder.encode(seen, own, *views)
                 used += sum(array.nbytes for array in maps[source].cells)
     joined = [np.concatenate(windows) for windows in positives]
-    return Corpus(survey=survey, encoder=encoder, maps=maps, positives=joined)
+    return Corpus(survey=survey, encoder=encoder, maps=maps, targets=targets, positives=joined)
 
 
 def mirrored(box: np.ndarray, width: float) -> np.ndarray:
@@ -179,7 +186,7 @@ def mirrored(box: np.ndarray, width: float) -> np.ndarray:
 
 def _draw(target: Target, rng: np.random.Generator) -> np.ndarray:
     """The boxes that get a positive window, each as often as another to within one."""
-    count = min(_COPIES * len(target.boxes), _MOST_POSITIVES)
+    count = min(_COPIES * len(target.boxes), MOST_POSITIVES)
     return np.resize(rng.permutation(target.boxes), count)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from jhough import isk, ops
 from jhough.detector.describing import conform
-from jhough.detector.model import Category, Component, Model, Rule
+from jhough.detector.encoder import Encoder
+from jhough.detector.model import Category, Component, Model, Recipe, Rule
 from jhough.detector.scanning import Candidates, distinct, fitted_boxes, scan, weighted
 from jhough.detector.shapes import pyramid_levels
 from jhough.detector.views import Places, WordMap
@@ -68,7 +69,8 @@ def detect(
     for category in categories:
         least = _threshold(category, top, min_score)
         category = _suppressing(category, suppression, overlap)
-        box, score = best_boxes(scan_category(words, model, category), category, least, top)
+        scanned = scan_category(words, model.encoder, model.recipe, category)
+        box, score = best_boxes(scanned, category, least, top)
         parts.append(_as_hits(category, box, score))
     return Hits.joined(parts)[:top]
 
@@ -92,9 +94,8 @@ def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray
         raise JhoughError("there is no hit to explain")
     scale = float(hit.scale[0])
     (category,) = _chosen(model, str(hit.label[0]), (scale / 2, scale * 2))
-    for component, words, found in scan_category(
-        _encode(image, model, [category]), model, category
-    ):
+    encoded = _encode(image, model, [category])
+    for component, words, found in scan_category(encoded, model.encoder, model.recipe, category):
         same = found.take(np.flatnonzero(np.isclose(found.score, hit.score[0], 1e-5, 1e-5)))
         overlap = ops.iou(same.box, hit.box[:1])[:, 0]
         if not overlap.any():
@@ -108,11 +109,13 @@ def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray
     raise JhoughError("this model does not find that hit in this image")
 
 
-def scan_category(words: WordMap, model: Model, category: Category) -> list[Scanned]:
+def scan_category(
+    words: WordMap, encoder: Encoder, recipe: Recipe, category: Category
+) -> list[Scanned]:
     """Votes with each component of a class."""
     scanned = []
     for component in category.components:
-        own = weighted(words, model.encoder, model.recipe, component.settings)
+        own = weighted(words, encoder, recipe, component.settings)
         scanned.append(Scanned(component, own, scan(own, component.shape, component.votes)))
     return scanned
 

@@ -38,6 +38,10 @@ class Kernel:
         sizes = tuple(len(codebook.centres) for codebook in encoder.codebooks)
         return cls(encoder.grid(cells), sizes, recipe)
 
+    def using(self, **changes: Any) -> "Kernel":
+        """The same kernel with some of its recipe changed."""
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, **changes))
+
     @property
     def local(self) -> bool:
         """Whether the features' weights depend on their neighbours."""
@@ -111,8 +115,7 @@ def fit_edges(
 ) -> isk.Votes:
     """Kernel ridge regression of the ``[n, 4]`` moves of box edges, as four tables."""
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
-    recipe = dataclasses.replace(kernel.recipe, window="gaussian", scale_window="gaussian")
-    kernel, count = dataclasses.replace(kernel, recipe=recipe), len(moves)
+    kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(moves)
     gram, unit = _gram(features, settings, kernel)
     # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
     system = np.ones((count + 1, count + 1))

@@ -9,7 +9,7 @@ import numpy as np
 from jhough import metrics
 from jhough.detector.corpus import Corpus, Folds
 from jhough.detector.detection import USUAL_OVERLAP, Scanned, best_boxes, scan_category
-from jhough.detector.model import Category, Model
+from jhough.detector.model import Category, Recipe
 from jhough.detector.rounds import Trained
 from jhough.detector.scanning import distinct
 from jhough.runtime.calibration import calibrate
@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
 def find_held_out(
     corpus: Corpus,
-    model: Model,
+    recipe: Recipe,
     category: Category,
     trained: list[Trained],
     folds: Folds,
@@ -47,7 +47,7 @@ def find_held_out(
         for fold in folds.within(index):
             parts = [t.component.voting_with(t.held_out[fold]) for t in trained if t.held_out]
             without = dataclasses.replace(category, components=tuple(parts))
-            for part in scan_category(corpus.maps[index], model, without):
+            for part in scan_category(corpus.maps[index], corpus.encoder, recipe, without):
                 own = folds(index, part.candidates.box) == fold
                 yield part._replace(candidates=part.candidates.take(own))
 
@@ -55,11 +55,14 @@ def find_held_out(
 
 
 def find_as_given(
-    corpus: Corpus, model: Model, category: Category, *, progress: bool
+    corpus: Corpus, recipe: Recipe, category: Category, *, progress: bool
 ) -> dict[int, Found]:
     """What a class finds in each image as it is."""
     return _find(
-        corpus, category, lambda i: scan_category(corpus.maps[i], model, category), progress
+        corpus,
+        category,
+        lambda i: scan_category(corpus.maps[i], corpus.encoder, recipe, category),
+        progress,
     )
 
 

@@ -5,7 +5,15 @@ import dataclasses
 import numpy as np
 
 from jhough import isk, ops
-from jhough.detector.corpus import Corpus, Folds, Target, as_windows, mirrored, places_of
+from jhough.detector.corpus import (
+    MOST_POSITIVES,
+    Corpus,
+    Folds,
+    Target,
+    as_windows,
+    mirrored,
+    places_of,
+)
 from jhough.detector.model import Recipe, Settings
 from jhough.detector.scanning import distinct, scan, weighted
 from jhough.detector.views import Cells, Places, WordMap
@@ -19,8 +27,6 @@ _BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.3, 0.5
 _ALIKE, _TRIED = 0.4, 256
 # One image gives at most this many times its even share of the negatives, or this many.
 _MOST_SHARE, _FEW = 3, 4
-# One round mines images with about this many objects in all.
-_OBJECTS_A_ROUND = 512
 # This share of the positives loses a side, to a depth between these shares of the object.
 _CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
 # A box this much inside another is a part of that object.
@@ -53,7 +59,9 @@ class Miner:
         hidden = np.where(windows["hidden"] > 0, windows["hidden"] + margin, 0)
         left, top, right, bottom = hidden.T[..., None, None]
         row, col = np.indices(shape, sparse=True)
-        weight[(col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)] = 0
+        weight[
+            (col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)
+        ] = 0
         return Cells(word, weight)
 
     def partly_hidden(self, positives: np.ndarray) -> np.ndarray:
@@ -155,7 +163,7 @@ class Miner:
         """
         survey, images = self.corpus.survey, self.rng.permutation(self.corpus.searched)
         objects = np.bincount(survey.image[self.target.boxes], minlength=len(survey.data))[images]
-        return images[np.cumsum(objects) - objects < _OBJECTS_A_ROUND].tolist()
+        return images[np.cumsum(objects) - objects < MOST_POSITIVES].tolist()
 
     def _background(self, index: int, box: np.ndarray) -> np.ndarray:
         example = self.corpus.survey.data[index]

@@ -6,7 +6,7 @@ import numpy as np
 
 from jhough import isk
 from jhough.detector import fitting
-from jhough.detector.corpus import FOLDS
+from jhough.detector.corpus import FOLDS, MOST_POSITIVES
 from jhough.detector.fitting import Kernel, Learning
 from jhough.detector.mining import Miner
 from jhough.detector.model import Component, Settings
@@ -25,7 +25,10 @@ _MOST_NEGATIVES, _MOST_SAMPLE = 1024, 1024
 _MIRROR_LIKENESS = 0.85
 # A negative is taken for an unlabelled object if, held out, it beats this share of the positives:
 # in an image that has labels of the class, and in one that has none.
-_SUSPECT_AMONG_OBJECTS, _SUSPECT_ELSEWHERE = 0.3, 0.7
+_SUSPECT, _SUSPECT_ELSEWHERE = 0.5, 0.7
+# With this many suspects for each labelled object the labels are clearly incomplete, and far less
+# is asked of the next suspect.
+_PARTLY_LABELLED, _SUSPECT_IF_PARTLY_LABELLED = 0.15, 0.05
 
 
 class Trained(NamedTuple):
@@ -45,7 +48,7 @@ class Trained(NamedTuple):
 def train_component(
     miner: Miner, positives: np.ndarray, settings: Settings, learning: Learning, *, progress: bool
 ) -> Trained:
-    """Starts from random negatives, and then adds those that the last fit scored highest."""
+    """Each round adds the false positives of the last; the first, the implicit shape model's."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe)
     positives = miner.partly_hidden(miner.with_folds(positives))
     wanted = len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2)
@@ -61,17 +64,18 @@ def train_component(
     suspects, curve = windows[:0], np.zeros(0)
     undecided = miner.recipe.mirror is None
     for turn in range(_ROUNDS + 1):
-        if turn == _ROUNDS - 1 and foldable and learning.steps:
+        if turn == _ROUNDS - 1 and foldable and learning.steps and miner.recipe.method == "isk":
             settings, curve = _learn(miner, windows, settings, kernel, learning, progress)
         cells = miner.cut(windows, settings)
-        fit = fitting.fitter(kernel.features(cells, size), settings, kernel)
+        learner = kernel if turn else kernel.using(method="ism")
+        fit = fitting.fitter(kernel.features(cells, size), settings, learner)
         labels = np.where(undecided & (windows["source"] < 0), 0, windows["label"])
         if turn and foldable:
             held_out = [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS)]
             score = _scores(cells, held_out)[np.arange(len(windows)), windows["fold"]]
             if undecided and _mirror_helps(windows, score):
                 labels = windows["label"].copy()
-            doubted = _suspects(miner, windows, labels, score)
+            doubted = _suspects(miner, windows, labels, score, len(suspects))
             suspects, undecided = np.concatenate([suspects, windows[doubted]]), False
             labels[doubted] = 0
         votes = fit(labels)
@@ -111,13 +115,17 @@ def _mirror_helps(windows: np.ndarray, score: np.ndarray) -> bool:
 
 
 def _suspects(
-    miner: Miner, windows: np.ndarray, labels: np.ndarray, score: np.ndarray
+    miner: Miner, windows: np.ndarray, labels: np.ndarray, score: np.ndarray, earlier: int
 ) -> np.ndarray:
+    """Which negatives are likely objects without a label, given how many were found before."""
     on_object, among_objects = miner.explained(windows)
-    bars = np.quantile(score[labels > 0], [_SUSPECT_AMONG_OBJECTS, _SUSPECT_ELSEWHERE])
     # Where nothing has been learned, any negative may beat the positives; half always stay.
-    bar = np.maximum(np.where(among_objects, *bars), np.median(score[labels < 0]))
-    return (labels < 0) & ~on_object & (score > bar)
+    doubtful = (labels < 0) & ~on_object & (score > np.median(score[labels < 0]))
+    beaten = np.searchsorted(np.sort(score[labels > 0]), score) / np.count_nonzero(labels > 0)
+    suspect = doubtful & (beaten > np.where(among_objects, _SUSPECT, _SUSPECT_ELSEWHERE))
+    if earlier + suspect.sum() > _PARTLY_LABELLED * min(len(miner.target.boxes), MOST_POSITIVES):
+        suspect |= doubtful & among_objects & (beaten > _SUSPECT_IF_PARTLY_LABELLED)
+    return suspect
 
 
 def _hardest(

@@ -1,6 +1,5 @@
 """`train`: from labelled images to a model."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from jhough import isk
 from jhough.detector.categories import learn_category
-from jhough.detector.corpus import Target, codebook_samples, gather
+from jhough.detector.corpus import Corpus, Target, codebook_samples, gather
 from jhough.detector.encoder import MAX_WORDS, Encoder, learn_encoder
 from jhough.detector.fitting import Learning, free_settings
 from jhough.detector.front_ends import DenseSift, FrontEnd
@@ -26,7 +25,8 @@ _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()
 _START_BANDWIDTH = {"gaussian": 1.0, "epanechnikov": 2.5, "uniform": 2.0}
 # The first weight of each kind of descriptor after the first, whose weight stays 1.
 _START_GAIN = 0.7
-_STEPS = 8
+# Steps of descent: they reach a factor of nine either way, and the last is 6%.
+STEPS = 8
 # Boxes that fill this share of their images are tight crops, with no context to learn from.
 _TIGHT = 0.7
 
@@ -46,7 +46,7 @@ def train(
     normalise: bool = True,
     shapes: int | None = None,
     mirror: bool | None = None,
-    steps: int = _STEPS,
+    steps: int = STEPS,
     progress: bool = True,
 ) -> Model:
     """Trains a detector on labelled boxes. No option is needed.
@@ -85,26 +85,41 @@ def train(
     check_positive("c", c, [()])
     rng = np.random.default_rng(whole("seed", seed, 0))
 
-    survey = survey_images(data, names, progress=progress)
-    targets = [t for label in names for t in _targets(survey, label, front_end.stride, shapes)]
-    samples = codebook_samples(survey, targets, survey.channels, rng)
-    shown = progress_bar(samples, "sampling descriptors", show=progress)
-    encoder = learn_encoder(shown, front_end, channels=survey.channels, words=words, rng=rng)
-    corpus = gather(
-        survey, encoder, targets, mirror=mirror is not False, rng=rng, progress=progress
+    corpus = prepare(data, names, front_end, words, shapes, mirror is not False, rng, progress)
+
+    start = first_settings(corpus.encoder, window, bandwidth, c)
+    free = free_settings(start, bandwidth=bandwidth is None, c=c is None)
+    learning = Learning(free, steps, isk.HELD_OUT_OPTIMISER)
+    categories = [
+        learn_category(
+            corpus, label, recipe, [start] * len(corpus.of(label)), learning, rng, progress
+        )
+        for label in progress_bar(names, "training", show=progress and len(names) > 1)
+    ]
+    return Model(
+        recipe=recipe,
+        encoder=corpus.encoder,
+        categories=tuple(category for category, _ in categories),
+        seen=np.unique(corpus.survey.checksum),
     )
 
-    start = _start(encoder, window, bandwidth, c)
-    free = free_settings(start, bandwidth=bandwidth is None, c=c is None)
-    learning = Learning(free, steps if method == "isk" else 0, isk.HELD_OUT_OPTIMISER)
-    model = Model(recipe=recipe, encoder=encoder, categories=(), seen=np.unique(survey.checksum))
-    categories = []
-    for label in progress_bar(names, "training", show=progress and len(names) > 1):
-        starts = {index: start for index, t in enumerate(targets) if t.label == label}
-        categories.append(
-            learn_category(corpus, model, targets, starts, learning, rng, progress)[0]
-        )
-    return dataclasses.replace(model, categories=tuple(categories))
+
+def prepare(
+    data: Dataset,
+    labels: list[str],
+    front_end: FrontEnd,
+    words: int,
+    shapes: int | None,
+    mirror: bool,
+    rng: np.random.Generator,
+    progress: bool,
+) -> Corpus:
+    """All that comes before the kernel: the windows, the codebooks and the words."""
+    survey = survey_images(data, labels, progress=progress)
+    targets = [t for label in labels for t in _targets(survey, label, front_end.stride, shapes)]
+    samples = progress_bar(codebook_samples(survey, targets, rng), "sampling", show=progress)
+    encoder = learn_encoder(samples, front_end, channels=survey.channels, words=words, rng=rng)
+    return gather(survey, encoder, targets, mirror=mirror, rng=rng, progress=progress)
 
 
 def _targets(survey: Survey, label: str, stride: int, count: int | None) -> list[Target]:
@@ -119,7 +134,10 @@ def _targets(survey: Survey, label: str, stride: int, count: int | None) -> list
     ]
 
 
-def _start(encoder: Encoder, window: WindowKind, bandwidth: Any, c: float | None) -> Settings:
+def first_settings(
+    encoder: Encoder, window: WindowKind, bandwidth: Any, c: float | None
+) -> Settings:
+    """Where descent starts, unless the bandwidth or C is given."""
     usual = _START_BANDWIDTH[window] * encoder.front_end.stride
     return Settings(
         log_bandwidth=np.log(np.float32(usual if bandwidth is None else bandwidth)),

@@ -10,11 +10,13 @@ from jhough.detector import judging
 from jhough.detector.categories import learn_category
 from jhough.detector.corpus import Target, gather
 from jhough.detector.fitting import Learning, free_settings
-from jhough.detector.model import Category, Model, Settings
+from jhough.detector.model import Category, Model
 from jhough.detector.survey import Survey, choose_labels, survey_images
 from jhough.records import Dataset, JhoughError
 from jhough.runtime.options import whole
 
+# More than `train` takes, since the start may be far off.
+STEPS = 12
 # A model is judged as it is if it has not seen this share of the objects.
 _ENOUGH_UNSEEN = 0.25
 
@@ -25,7 +27,7 @@ def tune_model(
     *,
     label: str | None = None,
     optimiser: optax.GradientTransformation | None = None,
-    steps: int = 12,
+    steps: int = STEPS,
     seed: int = 0,
     progress: bool = True,
 ) -> Model:
@@ -36,6 +38,8 @@ def tune_model(
     stand in for it.
     """
     present = choose_labels(data, label)
+    if model.recipe.method != "isk":
+        raise JhoughError(f"the baseline {model.recipe.method} has no settings that can be learned")
     if not (names := [name for name in present if name in model.labels]):
         raise JhoughError(
             f"the model knows {', '.join(model.labels)}, but not {', '.join(present)}"
@@ -43,34 +47,32 @@ def tune_model(
     rng, steps = np.random.default_rng(whole("seed", seed, 0)), whole("steps", steps, 0)
     survey = survey_images(data, names, progress=progress)
     categories = {category.label: category for category in model.categories}
-    pairs = [pair for name in names for pair in _retargeted(survey, categories[name])]
-    targets, mirror = [target for target, _ in pairs], model.recipe.mirror is not False
+    targets = [target for name in names for target in _targets(survey, categories[name])]
+    recipe, mirror = model.recipe, model.recipe.mirror is not False
     corpus = gather(survey, model.encoder, targets, mirror=mirror, rng=rng, progress=progress)
     seen, unseen = model.seen, ~np.isin(survey.checksum, model.seen)
 
     for name in names:
-        starts = {index: start for index, (t, start) in enumerate(pairs) if t.label == name}
-        free = free_settings(next(iter(starts.values())), bandwidth=True, c=True)
-        learning = Learning(
-            free, steps * (model.recipe.method == "isk"), optimiser or isk.HELD_OUT_OPTIMISER
-        )
         state, given = rng.integers(2**63), categories[name]
-        tuned, after = learn_category(corpus, model, targets, starts, learning, state, progress)
+        starts = [component.settings for component in given.components]
+        free = free_settings(starts[0], bandwidth=True, c=True)
+        learning = Learning(free, steps, optimiser or isk.HELD_OUT_OPTIMISER)
+        tuned, after = learn_category(corpus, name, recipe, starts, learning, state, progress)
         if not after:
             raise JhoughError(f"there are too few boxes of {name} to hold any out")
         if unseen[survey.image[survey.label == name]].mean() >= _ENOUGH_UNSEEN:
-            before = judging.find_as_given(corpus, model, given, progress=progress)
+            before = judging.find_as_given(corpus, recipe, given, progress=progress)
             before, after = ({i: f[i] for i in f if unseen[i]} for f in (before, after))
         else:
             same = learning._replace(steps=0)
-            before = learn_category(corpus, model, targets, starts, same, state, progress)[1]
+            before = learn_category(corpus, name, recipe, starts, same, state, progress)[1]
         old = judging.judge(corpus, given, before).curve.ap
         if judging.judge(corpus, tuned, after).curve.ap >= old:
             categories[name], seen = tuned, np.union1d(seen, survey.checksum)
     return dataclasses.replace(model, categories=tuple(categories.values()), seen=seen)
 
 
-def _retargeted(survey: Survey, category: Category) -> list[tuple[Target, Settings]]:
+def _targets(survey: Survey, category: Category) -> list[Target]:
     """The windows of a trained class, each with the boxes nearest its aspect ratio."""
     boxes = np.flatnonzero(survey.label == category.label)
     width, height = (survey.box[boxes, 2:] - survey.box[boxes, :2]).T
@@ -82,6 +84,6 @@ def _retargeted(survey: Survey, category: Category) -> list[tuple[Target, Settin
             "knows, and tuning would lose them; include boxes of each, or train a new model"
         )
     return [
-        (Target(category.label, component.shape, boxes[nearest == index]), component.settings)
+        Target(category.label, component.shape, boxes[nearest == index])
         for index, component in enumerate(category.components)
     ]

@@ -1,0 +1,155 @@
+"""The paper's comparisons, each on one set of words so that only the learning differs.
+
+    python -m benchmarks.variations [baselines] [windows] [grid]
+
+`baselines` is its Tables 1 and 2, `windows` its Fig. 6, and `grid` sets the learned bandwidth
+against a grid search.
+"""
+
+import contextlib
+import dataclasses
+import sys
+import time
+from unittest import mock
+
+import numpy as np
+import scipy.sparse
+
+from benchmarks import sets
+from jhough import isk, metrics, svm
+from jhough.detector import DenseSift, KeypointSift, detection, fitting, training
+from jhough.detector.categories import learn_category
+from jhough.detector.describing import conform
+from jhough.detector.model import Recipe
+from jhough.detector.shapes import pyramid_levels
+from jhough.detector.tuning import STEPS as TUNING_STEPS
+
+NAMES = ("uiuc", "horses")
+DEFAULT = Recipe(
+    method="isk", window="gaussian", scale_window="gaussian", normalise=True, mirror=None
+)
+WORDS, HITS = 512, 100
+# Bins along each side, and the weight of that level, as in Lazebnik, Schmid and Ponce.
+BAG, PYRAMID = {1: 1.0}, {1: 0.25, 2: 0.25, 4: 0.5}
+
+
+class Bench:
+    """The words of one data set's training and test images."""
+
+    def __init__(self, name, front_end):
+        data, rng = sets.read(name, "train"), np.random.default_rng(0)
+        self.name, (self.label,), self.data = name, data.labels, sets.read(name, "test")
+        self.corpus = training.prepare(data, [self.label], front_end, WORDS, None, True, rng, False)
+        self.encoder = self.corpus.encoder
+        levels = pyramid_levels([target.shape for target in self.corpus.targets])
+        images = (conform(example.image, self.encoder.channels) for example in self.data)
+        self.words = [self.encoder.encode(image, levels) for image in images]
+
+    def train(self, *, bandwidth=None, c=None, steps=0, **changes):
+        recipe = dataclasses.replace(DEFAULT, **changes)
+        start = training.first_settings(self.encoder, recipe.window, bandwidth, c)
+        free = fitting.free_settings(start, bandwidth=True, c=True)
+        learning = fitting.Learning(free, steps, isk.HELD_OUT_OPTIMISER)
+        starts = [start] * len(self.corpus.targets)
+        return recipe, learn_category(self.corpus, self.label, recipe, starts, learning, 0, False)[
+            0
+        ]
+
+    def test(self, recipe, category):
+        """EER on uiuc, and AP on horses."""
+        found = []
+        for words in self.words:
+            scanned = detection.scan_category(words, self.encoder, recipe, category)
+            found.append(
+                metrics.Boxes(*detection.best_boxes(scanned, category, -np.inf, HITS), self.label)
+            )
+        report = metrics.score_hits(found, self.data, **sets.CRITERIA[self.name])
+        return report.eer if self.name == "uiuc" else report.ap
+
+
+def linear_fitter(levels):
+    """Stands in for the kernel: a linear SVM on the words' counts in fixed bins."""
+
+    def fitter(features, settings, kernel):
+        grid, words = kernel.grid, sum(kernel.kind_sizes)
+        row, col = np.indices(grid.shape).reshape(2, -1)
+        bins = [(row * n // grid.shape[0]) * n + col * n // grid.shape[1] for n in levels]
+        same = sum(w * (b[:, None] == b) for b, w in zip(bins, levels.values(), strict=True))
+        pool = scipy.sparse.kron(scipy.sparse.eye(words), same, "csr")
+        column = np.asarray(features.word, int) * grid.num_cells + np.asarray(
+            grid.cell(features.xy)[0]
+        )
+        entries = (
+            np.ravel(features.weight).astype(float),
+            (np.indices(column.shape)[0].ravel(), column.ravel()),
+        )
+        counts = scipy.sparse.csr_array(entries, (len(column), words * grid.num_cells))
+        pooled = counts @ pool
+        gram = np.float32((pooled @ counts.T).toarray())
+        c = settings.c / (counts**2).sum(axis=1)[gram.diagonal() > 0].mean()
+
+        def fit(labels):
+            solution = svm.solve(gram, np.pad(labels, (0, len(gram) - len(labels))), c=c)
+            table = np.float32(pooled.T @ np.asarray(solution.coefficients)).reshape(
+                -1, *grid.shape
+            )
+            return isk.Votes(np.repeat(table, grid.num_scales, axis=0), solution.bias)
+
+        return fit
+
+    return fitter
+
+
+def baselines():
+    sets.heading("method", "uiuc, EER", "horses, AP")
+    benches = [Bench(name, KeypointSift()) for name in NAMES]
+    for text, options, levels in [
+        ("ISM", {"method": "ism", "normalise": False}, None),
+        ("ISM, normalised", {"method": "ism"}, None),
+        ("M²HT", {"method": "m2ht", "normalise": False}, None),
+        ("M²HT, normalised", {"method": "m2ht"}, None),
+        ("ISK, not normalised", {"normalise": False}, None),
+        ("ISK", {}, None),
+        ("ISK, settings learned", {"steps": training.STEPS}, None),
+        ("linear bag of words", {}, BAG),
+        ("linear spatial pyramid", {}, PYRAMID),
+    ]:
+        patch = mock.patch.object(fitting, "fitter", linear_fitter(levels))
+        with patch if levels else contextlib.nullcontext():
+            sets.row(text, *(bench.test(*bench.train(**options)) for bench in benches))
+
+
+def windows():
+    bench, bandwidths = Bench("horses", DenseSift()), (2.5, 5, 10, 20, 40)
+    sets.heading("horses, AP at a bandwidth of", *(f"{b} px" for b in bandwidths))
+    for window in ("gaussian", "epanechnikov", "uniform"):
+        sets.row(
+            window, *(bench.test(*bench.train(window=window, bandwidth=b)) for b in bandwidths)
+        )
+
+
+def grid():
+    """Every training mines and calibrates as `train` does. Scoring on the test split is untimed."""
+    sets.heading("data", "search", "bandwidth, px", "C", "accuracy", "processor time, s")
+    for name in NAMES:
+        bench = Bench(name, DenseSift())
+
+        def timed(bench=bench, **options):
+            start = time.process_time()
+            trained = bench.train(**options)
+            seconds, settings = time.process_time() - start, trained[1].components[0].settings
+            return float(settings.bandwidth), settings.c, bench.test(*trained), seconds
+
+        usual = timed(steps=training.STEPS)
+        sets.row(name, "learned, as by default", *usual[:3], round(usual[3]))
+        for text, factor in {"small": 1 / 4, "large": 4}.items():
+            *figures, seconds = timed(bandwidth=usual[0] * factor, steps=TUNING_STEPS)
+            sets.row(name, f"learned, from 4 times too {text}", *figures, round(seconds))
+        bandwidths, cs = np.geomspace(2, 30, 10), np.geomspace(0.03, 8, 5)
+        table = np.array([timed(bandwidth=b, c=c) for b in bandwidths for c in cs])
+        best = table[table[:, 2].argmax()]
+        sets.row(name, "best on the test split of 10 × 5", *best[:3], round(table[:, 3].sum()))
+
+
+if __name__ == "__main__":
+    sets.run({"baselines": baselines, "windows": windows, "grid": grid}, sys.argv[1:])
