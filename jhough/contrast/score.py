@@ -20,6 +20,10 @@ from jhough.ops.gradients import Field, blur, gaussian_means, window_field
 NEIGHBOURHOOD = 2.0
 # Template edges with less than this share of the mean energy count for less: they may be noise.
 _WEAK = 0.3
+# In L, so do the window's edges below this share: a blank sky should not agree by chance.
+_FAINT = 0.1
+# L's linear term counts this much. It favours faint edges, and the correlation knows the sign too.
+_LINEAR = 0.05
 # Colours are compared on a square grid of this many cells, at these shifts each way, so that the
 # parts of an object may move by a sixth of its size.
 _GRID, _SHIFTS = 24, (-4, -2, 0, 2, 4)
@@ -44,14 +48,14 @@ class Settings:
     Attributes:
         log_alpha_a: the logarithm of α_A.
         log_alpha_beta: the logarithm of α_β.
-        mu_a: μ_A.
+        mu_a: μ_A. At 4, a fair match has a positive L, and so beats a place outside the frame.
         log_scale: the logarithm of the gradients' scale in pixels.
         log_weights: the logarithms of the weights of L, of the local correlation, and of colour.
     """
 
     log_alpha_a: float = math.log(0.15)
     log_alpha_beta: float = 0.0
-    mu_a: float = 1.0
+    mu_a: float = 4.0
     log_scale: float = 0.0
     log_weights: np.ndarray = dataclasses.field(
         default_factory=lambda: np.log(np.float32([0.27, 0.46, 0.27]))
@@ -93,12 +97,17 @@ def window_score(
     whole = mean_field(picture, settings)
     mu, own, strength = whole.times(known), own.times(known), whole.dot(whole).sum(0)
     energy, own_energy = local_energy(b), local_energy(own)
+    faint, own_faint = (
+        _FAINT * jnp.sum(e, where=known) / (known.sum() + 1) for e in (energy, own_energy)
+    )
 
     correlation = blur(b.dot(own).sum(0), NEIGHBOURHOOD)
     correlation *= jax.lax.rsqrt(energy + TINY) * jax.lax.rsqrt(own_energy + TINY)
     seen = jnp.sum(strength, where=known) + TINY
     agreements = [
-        _likelihood_share(levelled(b, energy), levelled(own, own_energy), mu, settings),
+        _likelihood_share(
+            levelled(b, energy + faint), levelled(own, own_energy + own_faint), mu, settings
+        ),
         jnp.sum(strength * correlation**3, where=known) / seen,
         _colour_agreement(window, picture),
     ]
@@ -109,11 +118,9 @@ def window_score(
 
 def _likelihood_share(b: Field, copy: Field, mu: Field, settings: Settings) -> Array:
     """The paper's L on the scale where a blank window has 0 and a perfect copy 1."""
+    constants = settings.alphas | {"mu_a": _LINEAR * settings.mu_a}
     blank = -settings.alphas["alpha_beta"] * mu.dot(mu)
-    found, most = (
-        jnp.sum(pixel_log_odds(field, mu, mu_a=settings.mu_a, **settings.alphas) - blank)
-        for field in (b, copy)
-    )
+    found, most = (jnp.sum(pixel_log_odds(field, mu, **constants) - blank) for field in (b, copy))
     return jnp.minimum(found / (most + TINY), 1)
 
 

@@ -98,8 +98,8 @@ def _check_map(values: Any, name: str, size: np.ndarray) -> np.ndarray:
     array = check_image(values, f"{name} map")
     if array.shape != (size[1], size[0], 1):
         raise JhoughError(
-            f"{name} must have one value for each pixel of the image, shape {(int(size[1]), int(size[0]))}, "
-            f"not {np.shape(values)}"
+            f"{name} must have one value for each pixel of the image, shape "
+            f"({size[1]}, {size[0]}), not {np.shape(values)}"
         )
     return array[..., 0]
 

@@ -115,10 +115,11 @@ def symmetry(picture: np.ndarray) -> Symmetry:
     """The highest order of rotational symmetry, about the centre of the edges."""
     factor = fine_factor(picture)
     small = shrunk(picture, factor)
-    xy, weight = _moments(small)
+    margin = math.ceil(3 * _SYMMETRY_BLUR)
+    planes = np.dstack([np.nan_to_num(small), np.isnan(small[..., 0])])
+    smooth = _blurred(np.pad(planes, [(margin, margin)] * 2 + [(0, 0)], "edge"), _SYMMETRY_BLUR)
+    xy, weight = _moments(smooth)
     pivot = np.tensordot(weight, xy, 2)
-    missing = np.isnan(small[..., :1])
-    smooth = _blurred(np.dstack([np.nan_to_num(small), missing]), _SYMMETRY_BLUR)
     tolerance = _SYMMETRY_TOLERANCE * np.ptp(smooth[..., :-1], axis=(0, 1)).max()
 
     def same_after(degrees: float) -> bool:
@@ -133,8 +134,8 @@ def symmetry(picture: np.ndarray) -> Symmetry:
 
     for order in range(ROUND, 1, -1):
         if all(same_after(360 * k / order) for k in range(order // 2, 0, -1)):
-            return Symmetry(order, factor * pivot)
-    return Symmetry(1, factor * pivot)
+            return Symmetry(order, factor * (pivot - margin))
+    return Symmetry(1, factor * (pivot - margin))
 
 
 def freedom(picture: np.ndarray) -> float:

@@ -24,7 +24,7 @@ _LEAST_SIDE = 3
 _SCALE_LIMITS = (1 / 32, 32.0)
 # The default threshold's limits. Below the first, a partial likeness would pass as the object;
 # above the second, a real one would fail for noise alone.
-_THRESHOLDS = (0.5, 0.85)
+_THRESHOLDS = (0.52, 0.85)
 _STATIC = {"static": True}
 
 
@@ -144,7 +144,7 @@ def default_threshold(pixels: np.ndarray) -> float:
     Searching all angles raised those by only 0.01, so the poses have no term.
     """
     return round(
-        float(np.clip(0.28 + 1.15 * (study.freedom(pixels) + 0.1) ** -0.4, *_THRESHOLDS)), 3
+        float(np.clip(0.3 + 1.15 * (study.freedom(pixels) + 0.1) ** -0.4, *_THRESHOLDS)), 3
     )
 
 
