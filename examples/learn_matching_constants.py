@@ -17,7 +17,7 @@ rng = np.random.default_rng(0)
 
 
 def scenes(count):
-    """A faint disc and a strong square on blotches; and the top-left corner of the disc's window."""
+    """A faint disc and a strong square on blotches; and where the disc's window starts."""
     images = 0.15 * ndimage.gaussian_filter(rng.normal(size=(count, SIDE, SIDE)), (0, 1.5, 1.5))
     corners = rng.integers(0, [8, SIDE - WINDOW], (count, 2))
     disc = np.asarray(jax.jit(lambda: contrast.soft_circle(RADIUS, shape=(WINDOW, WINDOW)))())

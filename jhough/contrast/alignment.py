@@ -3,7 +3,7 @@
 A pose is ``(x, y, radians, log scale)``: where the template's centre lies, and how it is turned.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,10 @@ from jhough.ops.resample import pixel_offsets, sample, turn
 
 # Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
+# A pose has settled when its next step is shorter than this many pixels.
+_SETTLED = 0.003
+# After this many steps, only a pose that fits this well is worth more.
+_TRIAL_STEPS, _PROMISING = 2, 0.4
 # The scale at which a gradient is the central difference.
 _NEAREST = 0.2
 # No place is trusted beyond a misfit of this share of its energy.
@@ -86,11 +90,11 @@ def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
     trust = edge * contrast / ((1 + _LEAST_MISFIT) * bb - contrast * bm + TINY)
     pairs = motions.x[:, None] * motions.x + motions.y[:, None] * motions.y
     normal = jnp.tensordot(trust * contrast, pairs.sum(2), ((0, 1), (2, 3)), precision="highest")
-    pull = sum(
+    along_x, along_y = (
         jnp.einsum("cyx,kcyx->k", trust * (seen - contrast * wanted), motion, precision="highest")
         for motion, seen, wanted in zip(motions, b, mu, strict=True)
     )
-    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), pull)
+    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), along_x + along_y)
     fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
     return step, _mean(contrast, fit**2 * mm), _mean(fit, edge * jnp.sqrt(mm))
 
@@ -117,10 +121,12 @@ def align(
     pose: Float[Array, " 4"],
     *,
     bounds: Float[Array, "2 4"],
-    steps: ArrayLike = 3,
+    steps: ArrayLike = 6,
     scale: ArrayLike = 0.85,
 ) -> Aligned:
     """Moves a pose that is within a pixel or two to where the picture fits the image best.
+
+    It runs under `jit` and `vmap`. For gradients, pass its pose to `cut_window` as a constant.
 
     Args:
         image: planes, NaN where missing.
@@ -128,24 +134,28 @@ def align(
         centre: the point of the picture that the pose places.
         pose: where to start.
         bounds: the least and the greatest pose. Equal bounds hold a parameter fixed.
-        steps: how many steps to take.
+        steps: the most steps to take; it stops sooner once settled, or if nothing fits.
         scale: of the gradients, in pixels.
     """
     mu = window_field(picture, scale)
     motions, units = _motions(mu, ~jnp.isnan(picture), centre)
     motions = motions.times((bounds[0] < bounds[1])[:, None, None, None])
 
-    def look_and_step(_: int, state: tuple[Array, Aligned]) -> tuple[Array, Aligned]:
-        pose = state[0]
+    def look_and_step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        taken, _, pose, _ = state
         window = cut_window(image, picture, centre, pose)
         if len(picture) < len(image):
             window = _in_grey(window, mu, scale)
-        step, *quality = _step(window_field(window, scale), mu.times(~jnp.isnan(window)), motions)
-        step *= units / jnp.maximum(1, jnp.linalg.norm(step) / _LONGEST_STEP)
+        b = window_field(window, scale)
+        step, contrast, fit = _step(b, mu.times(~jnp.isnan(window)), motions)
+        length = jnp.linalg.norm(step)
+        step *= units / jnp.maximum(1, length / _LONGEST_STEP)
         shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
         moved = jnp.clip(pose - jnp.array([*shift, step[2], step[3]]), *bounds)
-        return moved, Aligned(pose, window, *quality)
+        hopeful = (taken < _TRIAL_STEPS) | (jnp.abs(fit) > _PROMISING)
+        again = (taken < steps) & (length > _SETTLED) & hopeful
+        return taken + 1, again, moved, Aligned(pose, window, contrast, fit)
 
     zero = jnp.zeros((), picture.dtype)
-    start = pose, Aligned(pose, picture, zero, zero)
-    return jax.lax.fori_loop(0, steps + 1, look_and_step, start)[1]
+    start = 0, True, pose, Aligned(pose, picture, zero, zero)
+    return jax.lax.while_loop(lambda state: state[1], look_and_step, start)[3]

@@ -58,7 +58,7 @@ class Settings:
     mu_a: float = 4.0
     log_scale: float = 0.0
     log_weights: np.ndarray = dataclasses.field(
-        default_factory=lambda: np.log(np.float32([0.27, 0.46, 0.27]))
+        default_factory=lambda: np.log([0.27, 0.46, 0.27], dtype=np.float32)
     )
 
     @property

@@ -34,7 +34,7 @@ def soft_rectangle(
     """An upright rectangle on a canvas of `shape`."""
 
     def pulse(offset: Array, length: ArrayLike) -> Array:
-        return ndtr((length / 2 - offset) / softness) - ndtr((-length / 2 - offset) / softness)
+        return ndtr((offset + length / 2) / softness) - ndtr((offset - length / 2) / softness)
 
     x, y = _offsets(shape)
     return pulse(x, width) * pulse(y, height)

@@ -18,11 +18,11 @@ from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.scene import Scene
 
 SCORE, CONTRAST = 4, 5
-# The scale of the gradients and the Gauss-Newton steps. At the first level, small gradients keep
+# The scale of the gradients and the most steps. At the first level, small gradients keep
 # the surroundings out of a window that is only twenty pixels wide.
-_FIRST, _LATER = (np.float32(0.45), 2), (np.float32(0.85), 2)
+_FIRST, _LATER = (np.float32(0.45), 2), (np.float32(0.85), 5)
 # Pixels that refinement may move a window's corner beyond where it started.
-_DRIFT = 6
+_DRIFT = 8
 # One call takes about this many pixels of windows, and no more than this many windows.
 _BATCH_PIXELS, _MOST_WINDOWS = 96**2, 16
 

@@ -1,6 +1,5 @@
 """Checks what a user hands to a search, and says what is wrong with it."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ def _fits(template: Template, image: np.ndarray) -> bool:
 
 def check_options(top: Any, min_score: Any, overlap: Any) -> None:
     """Refuses options that no search could meet."""
-    if top is not None and not (isinstance(top, numbers.Integral) and top >= 0):
+    if top is not None and not (isinstance(top, int | np.integer) and top >= 0):
         raise JhoughError(f"top must be a whole number, 0 or more, not {top!r}")
     if min_score is not None and not np.greater_equal(min_score, -np.inf):
         raise JhoughError(f"min_score must be a number, not {min_score!r}")

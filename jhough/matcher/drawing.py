@@ -17,6 +17,8 @@ _MARGIN_SHARE, _LEAST_MARGIN = 0.08, 3
 # Limits on a shape's width and height in pixels, and on a polygon's points.
 _SIZES = (1, 4096)
 _MAX_POINTS = 10_000
+# A polygon measures each pixel against each side: this many times takes a few seconds.
+_MAX_WORK = 2**28
 
 
 class Drawing(np.ndarray):
@@ -53,6 +55,11 @@ def polygon(points: Any) -> np.ndarray:
             f"a polygon needs 3 to {_MAX_POINTS} points (x, y), not an array of {outline.shape}"
         )
     outline = outline - (outline.min(0) + outline.max(0)) / 2
+    if len(outline) * np.ptp(outline, axis=0).prod() > _MAX_WORK:
+        raise JhoughError(
+            f"a polygon's points times its pixels must be under {_MAX_WORK:,}; use fewer points, "
+            "or draw it yourself and pass the picture"
+        )
     return _draw(soft_polygon, (outline,), outline)
 
 

@@ -30,19 +30,20 @@ _LEAST_TILE = 320
 
 
 @functools.partial(jax.jit, static_argnames="radius")
-def _tile_terms(tile: jax.Array, settings: Settings, *, radius: int) -> tuple[jax.Array, ...]:
+def _tile_field(tile: jax.Array, settings: Settings, *, radius: int) -> tuple[Field, jax.Array]:
+    """The gradients and their local energy. Fused into the terms, they would be made five times."""
     b = gradient_planes(tile, scale=jnp.exp(settings.log_scale), radius=radius)
     b = b.times(~jnp.isnan(tile))
-    return *b, smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
+    return b, smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
 
 
 @jax.jit
 def _tile_spectra(
-    tile: jax.Array, x: jax.Array, y: jax.Array, energy: jax.Array, settings: Settings
+    tile: jax.Array, b: Field, energy: jax.Array, settings: Settings
 ) -> list[jax.Array]:
     """The spectra of the five image terms and of the mask."""
-    shape, known = (tile.shape[1], tile.shape[2]), ~jnp.isnan(tile)
-    terms = spectra(image_terms(levelled(Field(x, y), energy), **settings.alphas), shape)
+    shape, known = tile.shape[1:], ~jnp.isnan(tile)
+    terms = spectra(image_terms(levelled(b, energy), **settings.alphas), shape)
     constant = jnp.zeros_like(terms[0]).at[:, 0, 0].set(math.prod(shape))
     mask = jax.lax.cond(
         known.all(),
@@ -110,7 +111,7 @@ def score_map(
             )
             if key not in shared:
                 shared[key] = _tile_spectra(
-                    tile, *_tile_terms(tile, settings, radius=radius), settings
+                    tile, *_tile_field(tile, settings, radius=radius), settings
                 )
             best = functools.reduce(
                 np.maximum, (np.asarray(_best(shared[key], k)) for _, k in bank)

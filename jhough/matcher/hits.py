@@ -39,7 +39,7 @@ def distinct(corners: np.ndarray, score: np.ndarray, overlap: float) -> np.ndarr
     keep = np.ones(len(score), bool)
     if len(score) > 1:
         size = bucket(len(score), least=256, steps=1)
-        padded = pad_to(np.float32(corners), size), pad_to(np.float32(score), size, fill=-np.inf)
+        padded = pad_to(corners, size), pad_to(score, size, fill=-np.inf)
         keep = np.asarray(_suppress(*padded, threshold=overlap))[: len(score)]
     order = np.argsort(-score, kind="stable")
     return order[keep[order]]

@@ -98,7 +98,7 @@ def pose_grid(angles: Any, log_scales: Any, lever: float) -> np.ndarray:
     ranges = np.array([np.radians(angles), log_scales])
     counts = [max(1, math.ceil(width * lever / _POSE_STEP)) for width in np.ptp(ranges, axis=1)]
     check_pose_count(math.prod(counts))
-    axes = [np.linspace(*ends, 2 * n + 1)[1::2] for ends, n in zip(ranges, counts, strict=True)]
+    axes = [np.linspace(a, b, 2 * n + 1)[1::2] for (a, b), n in zip(ranges, counts, strict=True)]
     for axis, (low, high) in zip(axes, ranges, strict=True):
         if low <= 0 <= high:
             axis -= axis[np.abs(axis).argmin()]

@@ -94,7 +94,7 @@ def _peaks(
 
 def propose(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> list[np.ndarray]:
     """For each sweep, its peaks above its floor, best first: rows of a pose and its agreement."""
-    found = {}
+    found: dict[Sweep, np.ndarray] = {}
     for factor in {sweep.levels[0].factor for sweep in sweeps}:
         here = {s: f for s, f in zip(sweeps, floors, strict=True) if s.levels[0].factor == factor}
         tiling = Tiling.with_margin(max(map(_margin, here)), _LEAST_TILE)

@@ -16,6 +16,9 @@ _MOST_COARSE_AREA, _MOST_COARSE_SIDE = 64**2, 128
 # A level serves while its edges agree this well with those of the picture half a pixel along,
 # and keep this share of the picture's contrast. Fine gratings fail one test or the other.
 _LEAST_STEADINESS, _LEAST_CONTRAST = 0.55, 0.08
+# Nor does a level serve if less than this share of its edges runs across the rest: a match would
+# slide along them, and only finer detail can say where it belongs.
+_LEAST_ACROSS = 0.1
 # Larger pictures are scored at a half, a quarter and so on of their size.
 _FINE_AREA, _FINE_SIDE = 160**2, 384
 # A picture is symmetric if, blurred this much, no pixel changes by this share of its range when
@@ -64,7 +67,7 @@ def edges(picture: np.ndarray, sigma: float = 1.0) -> np.ndarray:
 
 def _moments(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pixel centres ``[h, w, 2]``, and each one's share of the energy of the edges."""
-    energy = sum(np.nan_to_num(np.gradient(picture, axis=k)) ** 2 for k in (0, 1)).sum(axis=2)
+    energy = np.nansum(np.square(np.gradient(picture, axis=(0, 1))), axis=(0, 3))
     energy = energy + np.finfo(np.float32).tiny
     return np.indices(energy.shape)[::-1].transpose(1, 2, 0) + 0.5, energy / energy.sum()
 
@@ -108,7 +111,9 @@ def _survives(picture: np.ndarray, factor: int) -> bool:
         np.sum(still**2) * np.sum(moved**2)
     )
     contrast, full = (np.nanvar(p, axis=(0, 1)).sum() for p in (small, picture))
-    return bool(steady and contrast > _LEAST_CONTRAST**2 * full)
+    weakest, strongest = np.linalg.eigvalsh(np.tensordot(still, still, ((1, 2, 3), (1, 2, 3))))
+    fixed = weakest > _LEAST_ACROSS * strongest
+    return bool(steady and fixed and contrast > _LEAST_CONTRAST**2 * full)
 
 
 def symmetry(picture: np.ndarray) -> Symmetry:

@@ -1,9 +1,9 @@
 """`tune_template`: gradient descent on the very score that `match` ranks by."""
 
 import dataclasses
+import functools
 import math
-import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,14 +38,14 @@ _LOG_SCALES = (math.log(0.3), math.log(8))
 
 class _Params(NamedTuple):
     settings: Settings
-    retouch: jax.Array
-    absence: jax.Array  # the score that is as good as "nothing here"
+    retouch: Any
+    absence: Any  # the score that is as good as "nothing here"
 
 
 class _Batch(NamedTuple):
     lesson: mining.Lesson
-    picture: np.ndarray
-    centre: np.ndarray
+    picture: Any
+    centre: Any
 
 
 def tune_template(
@@ -91,7 +91,7 @@ def tune_template(
             lessons,
             optimiser=optimiser or _ADAM,
             steps=length,
-            judge=_Judge(checks),
+            judge=functools.partial(_mean_loss, checks),
             progress=progress,
         )
         curves.append(np.stack([run.loss, run.held_out]))
@@ -114,7 +114,7 @@ def _check(template: Template | None, data: Dataset, label: str | None, steps: i
             "tune takes a template, a model or None, and a data set from read_dataset or "
             f"make_dataset, not {type(template).__name__} and {type(data).__name__}"
         )
-    if not isinstance(steps, numbers.Integral) or steps < 0:
+    if not isinstance(steps, int | np.integer) or steps < 0:
         raise JhoughError(f"steps must be a whole number, 0 or more, not {steps!r}")
     if not data.labels:
         raise JhoughError("the data has no labelled box to tune on")
@@ -174,13 +174,14 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
 
 
 def _bounded(settings: Settings) -> Settings:
-    return dataclasses.replace(settings, log_scale=jnp.clip(settings.log_scale, *_LOG_SCALES))
+    log_scale: Any = jnp.clip(settings.log_scale, *_LOG_SCALES)
+    return dataclasses.replace(settings, log_scale=log_scale)
 
 
 def _loss(params: _Params, batch: _Batch) -> jax.Array:
     """The negative log posterior of one image's objects among its windows."""
     picture = _retouched(batch.picture, batch.centre, params.retouch)
-    windows, right = batch.lesson
+    windows, right = map(jnp.asarray, batch.lesson)
     score = jax.vmap(window_score, (0, None, None))(windows, picture, _bounded(params.settings))
     padding = jnp.isnan(windows).all(axis=(1, 2, 3))
     log_odds = jnp.where(padding, -jnp.inf, NATS_PER_SCORE * (score - params.absence))
@@ -190,13 +191,8 @@ def _loss(params: _Params, batch: _Batch) -> jax.Array:
 _jitted_loss = jax.jit(_loss)
 
 
-class _Judge(NamedTuple):
-    """The mean loss on the held-out images."""
-
-    batches: list[_Batch]
-
-    def __call__(self, params: _Params) -> float:
-        return float(np.mean([_jitted_loss(params, batch) for batch in self.batches]))
+def _mean_loss(batches: list[_Batch], params: _Params) -> float:
+    return float(np.mean([_jitted_loss(params, batch) for batch in batches]))
 
 
 def _changed(template: Template, params: _Params) -> Template:

@@ -20,10 +20,12 @@ _BY_CHANCE = np.array([0.6, 0.0, 0.8])
 # A match with local correlation r has an agreement of this much times √r, or more, in the dense
 # search; and this much times r as its fit at the first level.
 _AGREEMENT, _FIT = 0.45, 0.5
-# Proposals whose agreement is this share of the default threshold are all refined; but tuning
-# may lower that threshold to where any clutter agrees as well.
-_SURE, _LEAST_SURE = 0.9, 0.45
-# Weaker ones are refined until this many have failed, and one more for every four that have not.
+# Proposals whose agreement is this share of the default threshold are all refined, within these
+# limits: any clutter reaches the first, and a copy half a pixel off may not pass the second.
+_SURE, _SURE_LIMITS = 0.9, (0.45, 0.58)
+# A proposal that fits this well shows a repeating scene, such as a wall, so it is no failure.
+_NEAR_MISS = 0.6
+# Weaker ones are refined until this many have failed, and one more for every four hits.
 # The second number holds while a score below the default threshold would count. Both grow with an
 # image beyond this many pixels, as its clutter does.
 _PATIENCE, _LONG_PATIENCE, _PATIENCE_PIXELS = 12, 44, 2**21
@@ -62,18 +64,21 @@ def verify(
         needed: the score that a further candidate needs, given those kept so far.
     """
     kept, first = np.zeros((0, 6)), sweep.levels[0]
-    bar, visited = needed(kept), 0
+    bar, visited, near = needed(kept), 0, 0
+    # Without shrinking, nothing is sharpened, and both copies and clutter agree better.
+    sure = np.clip(_SURE * usual, _SURE_LIMITS[0], _SURE_LIMITS[1] if first.factor > 1 else 1)
     clutter = max(1, scene.pyramid.height * scene.pyramid.width / _PATIENCE_PIXELS)
     seen: set[tuple[int, ...]] = set()
     while visited < len(proposals):
         agreement = proposals[visited, SCORE]
         patience = clutter * (_LONG_PATIENCE if bar < usual else _PATIENCE) + len(kept) / 4
-        tired = visited - len(kept) >= patience and agreement < max(_SURE * usual, _LEAST_SURE)
+        tired = visited - max(len(kept), near) >= patience and agreement < sure
         if tired or agreement < least_agreement(bar, settings):
             break
         batch = proposals[visited : visited + _ROUND * (1 + visited // (8 * _ROUND))]
         visited += len(batch)
         rough, _ = aligned(scene, sweep, 0, batch)
+        near += np.count_nonzero(rough[:, SCORE] > _NEAR_MISS)
         rough = _unseen(rough[np.argsort(-rough[:, SCORE])], first, seen)
         while len(rough := _hopeful(scene, first, settings, rough, bar)):
             some, rough = np.split(rough, [max(batch_size(sweep.levels[-1]), len(kept) // 4)])

@@ -18,7 +18,7 @@ def fast_size(size: int) -> int:
         size += 1
 
 
-def spectra(terms: Sequence[Float[Array, "... h w"]], shape: tuple[int, int]) -> list[Array]:
+def spectra(terms: Sequence[Float[Array, "... h w"]], shape: tuple[int, ...]) -> list[Array]:
     """The spectrum of each term, padded with zeros to `shape`."""
     return [jnp.fft.rfft2(term, shape) for term in terms]
 
@@ -26,7 +26,7 @@ def spectra(terms: Sequence[Float[Array, "... h w"]], shape: tuple[int, int]) ->
 def correlate(
     image: Sequence[Complex[Array, "c u v"]],
     kernel: Sequence[Complex[Array, "... c u v"]],
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
 ) -> Float[Array, "... h w"]:
     """The circular correlation of each image term with its kernel, over all terms and channels.
 
