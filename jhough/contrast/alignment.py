@@ -18,7 +18,7 @@ _LONGEST_STEP = 1.5
 # A pose has settled when its next step is shorter than this many pixels.
 _SETTLED = 0.003
 # After this many steps, only a pose that fits this well is worth more.
-_TRIAL_STEPS, _PROMISING = 2, 0.4
+_TRIAL_STEPS, _PROMISING = 2, 0.15
 # The scale at which a gradient is the central difference.
 _NEAREST = 0.2
 # No place is trusted beyond a misfit of this share of its energy.

@@ -29,6 +29,8 @@ _LINEAR = 0.05
 _GRID, _SHIFTS = 24, (-4, -2, 0, 2, 4)
 # Hue outlasts shading, so it weighs this many times more than brightness.
 _HUE = 5.0
+# Without hue, the colour term counts this much: any smooth patch has some like greys.
+_GREY = 0.5
 # Two colours half agree when their squared distance is this share of the window's variance.
 _SAME_COLOUR = 0.05
 # The score is scaled by this power of the share of the edges that is seen: 0.94 with a quarter out.
@@ -111,7 +113,8 @@ def window_score(
         jnp.sum(strength * correlation**3, where=known) / seen,
         _colour_agreement(window, picture),
     ]
-    weights = jax.nn.softmax(settings.log_weights)
+    say = np.array([1, 1, _GREY if len(picture) == 1 else 1], np.float32)
+    weights = jax.nn.softmax(settings.log_weights + np.log(say))
     score = sum(weights[k] * agreement for k, agreement in enumerate(agreements))
     return score * (seen / (strength.sum() + TINY)) ** _UNSEEN
 

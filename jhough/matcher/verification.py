@@ -78,7 +78,7 @@ def verify(
         batch = proposals[visited : visited + _ROUND * (1 + visited // (8 * _ROUND))]
         visited += len(batch)
         rough, _ = aligned(scene, sweep, 0, batch)
-        near += np.count_nonzero(rough[:, SCORE] > _NEAR_MISS)
+        near += int(np.sum(rough[:, SCORE] > _NEAR_MISS))
         rough = _unseen(rough[np.argsort(-rough[:, SCORE])], first, seen)
         while len(rough := _hopeful(scene, first, settings, rough, bar)):
             some, rough = np.split(rough, [max(batch_size(sweep.levels[-1]), len(kept) // 4)])

@@ -1,0 +1,40 @@
+import cv2
+import jax
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import ndimage
+
+from jhough.ops import gradients, resample
+
+IMAGE = np.random.default_rng(0).random((14, 18)).astype(np.float32)
+
+
+def test_sampling_is_exact_on_quadratics_and_missing_outside():
+    def surface(x, y):
+        return 0.1 * x * y - 0.03 * x**2 + y
+
+    row, column = np.indices(IMAGE.shape) + 0.5
+    x, y = np.array([3.3, 9.5, 14.9, -0.5, 9, 1e9]), np.array([7.7, 2.5, 10.1, 5, 14.6, 3])
+    found = jax.jit(resample.sample)(surface(column, row)[None], x, y)[0]
+    assert_allclose(found[:3], surface(x, y)[:3], atol=1e-5)
+    assert np.isnan(found[3:]).all()
+
+
+def test_halving_equals_the_binomial_filter_and_passes_over_a_dead_pixel():
+    taps = np.array([1, 3, 3, 1]) / 8
+    wanted = cv2.sepFilter2D(IMAGE, -1, taps, taps, anchor=(0, 0))[:-3:2, :-3:2]
+    assert_allclose(jax.jit(resample.halve)(IMAGE[None])[0], wanted, atol=1e-6)
+    flat = np.ones((1, *IMAGE.shape))
+    flat[0, 5, 7] = np.nan
+    assert_allclose(jax.jit(resample.halve)(flat), 1)
+
+
+def test_blur_equals_scipy_inside_the_border():
+    wanted = ndimage.gaussian_filter(IMAGE, 0.9, radius=4)
+    assert_allclose(jax.jit(gradients.blur)(IMAGE, 0.9)[4:-4, 4:-4], wanted[4:-4, 4:-4], atol=1e-5)
+
+
+def test_missing_pixels_make_no_edge():
+    image = np.where(IMAGE > 0.8, np.nan, 3.0)
+    assert not np.any(jax.jit(gradients.gradient_field)(image))
+    assert not np.any(jax.jit(gradients.window_field)(image, 1.0))
