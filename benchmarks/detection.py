@@ -50,12 +50,9 @@ def horses():
 def bccd():
     heading()
     ours = [sets.test(model, "bccd") for model in models("bccd")]
-    others = {"red cells": "RBC", "platelets": "Platelets"}
+    labels = {"white cells": "WBC", "red cells": "RBC", "platelets": "Platelets"}
+    rows("bccd", {f"{k}, AP": lambda r, v=v: r[v].ap for k, v in labels.items()}, ours)
     rows("bccd", {"mean AP": lambda r: r.ap}, ours)
-    rows("bccd", {f"{k}, AP": lambda r, v=v: r[v].ap for k, v in others.items()}, ours)
-    theirs = peer_dlib.train(sets.read("bccd", "train"), "WBC")
-    peer = peer_dlib.test(theirs, sets.read("bccd", "test"), "WBC")
-    rows("bccd", {"white cells, AP": lambda r: r["WBC"].ap}, ours, peer)
 
 
 def boxes():

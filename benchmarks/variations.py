@@ -47,7 +47,7 @@ class Bench:
 
     def train(self, *, bandwidth=None, c=None, steps=0, **changes):
         recipe = dataclasses.replace(DEFAULT, **changes)
-        start = training.first_settings(self.encoder, recipe.window, bandwidth, c)
+        start = fitting.first_settings(self.encoder, recipe, bandwidth, c)
         free = fitting.free_settings(start, bandwidth=True, c=True)
         learning = fitting.Learning(free, steps, isk.HELD_OUT_OPTIMISER)
         starts = [start] * len(self.corpus.targets)

@@ -25,6 +25,9 @@ DENSITY_CONTEXT = 6
 _COPIES, MOST_POSITIVES = 6, 512
 # Once the words take this many bytes, further images give their positives but no negatives.
 _MOST_BYTES = 2**30
+# An image without objects that has no more pixels than this offers few windows, so its mirror
+# image is searched too.
+_BACKGROUND_CROP = 128**2
 # Images whose descriptors are clustered, and the boxes taken from each.
 _CODEBOOK_IMAGES, _CODEBOOK_BOXES = 64, 6
 
@@ -70,7 +73,11 @@ class Corpus:
     @property
     def searched(self) -> list[int]:
         """The images that have a pyramid."""
-        return sorted(source for source, words in self.maps.items() if len(words.levels))
+        return [index for index in range(len(self.survey.data)) if self.has_pyramid(index)]
+
+    def has_pyramid(self, source: int) -> bool:
+        """Whether an image, or a mirror image, can be searched."""
+        return source in self.maps and len(self.maps[source].levels) > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,29 +158,29 @@ def gather(
     """Encodes each image's pyramid, with jittered and mirrored views of its objects."""
     levels = pyramid_levels([target.shape for target in targets])
     margin = 0 if encoder.dense else DENSITY_CONTEXT
-    drawn = {flip: [_draw(target, rng) for target in targets] for flip in {False, mirror}}
+    drawn = {flip: [_draw(target, rng) for target in targets] for flip in sorted({False, mirror})}
     maps: dict[int, WordMap] = {}
     positives: list[list[np.ndarray]] = [[] for _ in targets]
     used = 0
     for index in progress_bar(_fair_order(survey, targets, rng), "finding words", show=progress):
-        pixels = None
+        example, pixels = survey.data[index], None
+        scarce = not len(example.box) and survey.size[index].prod() <= _BACKGROUND_CROP
         for flip, chosen in drawn.items():
-            source, own = (
-                ~index if flip else index,
-                levels[: 0 if flip or used > _MOST_BYTES else None],
-            )
-            views: list[Views] = []
+            searched = used <= _MOST_BYTES and (scarce or not flip)
+            source, pyramid = ~index if flip else index, levels if searched else levels[:0]
+            first, views = len(pyramid), []
             for target, boxes, windows in zip(targets, chosen, positives, strict=True):
                 box = survey.box[boxes[survey.image[boxes] == index]]
                 box = mirrored(box, survey.size[index, 0]) if flip else box
-                view = len(own) + sum(len(v.pitch) for v in views) + np.arange(len(box))
                 corner = np.full(len(box), margin)
-                windows.append(as_windows(source, Places(view, corner, corner), 1))
+                places = Places(first + np.arange(len(box)), corner, corner)
+                windows.append(as_windows(source, places, 1))
                 views.append(_jittered(box, target.shape, margin, rng))
-            if len(own) or any(len(v.pitch) for v in views):
-                pixels = pixels or conform(survey.data[index].image, encoder.channels)
+                first += len(box)
+            if first:
+                pixels = pixels or conform(example.image, encoder.channels)
                 seen = dataclasses.replace(pixels, values=pixels.values[:, :: -1 if flip else 1])
-                maps[source] = encoder.encode(seen, own, *views)
+                maps[source] = encoder.encode(seen, pyramid, *views)
                 used += sum(array.nbytes for array in maps[source].cells)
     joined = [np.concatenate(windows) for windows in positives]
     return Corpus(survey=survey, encoder=encoder, maps=maps, targets=targets, positives=joined)

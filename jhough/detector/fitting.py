@@ -20,6 +20,13 @@ from jhough.runtime.sizes import bucket, pad_to
 
 # The ridge of the regression of box edges, in units of `isk.kernel_size`.
 _RIDGE = 1.0
+# The usual bandwidth, in cells. The windows have about equal widths at these.
+_USUAL_BANDWIDTH = {"gaussian": 1.0, "epanechnikov": 2.5, "uniform": 2.0}
+# The usual weight of each kind of descriptor after the first, whose weight stays 1.
+_USUAL_GAIN = 0.7
+# What it costs to move a setting a factor of e from the usual, as a share of misranked pairs. It
+# decides only where held-out windows are all ranked right, and so cannot tell settings apart.
+_PRIOR = 5e-4
 # The solver's tolerance while settings are learned, where only the gradient's sign is used.
 _ROUGH = 1e-2
 
@@ -46,6 +53,16 @@ class Kernel:
     def local(self) -> bool:
         """Whether the features' weights depend on their neighbours."""
         return self.recipe.normalise and self.grid.scales is not None
+
+    def usual_settings(self) -> Settings:
+        """The settings that suit most data."""
+        gains = [1] + [_USUAL_GAIN] * (len(self.kind_sizes) - 1)
+        bandwidth = _USUAL_BANDWIDTH[self.recipe.window] * self.grid.stride
+        return Settings(
+            log_bandwidth=np.log(bandwidth, dtype=np.float32),
+            log_c=np.zeros((), np.float32),
+            log_gain=np.log(gains, dtype=np.float32),
+        )
 
     def options(self, settings: Settings) -> dict[str, Any]:
         """The keywords that the functions of `isk` share."""
@@ -162,6 +179,13 @@ class Learning(NamedTuple):
     optimiser: optax.GradientTransformation
 
 
+def first_settings(encoder: Encoder, recipe: Recipe, bandwidth: Any, c: float | None) -> Settings:
+    """Where descent starts: at the usual settings, but for those that are given."""
+    given = {"log_bandwidth": bandwidth, "log_c": c}
+    logs = {name: np.log(np.float32(value)) for name, value in given.items() if value is not None}
+    return dataclasses.replace(Kernel.of(encoder, (1, 1), recipe).usual_settings(), **logs)
+
+
 def free_settings(start: Settings, *, bandwidth: bool, c: bool) -> Settings:
     """Which settings may move. The first gain may not, since only the gains' ratios matter."""
     gains = np.arange(len(start.log_gain)) > 0
@@ -207,7 +231,7 @@ class _HeldOutLoss:
         features, labels, folds, free = batch
         fixed = jax.lax.stop_gradient(settings)
         settings = jax.tree.map(jnp.where, free, settings, fixed)
-        return isk.held_out_loss(
+        loss = isk.held_out_loss(
             self.kernel.gained(features, settings),
             labels,
             folds,
@@ -217,3 +241,6 @@ class _HeldOutLoss:
             tol=_ROUGH,
             **self.kernel.options(settings),
         )
+        usual = self.kernel.usual_settings()
+        apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
+        return jnp.log(jnp.exp(loss) + _PRIOR * sum(jax.tree.leaves(apart)))

@@ -91,16 +91,25 @@ class Miner:
         return windows
 
     def hard_negatives(
-        self, votes: isk.Votes, settings: Settings, count: int, known: np.ndarray, *, progress: bool
+        self,
+        votes: isk.Votes,
+        settings: Settings,
+        count: int,
+        known: np.ndarray,
+        *,
+        mirror: bool,
+        progress: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The `count` best-scoring background windows that are not `known`, and their scores."""
-        images, windows, scores = self._some_images(), [], []
-        most = max(_FEW, _MOST_SHARE * count // len(images))
-        for index in progress_bar(images, f"mining for {self.target.label}", show=progress):
-            found = scan(self._words(index, settings), self.target.shape, votes)
+        sources, windows, scores = self._some_images(), [], []
+        sources += [~index for index in sources if mirror and self.corpus.has_pyramid(~index)]
+        most = max(_FEW, _MOST_SHARE * count // len(sources))
+        for source in progress_bar(sources, f"mining for {self.target.label}", show=progress):
+            index = max(source, ~source)  # a mirror image that is searched has no boxes
+            found = scan(self._words(source, settings), self.target.shape, votes)
             found = found.take(np.flatnonzero(self._background(index, found.box))[:_TRIED])
-            own = as_windows(index, found.places, -1, self.folds(index, found.box))
-            new = ~np.isin(own, known[known["source"] == index])
+            own = as_windows(source, found.places, -1, self.folds(index, found.box))
+            new = ~np.isin(own, known[known["source"] == source])
             kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE, "iou")[:most]
             windows.append(own[kept])
             scores.append(found.score[kept])

@@ -78,16 +78,18 @@ def train_component(
             doubted = _suspects(miner, windows, labels, score, len(suspects))
             suspects, undecided = np.concatenate([suspects, windows[doubted]]), False
             labels[doubted] = 0
-        votes = fit(labels)
+        votes, mirror = fit(labels), bool(labels[windows["source"] < 0].any())
         if turn < _ROUNDS:
             score, keep = _scores(cells, [votes])[:, 0], (labels != 0) | undecided
             known = np.concatenate([windows, suspects])
-            mined = miner.hard_negatives(votes, settings, size // 3, known, progress=progress)
+            mined = miner.hard_negatives(
+                votes, settings, size // 3, known, mirror=mirror, progress=progress
+            )
             windows = _hardest(windows[keep], score[keep], *mined, size)
     edges = _edges(miner, min(size, _MOST_SAMPLE), settings, kernel)
     component = Component(
         shape=miner.target.shape,
-        mirrored=bool(labels[windows["source"] < 0].any()),
+        mirrored=mirror,
         settings=settings,
         table=votes.table,
         bias=votes.bias,

@@ -9,6 +9,8 @@ from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, level_zoom
 # The root of an object's area in model pixels. Small objects get the least, which keeps their
 # pyramid small; more than the most did not help on validation images.
 _LEAST_SIZE, _MOST_SIZE = 36, 60
+# Objects whose sizes vary by less than this factor need few levels, and can afford a finer window.
+_ONE_SIZE, _MOST_SIZE_IF_ONE = 1.25, 75
 # How much the smallest objects are enlarged: as a rule, and at most, to reach the least size.
 _USUAL_ZOOM, _MOST_ZOOM = 1.25, 3
 # This share of the boxes at each end of the range of sizes may be slips of the labeller.
@@ -91,7 +93,8 @@ def choose_shape(sides: np.ndarray, *, stride: int, context: bool) -> Shape:
     # Larger ones cost little to search, so that end is widened more.
     unseen = octaves.std() * np.array([-0.5, 1]) + np.array([-1, 1]) / len(sides)
     smallest, largest = 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
-    size = min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, _MOST_SIZE), _MOST_ZOOM * smallest)
+    most = _MOST_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MOST_SIZE
+    size = min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, most), _MOST_ZOOM * smallest)
     proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))
     size = min(size, _MOST_CELLS * stride / proportions.max())
     # The typical box falls exactly on a level, which matters when all boxes are alike.

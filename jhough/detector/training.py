@@ -1,18 +1,18 @@
 """`train`: from labelled images to a model."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
 from jhough import isk
 from jhough.detector.categories import learn_category
 from jhough.detector.corpus import Corpus, Target, codebook_samples, gather
-from jhough.detector.encoder import MAX_WORDS, Encoder, learn_encoder
-from jhough.detector.fitting import Learning, free_settings
+from jhough.detector.encoder import MAX_WORDS, learn_encoder
+from jhough.detector.fitting import Learning, first_settings, free_settings
 from jhough.detector.front_ends import DenseSift, FrontEnd
 from jhough.detector.keypoints import KeypointSift
-from jhough.detector.model import Method, Model, Recipe, Settings
+from jhough.detector.model import Method, Model, Recipe
 from jhough.detector.shapes import choose_shape, group_by_aspect
 from jhough.detector.survey import Survey, choose_labels, survey_images
 from jhough.isk.windows import ScaleWindowKind, WindowKind
@@ -21,10 +21,6 @@ from jhough.runtime.options import check_positive, one_of, whole
 from jhough.runtime.progress import progress_bar
 
 _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()}
-# The first bandwidth, in cells. The windows have about equal widths at these.
-_START_BANDWIDTH = {"gaussian": 1.0, "epanechnikov": 2.5, "uniform": 2.0}
-# The first weight of each kind of descriptor after the first, whose weight stays 1.
-_START_GAIN = 0.7
 # Steps of descent: they reach a factor of nine either way, and the last is 6%.
 STEPS = 8
 # Boxes that fill this share of their images are tight crops, with no context to learn from.
@@ -87,7 +83,7 @@ def train(
 
     corpus = prepare(data, names, front_end, words, shapes, mirror is not False, rng, progress)
 
-    start = first_settings(corpus.encoder, window, bandwidth, c)
+    start = first_settings(corpus.encoder, recipe, bandwidth, c)
     free = free_settings(start, bandwidth=bandwidth is None, c=c is None)
     learning = Learning(free, steps, isk.HELD_OUT_OPTIMISER)
     categories = [
@@ -132,15 +128,3 @@ def _targets(survey: Survey, label: str, stride: int, count: int | None) -> list
         Target(label, choose_shape(sides[own], stride=stride, context=context), boxes[own])
         for own in group == np.unique(group)[:, None]
     ]
-
-
-def first_settings(
-    encoder: Encoder, window: WindowKind, bandwidth: Any, c: float | None
-) -> Settings:
-    """Where descent starts, unless the bandwidth or C is given."""
-    usual = _START_BANDWIDTH[window] * encoder.front_end.stride
-    return Settings(
-        log_bandwidth=np.log(np.float32(usual if bandwidth is None else bandwidth)),
-        log_c=np.log(np.float32(c or 1)),
-        log_gain=np.log([1] + [_START_GAIN] * (len(encoder.codebooks) - 1), dtype=np.float32),
-    )
