@@ -198,7 +198,7 @@ def test_small_shifts_have_no_bias_and_no_pull_to_whole_pixels(shape):
     template = make_template(picture[20 : 20 + shape[0], 20 : 20 + shape[1]])
     for shift in np.arange(0, 1, 0.1):
         found = match(paste(GROUND, picture, (70 + shift, 70 - shift)), template)
-        assert_allclose(found.box[0, :2], [60 + shift, 60 - shift], atol=0.02)
+        assert_allclose(found.box[0, :2], [60 + shift, 60 - shift], atol=0.01)
 
 
 @pytest.mark.parametrize("shape", [(48, 44), (47, 45)])

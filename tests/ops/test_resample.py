@@ -9,9 +9,9 @@ from jhough.ops import gradients, resample
 IMAGE = np.random.default_rng(0).random((14, 18)).astype(np.float32)
 
 
-def test_sampling_is_exact_on_quadratics_and_missing_outside():
+def test_sampling_is_exact_on_cubics_and_missing_outside():
     def surface(x, y):
-        return 0.1 * x * y - 0.03 * x**2 + y
+        return 0.1 * x * y - 0.003 * x**3 + y
 
     row, column = np.indices(IMAGE.shape) + 0.5
     x, y = np.array([3.3, 9.5, 14.9, -0.5, 9, 1e9]), np.array([7.7, 2.5, 10.1, 5, 14.6, 3])
