@@ -32,8 +32,8 @@ def demo(args: Namespace) -> None:
     pictures = Pictures(args.out)
     from jhough.demo import run
 
-    run(pictures.save)
-    say(f"the pictures are in {args.out}")
+    run(args.out / "scenes", pictures.save)
+    say(f"the pictures are in {args.out}, and scenes to try in {args.out / 'scenes'}")
 
 
 def train(args: Namespace) -> None:

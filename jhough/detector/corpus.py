@@ -162,11 +162,13 @@ def gather(
     maps: dict[int, WordMap] = {}
     positives: list[list[np.ndarray]] = [[] for _ in targets]
     used = 0
-    for index in progress_bar(_fair_order(survey, targets, rng), "finding words", show=progress):
+    order = _fair_order(survey, targets, rng)
+    for index in progress_bar(order, "finding words", show=progress):
         example, pixels = survey.data[index], None
         scarce = not len(example.box) and survey.size[index].prod() <= _BACKGROUND_CROP
         for flip, chosen in drawn.items():
-            searched = used <= _MOST_BYTES and (scarce or not flip)
+            room = used <= _MOST_BYTES or index in order[: len(targets) + 1]
+            searched = room and (scarce or not flip)
             source, pyramid = ~index if flip else index, levels if searched else levels[:0]
             first, views = len(pyramid), []
             for target, boxes, windows in zip(targets, chosen, positives, strict=True):

@@ -107,7 +107,7 @@ class Miner:
         for source in progress_bar(sources, f"mining for {self.target.label}", show=progress):
             index = max(source, ~source)  # a mirror image that is searched has no boxes
             found = scan(self._words(source, settings), self.target.shape, votes)
-            found = found.take(np.flatnonzero(self._background(index, found.box))[:_TRIED])
+            found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])
             kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE, "iou")[:most]
@@ -173,6 +173,15 @@ class Miner:
         survey, images = self.corpus.survey, self.rng.permutation(self.corpus.searched)
         objects = np.bincount(survey.image[self.target.boxes], minlength=len(survey.data))[images]
         return images[np.cumsum(objects) - objects < MOST_POSITIVES].tolist()
+
+    def _first_background(self, index: int, box: np.ndarray) -> np.ndarray:
+        """The first boxes that are background, sought in parts since a crowd times all is large."""
+        first = np.zeros(0, int)
+        for start in range(0, len(box), _TRIED):
+            part = self._background(index, box[start : start + _TRIED])
+            if len(first := np.append(first, start + np.flatnonzero(part))) >= _TRIED:
+                break
+        return first[:_TRIED]
 
     def _background(self, index: int, box: np.ndarray) -> np.ndarray:
         example = self.corpus.survey.data[index]

@@ -24,6 +24,8 @@ _LEAST_VISIBLE = 0.5
 _MOST_MOVE = 0.4
 # Windows whose boxes are fitted in one call.
 _WINDOWS_AT_ONCE = 64
+# Views with fewer keypoints share one program for their local weights.
+_LEAST_KEYPOINTS = 256
 # Batches of tiles that are cut at a time, which bounds memory on large images.
 _BATCHES_AT_ONCE = 32
 
@@ -106,7 +108,7 @@ _suppress = jax.jit(ops.suppress, static_argnames="rule")
 
 def distinct(box: np.ndarray, score: np.ndarray, overlap: float, rule: str) -> np.ndarray:
     """The indices of the boxes that survive suppression."""
-    size = _coarse_bucket(len(box))
+    size = bucket(int(np.ceil(np.sqrt(len(box)))), steps=1) ** 2  # 256, 1,024, 4,096 and so on
     padded = pad_to(box.astype(np.float32), size), pad_to(score, size, fill=-np.inf)
     return np.flatnonzero(np.asarray(_suppress(*padded, threshold=float(overlap), rule=rule)))
 
@@ -129,13 +131,8 @@ def weighted(words: WordMap, encoder: Encoder, recipe: Recipe, settings: Setting
     weight = np.zeros(words.cells.weight.shape, np.float32)
     for view in np.unique(tiles.view):
         own = np.flatnonzero(tiles.view == view)
-        size = _coarse_bucket(len(own))
+        size = bucket(len(own), least=_LEAST_KEYPOINTS)
         present = np.arange(size) < len(own)
         local = _local_weights(pad_to(xy[own], size), present, bandwidth=bandwidth, window=window)
         weight[cell[own], slot[own]] = np.asarray(local)[present]
     return dataclasses.replace(words, cells=Cells(words.cells.word, weight))
-
-
-def _coarse_bucket(size: int) -> int:
-    """256, 1,024, 4,096 and so on."""
-    return bucket(int(np.ceil(np.sqrt(size))), steps=1) ** 2

@@ -1,0 +1,51 @@
+"""The README's code, the self-contained code of the manual, and its links."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from jhough import demo
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_code(page, blocks=None):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[:blocks]:
+        exec(code, names)
+    return names
+
+
+def test_the_readme_finds_its_keys_and_its_fish(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    demo.write_scenes(Path("jhough-demo/scenes"))
+    names = run_code("README.md")
+    assert (len(names["keys"]), len(names["fish"])) == (4, 2)
+
+
+def test_the_matching_page_finds_its_crop():
+    assert run_code("docs/matching.md", 1)["found"].xy[0] == pytest.approx((258, 168), abs=0.05)
+
+
+def test_the_jax_page_finds_its_discs_and_trains_its_svm():
+    names = run_code("docs/jax.md")
+    assert names["best"].xy[:, 0].tolist() == [[30, 20], [30, 20]]
+    assert names["solution"].converged
+
+
+def test_the_api_reference_is_current():
+    made = runpy.run_path(ROOT / "docs/make_api.py")["reference"]()
+    assert (ROOT / "docs/api.md").read_text("utf-8") == made, "run python docs/make_api.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]+\.\w+)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / name
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,16 @@
+import runpy
+from pathlib import Path
+
+import matplotlib
+import matplotlib.image
+import pytest
+
+EXAMPLES = sorted((Path(__file__).parent.parent / "examples").glob("*.py"))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.stem)
+def test_each_example_draws_its_figure(script, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert matplotlib.image.imread(f"{script.stem}.png").std() > 0.05
