@@ -23,6 +23,8 @@ from jhough.runtime.descent import descend
 PAPER = {"alpha_a": 1.0, "alpha_beta": 200.0, "mu_a": 1.0}
 STEPS = 300
 TRAINING_IMAGES = 20
+# Hits scored in a test image, several times as many as it has platelets or white cells.
+HITS = 12
 
 
 def accumulate(log_constants, field, patch):
@@ -63,15 +65,20 @@ def leuven(data):
     row("leuven, share found by L alone", before, f"{after} ({constants})", f"above ZNCC's {zncc}")
 
 
+def error(template, test, label):
+    found = [jhough.match(example.image, template, top=HITS) for example in test]
+    return 1 - jhough.metrics.score_hits(found, test, labels=[label]).ap
+
+
 def bccd(data):
     training, test = (jhough.read_dataset(data / f"bccd/{name}.json") for name in ("train", "test"))
-    for label in ("Platelets", "WBC"):
+    for label in ("WBC", "Platelets"):
         few = training[[k for k, e in enumerate(training) if label in e.label][:TRAINING_IMAGES]]
         start, began = mean_template(few, label), time.perf_counter()
         tuned = jhough.tune(start, few, label=label)
         seconds = time.perf_counter() - began
-        before, after = (1 - jhough.evaluate(t, test, labels=[label]).ap for t in (start, tuned))
-        result = f"{after:.3f} ({1 - after / before:.0%} less, in {seconds:.0f} s)"
+        before, after = (error(template, test, label) for template in (start, tuned))
+        result = f"{after:.3f} ({after / before - 1:+.0%}, in {seconds:.0f} s)"
         row(f"bccd {label}, 1 − AP", f"{before:.3f}", result, "a third less, in 120 s")
 
 
