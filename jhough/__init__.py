@@ -6,7 +6,7 @@ Names load on first use, so that ``jhough --help`` does not wait for JAX.
 import importlib
 from typing import Any
 
-_SUBMODULES = ("contrast", "isk", "metrics", "ops", "plot", "svm")
+_SUBMODULES = ("contrast", "detector", "io", "isk", "metrics", "ops", "plot", "svm")
 _NAMES = {
     "records": ("Dataset", "Example", "Hits", "JhoughError", "JhoughWarning"),
     "io": ("make_dataset", "read_dataset", "read_image", "write_hits"),

@@ -6,6 +6,9 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+# The most in one image: ten times the largest camera frames, and OpenCV's own limit.
+MAX_PIXELS = 2**30
+
 
 class JhoughError(ValueError):
     """Input that jhough cannot use. The message names the cause."""

@@ -1,5 +1,6 @@
 """Trains one class: its components, and then its suppression, probabilities and threshold."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jhough.detector.fitting import Learning
 from jhough.detector.mining import Miner
 from jhough.detector.model import Category, Recipe, Settings
 from jhough.detector.rounds import train_component
+from jhough.records import JhoughWarning
 from jhough.runtime.calibration import Calibration
 
 # Objects unlike any in training score about midway between the SVM's margins, or a little lower.
@@ -46,6 +48,10 @@ def learn_category(
         components=tuple(part.component for part in trained),
         calibration=Calibration(),
         min_score=_UNCALIBRATED_THRESHOLD,
+        seen=np.unique(survey.checksum),
     )
     found = judging.find_held_out(corpus, recipe, category, trained, folds, progress=progress)
+    if not found:
+        message = f"{label} has too few boxes to hold some out, so its hits have no probability"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
     return judging.calibrated(corpus, category, found, trained), found

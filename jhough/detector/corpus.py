@@ -84,7 +84,8 @@ class Corpus:
 class Folds:
     """Parts the objects of one class, so that all windows on one object are held out together.
 
-    A fold is a set of whole images, unless so few have objects that each is cut into strips.
+    A fold is a set of whole images, but those that hold much of the objects or of the background
+    are cut into strips.
     """
 
     first: np.ndarray
@@ -97,11 +98,13 @@ class Folds:
         order = rng.permutation(len(survey.data))
         order = order[np.argsort(-np.bincount(image, minlength=len(order))[order], kind="stable")]
         cuts = {}
-        if len(np.unique(image)) < FOLDS:
-            for index in np.unique(image).tolist():
-                x = np.sort(box[image == index][:, ::2].mean(axis=1))
-                after = np.unique(np.arange(1, FOLDS) * len(x) // FOLDS)
-                cuts[index] = (x[after - 1] + x[after])[after > 0] / 2
+        if len(roomy := survey.roomy(label)) < FOLDS:
+            cuts = {i: survey.size[i, 0] * np.arange(1, FOLDS) / FOLDS for i in roomy.tolist()}
+        images, counts = np.unique(image, return_counts=True)
+        for index in images[(counts > len(image) / 2) | (len(images) < FOLDS)].tolist():
+            x = np.sort(box[image == index][:, ::2].mean(axis=1))
+            after = np.unique(np.arange(1, FOLDS) * len(x) // FOLDS)
+            cuts[index] = (x[after - 1] + x[after])[after > 0] / 2
         return cls(np.argsort(order), cuts)
 
     def __call__(self, image: int, box: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from jhough.runtime.sizes import batches, bucket, pad_to
 TILES_AT_ONCE = 8
 # The diameters of keypoints that vote, in model pixels, half an octave apart. A descriptor is six
 # times as wide, so the largest spans a whole object.
-KEYPOINT_SCALES = (2.0, 2.8, 4.0, 5.6, 8.0, 11.2)
+KEYPOINT_SCALES = (2.8, 4.0, 5.6, 8.0, 11.2)
 # Images with fewer pixels share one program.
 _LEAST_AREA = 2**15
 # The range of values is measured on means of 4 × 4 pixels, so that a glint does not set it.
@@ -114,7 +114,9 @@ def _describe_tiles(tiles: jax.Array, front_end: FrontEnd) -> tuple[jax.Array, .
 
 def _keypoints(pixels: Pixels, views: Views, front_end: FrontEnd, channels: int) -> Described:
     """Section 2.4: the features are found once, and resized for each view."""
-    values = np.nan_to_num((pixels.values - pixels.low) * pixels.gain, nan=0.5).clip(0, 1)
+    # As `_unit` does, but in NumPy, since every size of image would compile its own program.
+    values = (pixels.values - pixels.low) * pixels.gain
+    values = np.where(np.isfinite(values), values, 0.5).clip(0, 1)
     values = values.mean(axis=2, keepdims=True) if channels == 1 else values
     found = front_end(np.broadcast_to(values, (*values.shape[:2], channels)))
     if found.scale is None:

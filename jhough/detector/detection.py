@@ -10,11 +10,12 @@ from jhough import isk, ops
 from jhough.detector.describing import conform
 from jhough.detector.encoder import Encoder
 from jhough.detector.model import Category, Component, Model, Recipe, Rule
-from jhough.detector.scanning import Candidates, distinct, fitted_boxes, scan, weighted
+from jhough.detector.scanning import Candidates, fitted_boxes, scan, weighted
 from jhough.detector.shapes import pyramid_levels
 from jhough.detector.views import Places, WordMap
 from jhough.records import Hits, JhoughError
-from jhough.runtime.options import check_limits, one_of
+from jhough.runtime.options import check_frames, check_limits, one_of, some_labels, threshold
+from jhough.runtime.selection import distinct
 
 # The paper's overlap for its rule, and the IoU that comes to about the same for equal boxes.
 USUAL_OVERLAP: dict[Rule, float] = {"covered": 0.5, "iou": 0.3}
@@ -67,7 +68,8 @@ def detect(
         one_of("suppression", suppression, USUAL_OVERLAP)
     words, parts = _encode(image, model, categories), []
     for category in categories:
-        least = _threshold(category, top, min_score)
+        given = min_score.get(category.label) if isinstance(min_score, Mapping) else min_score
+        least = threshold(category.min_score, top, given)
         category = _suppressing(category, suppression, overlap)
         scanned = scan_category(words, model.encoder, model.recipe, category)
         box, score = best_boxes(scanned, category, least, top)
@@ -80,7 +82,7 @@ def detect_each(frames: Iterable[Any], model: Model, **options: Any) -> Iterator
 
     The frames may come from any iterable, and differ in size.
     """
-    return (detect(frame, model, **options) for frame in frames)
+    return (detect(frame, model, **options) for frame in check_frames(frames))
 
 
 def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray]:
@@ -140,8 +142,7 @@ def best_boxes(
         score[ops.box_area(box) == 0] = -np.inf
         kept = distinct(box, score, category.overlap, category.suppression)
         if count >= len(ranked) or len(kept) >= (top or 0):
-            kept = kept[np.argsort(-score[kept], kind="stable")][:top]
-            return box[kept], score[kept]
+            return box[kept[:top]], score[kept[:top]]
         count *= _CANDIDATES_PER_HIT
 
 
@@ -156,9 +157,7 @@ def _chosen(
     """The classes to find, with their windows set to search these scales."""
     if not isinstance(model, Model):
         raise JhoughError(f"give an image and then a model from train, not {type(model).__name__}")
-    names = model.labels if labels is None else [labels] if isinstance(labels, str) else labels
-    if not len(names) or set(names) - set(model.labels):
-        raise JhoughError(f"the model knows {', '.join(model.labels)}, but was asked for {names}")
+    names = some_labels(labels, model.labels, "the model knows")
     categories = [category for category in model.categories if category.label in names]
     if scales is None:
         return categories
@@ -178,15 +177,6 @@ def _suppressing(category: Category, rule: Rule | None, overlap: float | None) -
     rule = rule or category.suppression
     usual = category.overlap if rule == category.suppression else USUAL_OVERLAP[rule]
     return dataclasses.replace(category, suppression=rule, overlap=overlap or usual)
-
-
-def _threshold(
-    category: Category, top: int | None, min_score: float | Mapping[str, float] | None
-) -> float:
-    given = min_score.get(category.label) if isinstance(min_score, Mapping) else min_score
-    if given is not None:
-        return float(given)
-    return float(category.min_score) if top is None else -np.inf
 
 
 def _as_hits(category: Category, box: np.ndarray, score: np.ndarray) -> Hits:

@@ -61,7 +61,7 @@ class Encoder:
         words = np.concatenate([_words(self.codebooks, batch) for batch in found.batches])
         scales = 1 if self.dense else len(KEYPOINT_SCALES)
         slot = np.arange(len(found.cell)) - np.searchsorted(found.cell, found.cell)
-        slots = 1 if self.dense else bucket(slot.max(initial=0) + 1, least=4, steps=1)
+        slots = 1 if self.dense else bucket(slot.max(initial=0) + 1, least=6)
         shape = (len(views.tiles().view) * TILE**2, slots, words.shape[1])
         word, weight = np.zeros(shape, np.uint16), np.zeros(shape, np.uint8)
         word[found.cell, slot] = words[found.feature] * scales + found.scale_bin[:, None]

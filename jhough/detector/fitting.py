@@ -115,14 +115,16 @@ def fitter(
     size = len(features.word)
     if kernel.recipe.method != "isk":
         return lambda labels: _baseline(features, pad_to(labels, size), settings, kernel)
-    gram, unit = _gram(features, settings, kernel)
+    gram, unit = gram_and_size(features, settings, kernel)
     c, last = settings.c / float(unit), np.zeros(size, np.float32)
 
     def fit(labels: np.ndarray) -> isk.Votes:
         nonlocal last
         solution = svm.solve(gram, pad_to(labels, size), c=c, init=last)
         last = np.asarray(solution.coefficients)
-        return isk.Votes(_table(features, solution.coefficients, settings, kernel), solution.bias)
+        return isk.Votes(
+            vote_table(features, solution.coefficients, settings, kernel), solution.bias
+        )
 
     return fit
 
@@ -133,28 +135,32 @@ def fit_edges(
     """Kernel ridge regression of the ``[n, 4]`` moves of box edges, as four tables."""
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
     kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(moves)
-    gram, unit = _gram(features, settings, kernel)
+    gram, unit = gram_and_size(features, settings, kernel)
     # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
     system = np.ones((count + 1, count + 1))
     system[:-1, :-1] = np.asarray(gram)[:count, :count] / float(unit) + _RIDGE * np.eye(count)
     system[-1, -1] = 0
     solved = np.linalg.solve(system, pad_to(moves, count + 1)).astype(np.float32)
     columns = pad_to(solved[:-1] / float(unit), len(gram)).T
-    tables = np.stack([_table(features, column, settings, kernel) for column in columns])
+    tables = np.stack([vote_table(features, column, settings, kernel) for column in columns])
     return isk.Votes(jax.device_put(tables), jax.device_put(solved[-1]))
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
-def _gram(features: isk.Features, settings: Settings, kernel: Kernel) -> tuple[jax.Array, ...]:
+def gram_and_size(
+    features: isk.Features, settings: Settings, kernel: Kernel
+) -> tuple[jax.Array, ...]:
+    """The Gram matrix, and the `isk.kernel_size` that C is divided by."""
     features = kernel.gained(features, settings)
     gram = isk.gram(features, features, **kernel.options(settings))
     return gram, isk.kernel_size(features, kernel.grid)
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
-def _table(
+def vote_table(
     features: isk.Features, coefficients: jax.Array, settings: Settings, kernel: Kernel
 ) -> jax.Array:
+    """The table that detection votes with, for an SVM's coefficients."""
     gained = kernel.gained(features, settings)
     return kernel.table(isk.vote_table(gained, coefficients, **kernel.options(settings)), settings)
 

@@ -11,9 +11,9 @@ from jhough.detector.corpus import Corpus, Folds
 from jhough.detector.detection import USUAL_OVERLAP, Scanned, best_boxes, scan_category
 from jhough.detector.model import Category, Recipe
 from jhough.detector.rounds import Trained
-from jhough.detector.scanning import distinct
 from jhough.runtime.calibration import calibrate
 from jhough.runtime.progress import progress_bar
+from jhough.runtime.selection import distinct
 
 # The paper's suppression, and then others that suit denser and denser crowds.
 _SUPPRESSIONS = (*USUAL_OVERLAP.items(), ("iou", 0.4), ("iou", 0.5))

@@ -18,6 +18,8 @@ _HARRIS_K = 0.04
 # The weakest responses that count, in an image that spans 0..1: those of a corner or a blob whose
 # contrast is a few percent.
 _LEAST_HARRIS, _LEAST_HESSIAN = 1e-9, 2e-5
+# A keypoint is the strongest response in this square.
+_NEIGHBOURHOOD = np.ones((5, 5), np.uint8)
 _SIFT_LENGTH = 128
 
 
@@ -25,7 +27,7 @@ _SIFT_LENGTH = 128
 class KeypointSift:
     """Upright RootSIFT descriptors of corners and blobs of every size, in the grey image."""
 
-    stride: int = 4
+    stride: int = 6
 
     @property
     def margin(self) -> None:
@@ -61,7 +63,7 @@ def _regions(grey: np.ndarray) -> np.ndarray:
 
 
 def _maxima(response: np.ndarray, least: float) -> np.ndarray:
-    return (response > least) & (response == cv2.dilate(response, np.ones((3, 3), np.uint8)))
+    return (response > least) & (response == cv2.dilate(response, _NEIGHBOURHOOD))
 
 
 def _root_sift(grey: np.ndarray, xy: np.ndarray) -> np.ndarray:

@@ -15,9 +15,10 @@ from jhough.detector.corpus import (
     places_of,
 )
 from jhough.detector.model import Recipe, Settings
-from jhough.detector.scanning import distinct, scan, weighted
+from jhough.detector.scanning import scan, weighted
 from jhough.detector.views import Cells, Places, WordMap
 from jhough.runtime.progress import progress_bar
+from jhough.runtime.selection import distinct
 from jhough.runtime.sizes import pad_to
 
 # A window is background if its IoU with every object of the class is below this, and less than
@@ -29,6 +30,8 @@ _ALIKE, _TRIED = 0.4, 256
 _MOST_SHARE, _FEW = 3, 4
 # This share of the positives loses a side, to a depth between these shares of the object.
 _CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
+# If less than this share of the images has room for background, every round mines just those.
+_FEW_ROOMY = 0.2
 # A box this much inside another is a part of that object.
 _PART = 0.7
 
@@ -103,7 +106,7 @@ class Miner:
         """The `count` best-scoring background windows that are not `known`, and their scores."""
         sources, windows, scores = self._some_images(), [], []
         sources += [~index for index in sources if mirror and self.corpus.has_pyramid(~index)]
-        most = max(_FEW, _MOST_SHARE * count // len(sources))
+        most = max(_FEW, _MOST_SHARE * count // self._roomy(sources))
         for source in progress_bar(sources, f"mining for {self.target.label}", show=progress):
             index = max(source, ~source)  # a mirror image that is searched has no boxes
             found = scan(self._words(source, settings), self.target.shape, votes)
@@ -120,9 +123,10 @@ class Miner:
     def random_negatives(self, count: int) -> np.ndarray:
         """Up to `count` background windows, at any level and mostly within their images."""
         shape, windows = self.target.shape, []
-        for index in self.corpus.searched:
+        images = self.corpus.searched
+        tries = max(-(-_FEW * count // len(images)), min(count // self._roomy(images), _TRIED))
+        for index in images:
             words = self.corpus.maps[index]
-            tries = -(-_FEW * count // len(self.corpus.searched))
             view = self.rng.choice(words.between(*shape.levels), tries)
             room = words.views.shape[view] - shape.cells
             corner = np.round(room / 2 + self.rng.uniform(-0.5, 0.5, (tries, 2)) * (abs(room) + 1))
@@ -151,7 +155,7 @@ class Miner:
             windows.append(as_windows(index, places, 1))
             moves.append((truth - box) / np.tile(box[:, 2:] - box[:, :2], 2))
         unique, first = np.unique(np.concatenate(windows), return_index=True)
-        return unique, np.concatenate(moves)[first]
+        return unique, np.concatenate(moves)[first].clip(-1, 1)  # stray boxes lie off the pyramid
 
     def explained(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which windows lie on some labelled object, and which in an image that has the class."""
@@ -172,7 +176,15 @@ class Miner:
         """
         survey, images = self.corpus.survey, self.rng.permutation(self.corpus.searched)
         objects = np.bincount(survey.image[self.target.boxes], minlength=len(survey.data))[images]
-        return images[np.cumsum(objects) - objects < MOST_POSITIVES].tolist()
+        some = images[np.cumsum(objects) - objects < MOST_POSITIVES]
+        roomy = images[np.isin(images, survey.roomy(self.target.label))]
+        # Among many tight crops, a few images of background must not be missed.
+        return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else some).tolist()
+
+    def _roomy(self, sources: list[int]) -> int:
+        """How many of the sources can give background."""
+        images = [max(source, ~source) for source in sources]
+        return max(1, int(np.isin(images, self.corpus.survey.roomy(self.target.label)).sum()))
 
     def _first_background(self, index: int, box: np.ndarray) -> np.ndarray:
         """The first boxes that are background, sought in parts since a crowd times all is large."""

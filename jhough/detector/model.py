@@ -107,6 +107,7 @@ class Category:
         components: one for each aspect ratio.
         calibration: from score to probability.
         min_score: the default threshold.
+        seen: checksums of its training images, by which `tune` tells them from new ones.
     """
 
     label: str = _static()
@@ -117,6 +118,7 @@ class Category:
     components: tuple[Component, ...]
     calibration: Calibration
     min_score: float
+    seen: np.ndarray
 
 
 @jax.tree_util.register_dataclass
@@ -128,13 +130,11 @@ class Model:
         recipe: how it was trained.
         encoder: its front end and codebooks.
         categories: its classes.
-        seen: checksums of its training images, by which `tune` tells them from new ones.
     """
 
     recipe: Recipe = _static()
     encoder: Encoder
     categories: tuple[Category, ...]
-    seen: np.ndarray
 
     @property
     def labels(self) -> tuple[str, ...]:

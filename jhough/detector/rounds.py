@@ -11,8 +11,8 @@ from jhough.detector.fitting import Kernel, Learning
 from jhough.detector.mining import Miner
 from jhough.detector.model import Component, Settings
 from jhough.detector.scanning import total_votes
+from jhough.detector.survey import no_background
 from jhough.detector.views import Cells
-from jhough.records import JhoughError
 
 # Rounds of mining. The settings are learned before the last.
 _ROUNDS = 3
@@ -55,10 +55,7 @@ def train_component(
     size = -(-wanted // _BLOCK) * _BLOCK
     negatives = miner.random_negatives((size - len(positives)) // 2)
     if not len(negatives):
-        raise JhoughError(
-            f"there is no background to tell {miner.target.label} from: add images without it, "
-            "or with room round its boxes"
-        )
+        raise no_background(miner.target.label)
     windows = np.concatenate([positives, negatives])
     foldable = min(len(np.unique(part["fold"])) for part in (positives, negatives)) > 1
     suspects, curve = windows[:0], np.zeros(0)

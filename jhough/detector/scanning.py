@@ -103,16 +103,6 @@ def _total_votes(word: jax.Array, weight: jax.Array, table: jax.Array) -> jax.Ar
     return isk.feature_votes(word.astype(int), weight, table).sum()
 
 
-_suppress = jax.jit(ops.suppress, static_argnames="rule")
-
-
-def distinct(box: np.ndarray, score: np.ndarray, overlap: float, rule: str) -> np.ndarray:
-    """The indices of the boxes that survive suppression."""
-    size = bucket(int(np.ceil(np.sqrt(len(box)))), steps=1) ** 2  # 256, 1,024, 4,096 and so on
-    padded = pad_to(box.astype(np.float32), size), pad_to(score, size, fill=-np.inf)
-    return np.flatnonzero(np.asarray(_suppress(*padded, threshold=float(overlap), rule=rule)))
-
-
 _local_weights = jax.jit(isk.local_weights, static_argnames="window")
 
 

@@ -19,6 +19,8 @@ _STRAY = 0.02
 _ASPECT_REACH = 1.6
 # A further window needs this share of the boxes, and a class has at most so many.
 _LEAST_SHARE, _MOST_SHAPES = 0.05, 5
+# Among this many boxes, a single one of its shape is more likely a slip than a kind.
+_ENOUGH_TO_DOUBT = 10
 # Cells of context round the object.
 _RING = 1
 # Cells along a window's side. A longer object is shrunk to fit.
@@ -68,17 +70,18 @@ def pyramid_levels(shapes: list[Shape]) -> np.ndarray:
 def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
     """Numbers the group of each box, given its width and height.
 
-    With a `count`, the groups are equally large. Without, they are as few as will fit the boxes.
+    A box joins the nearest centre. These lie at `count` even quantiles, or are as few as fit.
     """
     aspect = np.log(sides[:, 0] / sides[:, 1])
     if count is not None:
         centres = np.quantile(aspect, (np.arange(count) + 0.5) / count)
     else:
         left, chosen = np.sort(aspect), list[float]()
+        least = max(_LEAST_SHARE * len(aspect), 1 + (len(aspect) >= _ENOUGH_TO_DOUBT))
         while len(left) and len(chosen) < _MOST_SHAPES:
             end = np.searchsorted(left, left + 2 * np.log(_ASPECT_REACH), side="right")
             first = int(np.argmax(end - np.arange(len(left))))
-            if chosen and end[first] - first < _LEAST_SHARE * len(aspect):
+            if chosen and end[first] - first < least:
                 break
             chosen.append(np.median(left[first : end[first]]))
             left = np.delete(left, np.s_[first : end[first]])
@@ -86,13 +89,19 @@ def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
     return np.unique(np.abs(aspect[:, None] - centres).argmin(axis=1), return_inverse=True)[1]
 
 
+def size_range(sizes: np.ndarray) -> np.ndarray:
+    """The least and the greatest size to search, given the roots of the boxes' areas."""
+    octaves = np.log2(sizes)
+    # Objects not yet seen reach further, the more so the fewer and the more varied those seen.
+    # Larger ones cost little to search, so that end is widened more.
+    unseen = octaves.std() * np.array([-0.5, 1]) + np.array([-1, 1]) / len(sizes)
+    return 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
+
+
 def choose_shape(sides: np.ndarray, *, stride: int, context: bool) -> Shape:
     """The window for boxes of these widths and heights, with or without a ring of context."""
     octaves = np.log2(sides.prod(axis=1)) / 2
-    # Objects not yet seen reach further, the more so the fewer and the more varied those seen.
-    # Larger ones cost little to search, so that end is widened more.
-    unseen = octaves.std() * np.array([-0.5, 1]) + np.array([-1, 1]) / len(sides)
-    smallest, largest = 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
+    smallest, largest = size_range(2**octaves)
     most = _MOST_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MOST_SIZE
     size = min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, most), _MOST_ZOOM * smallest)
     proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))

@@ -1,6 +1,7 @@
 """One quick reading of the training images, which finds their faults before any long work."""
 
 import dataclasses
+import functools
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -10,10 +11,17 @@ import numpy as np
 from jhough import ops
 from jhough.records import Dataset, Example, JhoughError, JhoughWarning
 from jhough.runtime.images import check_image, value_range
+from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
 
 # Less of a box than this within the frame is too little to learn from.
 _LEAST_INSIDE = 0.25
+# A box whose longer side is shorter is a slip of the mouse, or not in pixels.
+_LEAST_SIDE = 2
+# So is one this many times larger or smaller than its class's median, if at most this share is.
+_STRAY_FACTOR, _STRAY_SHARE = 8, 0.2
+# Boxes that fill this share of their images are tight crops.
+_TIGHT = 0.7
 # Pixels each way round a box that are looked at too, so that a solid square is not blank.
 _SURROUND = 2
 # Images that one warning names.
@@ -27,7 +35,7 @@ class Survey:
     Attributes:
         data: the images and all their labels.
         size: ``[images, 2]``, the width and height of each.
-        checksum: of each image's pixels.
+        checksum: of each image's pixels, whatever their type and range.
         channels: the most that an image has.
         image: for each usable box, the index of its image.
         box: those boxes.
@@ -42,6 +50,16 @@ class Survey:
     box: np.ndarray
     label: np.ndarray
 
+    @functools.cached_property
+    def tight(self) -> np.ndarray:
+        """Which boxes fill their images."""
+        return ops.box_area(self.box) > _TIGHT * self.size[self.image].prod(axis=1)
+
+    def roomy(self, label: str) -> np.ndarray:
+        """The images that can hold background for a class: all but its tight crops."""
+        crops = self.image[self.tight & (self.label == label)]
+        return np.setdiff1d(np.arange(len(self.data)), crops)
+
 
 def choose_labels(data: Dataset, labels: Sequence[str] | str | None) -> list[str]:
     """The labels to learn, which the data must have."""
@@ -54,23 +72,21 @@ def choose_labels(data: Dataset, labels: Sequence[str] | str | None) -> list[str
             f"there are no boxes to learn from in these {len(data)} images; "
             "boxes marked difficult or crowd do not count"
         )
-    names = known if labels is None else [labels] if isinstance(labels, str) else labels
-    if not len(names) or set(names) - set(known):
-        raise JhoughError(f"the data has boxes of {', '.join(known)}, but was asked for {names}")
-    return sorted(set(names))
+    return some_labels(labels, known, "the data has boxes of")
 
 
 def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey:
     """Reads every image once. Boxes that show nothing are skipped, with a warning."""
     shapes, checksums, usable = [], [], []
     skipped: dict[str, list[str]] = {}
+    usual = {label: _usual_sizes(data, label) for label in labels}
     for example in progress_bar(data, "reading images", show=progress):
         pixels = check_image(example.image, f"image {example.name}")
         shapes.append(pixels.shape)
-        checksums.append(zlib.crc32(pixels.tobytes()))
+        checksums.append(zlib.crc32(np.packbits(pixels[:, 1:] > pixels[:, :-1]).tobytes()))
         wanted = np.isin(example.label, labels) & ~example.ignored
         for index in np.flatnonzero(wanted):
-            if fault := _fault(pixels, example.box[index]):
+            if fault := _fault(pixels, example.box[index], usual[example.label[index]]):
                 skipped.setdefault(fault, []).append(example.name)
                 wanted[index] = False
         usable.append(wanted)
@@ -81,9 +97,9 @@ def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey
     if lost := sorted(set(labels) - set(label)):
         raise JhoughError(
             f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
-            "or without area; correct them, or choose the other labels with labels= (--label)"
+            "or tiny; give them in pixels, or choose the other labels with labels= (--label)"
         )
-    return Survey(
+    survey = Survey(
         data=data,
         size=np.array(shapes)[:, 1::-1],
         checksum=np.array(checksums, np.uint32),
@@ -92,11 +108,33 @@ def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey
         box=np.concatenate([example.box[wanted] for example, wanted in pairs]).astype(float),
         label=label,
     )
+    if lacking := [name for name in labels if not len(survey.roomy(name))]:
+        raise no_background(lacking[0])
+    return survey
 
 
-def _fault(pixels: np.ndarray, box: np.ndarray) -> str | None:
+def no_background(label: str) -> JhoughError:
+    """The error for a class that has nothing to be told from."""
+    return JhoughError(
+        f"there is no background to tell {label} from: add images without it, or with room round "
+        "its boxes"
+    )
+
+
+def _usual_sizes(data: Dataset, label: str) -> tuple[float, float]:
+    """The range that the root of a box's area must lie in, not to be a stray."""
+    size = np.sqrt(ops.box_area(np.concatenate([e.box[e.label == label] for e in data])))
+    least, most = np.median(size) / _STRAY_FACTOR, np.median(size) * _STRAY_FACTOR
+    return (least, most) if np.mean((size < least) | (size > most)) <= _STRAY_SHARE else (0, np.inf)
+
+
+def _fault(pixels: np.ndarray, box: np.ndarray, usual: tuple[float, float]) -> str | None:
     if not ops.box_area(box) > 0:
         return "with no area"
+    if max(box[2:] - box[:2]) < _LEAST_SIDE:
+        return f"under {_LEAST_SIDE} px long"
+    if not usual[0] <= np.sqrt(ops.box_area(box)) <= usual[1]:
+        return f"over {_STRAY_FACTOR} times off the usual size of the class"
     frame = np.array([[0, 0, *pixels.shape[1::-1]]])
     if ops.covered(box[None], frame).item() < _LEAST_INSIDE:
         return "mostly outside the image"

@@ -23,8 +23,6 @@ from jhough.runtime.progress import progress_bar
 _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()}
 # Steps of descent: they reach a factor of nine either way, and the last is 6%.
 STEPS = 8
-# Boxes that fill this share of their images are tight crops, with no context to learn from.
-_TIGHT = 0.7
 
 
 def train(
@@ -56,7 +54,7 @@ def train(
         method: "isk", or one of the paper's baselines: "ism" or "m2ht".
         window: "gaussian", "epanechnikov" or "uniform".
         scale_window: for keypoints: "gaussian" in log scale, or the paper's hard "gate".
-        bandwidth: in model pixels, in which an object is 36 to 60 across; one number or ``(x, y)``.
+        bandwidth: in model pixels, in which an object is some 60 across; one number or ``(x, y)``.
             By default it is learned.
         c: the SVM's C, in units of one over `isk.kernel_size`. By default it is learned.
         normalise: weights keypoints by the inverse of their density.
@@ -96,7 +94,6 @@ def train(
         recipe=recipe,
         encoder=corpus.encoder,
         categories=tuple(category for category, _ in categories),
-        seen=np.unique(corpus.survey.checksum),
     )
 
 
@@ -122,8 +119,7 @@ def _targets(survey: Survey, label: str, stride: int, count: int | None) -> list
     """The windows of a new class."""
     boxes = np.flatnonzero(survey.label == label)
     sides = survey.box[boxes, 2:] - survey.box[boxes, :2]
-    tight = sides.prod(axis=1) > _TIGHT * survey.size[survey.image[boxes]].prod(axis=1)
-    group, context = group_by_aspect(sides, count), bool(tight.mean() < 0.5)
+    group, context = group_by_aspect(sides, count), bool(survey.tight[boxes].mean() < 0.5)
     return [
         Target(label, choose_shape(sides[own], stride=stride, context=context), boxes[own])
         for own in group == np.unique(group)[:, None]

@@ -7,13 +7,11 @@ import cv2
 import numpy as np
 
 from jhough.io.files import PathLike, list_files, reading
-from jhough.records import JhoughError
+from jhough.records import MAX_PIXELS, JhoughError
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
-# OpenCV checks the same number in a file's header, before it allocates.
-MAX_PIXELS = 2**30
 # OpenCV decodes from one buffer with a signed 32-bit length.
 _MAX_FILE_BYTES = 2**31 - 1
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

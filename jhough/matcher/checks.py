@@ -47,13 +47,3 @@ def _fits(template: Template, image: np.ndarray) -> bool:
     if any(template.angles):
         return bool(needed.min() <= min(room) and needed.max() <= np.hypot(*room))
     return bool(np.all(needed <= room))
-
-
-def check_options(top: Any, min_score: Any, overlap: Any) -> None:
-    """Refuses options that no search could meet."""
-    if top is not None and not (isinstance(top, int | np.integer) and top >= 0):
-        raise JhoughError(f"top must be a whole number, 0 or more, not {top!r}")
-    if min_score is not None and not np.greater_equal(min_score, -np.inf):
-        raise JhoughError(f"min_score must be a number, not {min_score!r}")
-    if not 0 < overlap <= 1:
-        raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")

@@ -1,9 +1,5 @@
 """From scored candidates to the hits that a user sees."""
 
-import dataclasses
-from collections.abc import Sequence
-
-import jax
 import numpy as np
 
 from jhough.matcher import study
@@ -11,14 +7,10 @@ from jhough.matcher.candidates import CONTRAST, SCORE
 from jhough.matcher.plan import wrap
 from jhough.matcher.template import Template
 from jhough.ops.boxes import bounding_box, box_corners
-from jhough.ops.suppression import suppress
 from jhough.records import Hits
-from jhough.runtime.sizes import bucket, pad_to
 
 # Degrees by which refinement's error may carry an angle past the end of its range.
 _ANGLE_ERROR = 0.5
-
-_suppress = jax.jit(suppress)
 
 
 def place(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -32,17 +24,6 @@ def corners_of(template: Template, rows: np.ndarray) -> np.ndarray:
     """The rotated box of each candidate."""
     outline = np.asarray(template.outline) - template.size / 2
     return place(box_corners(bounding_box(outline)), rows)
-
-
-def distinct(corners: np.ndarray, score: np.ndarray, overlap: float) -> np.ndarray:
-    """The indices of the boxes that no better one overlaps too much, best first."""
-    keep = np.ones(len(score), bool)
-    if len(score) > 1:
-        size = bucket(len(score), least=256, steps=1)
-        padded = pad_to(corners, size), pad_to(score, size, fill=-np.inf)
-        keep = np.asarray(_suppress(*padded, threshold=overlap))[: len(score)]
-    order = np.argsort(-score, kind="stable")
-    return order[keep[order]]
 
 
 def nearest_upright(template: Template, symmetry: study.Symmetry, rows: np.ndarray) -> np.ndarray:
@@ -76,9 +57,3 @@ def as_hits(template: Template, rows: np.ndarray, span: float) -> Hits:
         contrast=rows[:, CONTRAST] * span / float(template.span),
         label=np.full(len(rows), template.label),
     )
-
-
-def joined(parts: Sequence[Hits]) -> Hits:
-    """All the hits, one part after another."""
-    names = [field.name for field in dataclasses.fields(Hits)]
-    return Hits(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})

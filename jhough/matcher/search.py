@@ -8,13 +8,15 @@ import numpy as np
 
 from jhough.matcher import hits
 from jhough.matcher.candidates import SCORE
-from jhough.matcher.checks import as_templates, check_options, checked_pair
+from jhough.matcher.checks import as_templates, checked_pair
 from jhough.matcher.plan import plan
 from jhough.matcher.proposals import propose
 from jhough.matcher.scene import Scene
 from jhough.matcher.template import Template
 from jhough.matcher.verification import least_agreement, verify
 from jhough.records import Hits
+from jhough.runtime.options import check_frames, check_limits, threshold
+from jhough.runtime.selection import distinct
 
 # Two hits are one object from this intersection over union of their rotated boxes. Copies that
 # hide a third of each other stay apart.
@@ -54,13 +56,13 @@ def match(
         The hits, best first. A perfect copy scores 1, and an unrelated window about 0.
     """
     image, templates = checked_pair(image, template)
-    check_options(top, min_score, overlap)
+    check_limits(top, min_score, overlap)
     plans = [(t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive)]
     sweeps = [sweep for _, sweep in plans]
     grid = max(sweep.levels[0].factor for sweep in sweeps)
     reach = max(sweep.reach for sweep in sweeps) + _CONTEXT * grid
     scene = Scene(image, valid=valid, prior=prior, region=region, reach=reach, grid=grid)
-    thresholds = [_threshold(t, top, min_score) for t, _ in plans]
+    thresholds = [threshold(t.min_score, top, min_score) for t, _ in plans]
     # A threshold above the default searches as the default does, so it can only remove hits.
     bars = [min(bar, float(t.min_score)) for bar, (t, _) in zip(thresholds, plans, strict=True)]
     proposals = propose(
@@ -75,8 +77,8 @@ def match(
         rows = hits.nearest_upright(one, sweep.symmetry, rows[rows[:, SCORE] >= least])
         rows[:, :2] += scene.offset
         parts.append(hits.as_hits(one, rows, scene.span))
-    found = hits.joined(parts)
-    return found[hits.distinct(found.corners, found.score, overlap)[:top]]
+    found = Hits.joined(parts)
+    return found[distinct(found.corners, found.score, overlap)[:top]]
 
 
 def match_each(
@@ -88,13 +90,7 @@ def match_each(
     device from one frame to the next.
     """
     templates = as_templates(template)
-    return (match(frame, templates, **options) for frame in frames)
-
-
-def _threshold(template: Template, top: int | None, min_score: float | None) -> float:
-    if min_score is not None:
-        return float(min_score)
-    return float(template.min_score) if top is None else -np.inf
+    return (match(frame, templates, **options) for frame in check_frames(frames))
 
 
 def _needed(
@@ -103,5 +99,5 @@ def _needed(
     """The score that one more candidate needs to be among the results."""
     if top is None or len(kept) < top:
         return bar
-    best = kept[hits.distinct(hits.corners_of(template, kept), kept[:, SCORE], overlap), SCORE]
+    best = kept[distinct(hits.corners_of(template, kept), kept[:, SCORE], overlap), SCORE]
     return bar if len(best) < top else float(best[:top].min(initial=np.inf))

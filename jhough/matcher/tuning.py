@@ -21,6 +21,7 @@ from jhough.records import Dataset, JhoughError
 from jhough.runtime.calibration import calibrate
 from jhough.runtime.descent import descend
 from jhough.runtime.images import check_image
+from jhough.runtime.options import whole
 from jhough.runtime.progress import progress_bar
 
 _STEPS = 100
@@ -73,7 +74,7 @@ def tune_template(
         progress: shows bars on standard error.
     """
     label = _check(template, data, label, steps)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole("seed", seed, 0))
     training, held_out = _split(data, label, rng)
     current = mean_template(training, label) if template is None else template
     best = dataclasses.replace(current, label=label)
@@ -114,8 +115,7 @@ def _check(template: Template | None, data: Dataset, label: str | None, steps: i
             "tune takes a template, a model or None, and a data set from read_dataset or "
             f"make_dataset, not {type(template).__name__} and {type(data).__name__}"
         )
-    if not isinstance(steps, int | np.integer) or steps < 0:
-        raise JhoughError(f"steps must be a whole number, 0 or more, not {steps!r}")
+    whole("steps", steps, 0)
     if not data.labels:
         raise JhoughError("the data has no labelled box to tune on")
     if label is None and (template is not None or len(data.labels) == 1):

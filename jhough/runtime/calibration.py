@@ -1,4 +1,4 @@
-"""Turns scores into probabilities, and chooses a threshold, from hits on held-out images."""
+"""Turns scores into probabilities, from hits on held-out images."""
 
 import dataclasses
 

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jhough.records import JhoughError
+from jhough.records import MAX_PIXELS, JhoughError
 
-# A thousand megapixels: ten times the largest camera frames.
-MAX_PIXELS = 2**30
 # Hyperspectral cameras have a few hundred bands; more means that the axes are in another order.
 MAX_CHANNELS = 512
 # Types that float32 holds exactly go to the device as they are.

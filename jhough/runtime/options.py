@@ -1,12 +1,15 @@
 """Checks the plain numbers and choices that callers give to whole jobs."""
 
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jhough.records import JhoughError
+
+# A last axis no longer than this holds colours, not columns.
+_MOST_COLOURS = 4
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> Any:
@@ -28,7 +31,8 @@ def check_positive(name: str, value: Any, shapes: list[tuple[int, ...]]) -> None
     """Refuses anything but None, or positive numbers in one of these shapes."""
     if value is None:
         return
-    if np.shape(value) not in shapes or not np.all(np.isfinite(value) & np.greater(value, 0)):
+    fits = np.shape(value) in shapes and _numeric(value)
+    if not fits or not np.all(np.isfinite(value) & np.greater(value, 0)):
         raise JhoughError(f"{name} must be a finite number above 0, not {value!r}")
 
 
@@ -37,7 +41,34 @@ def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
     if top is not None:
         whole("top", top, 0)
     scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
-    if scores is not None and np.isnan(scores).any():
-        raise JhoughError("min_score must be a number, not NaN")
-    if overlap is not None and not 0 < overlap <= 1:
+    if scores is not None and (not _numeric(scores) or np.isnan(scores).any()):
+        raise JhoughError(f"min_score must be a number, not {min_score!r}")
+    if overlap is not None and not (_numeric(overlap) and 0 < overlap <= 1):
         raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
+
+
+def threshold(default: float, top: int | None, min_score: float | None) -> float:
+    """The least score of a hit: as given, or none under `top`, or else the default."""
+    if min_score is not None:
+        return float(min_score)
+    return float(default) if top is None else -np.inf
+
+
+def some_labels(labels: Any, known: Sequence[str], subject: str) -> list[str]:
+    """The labels that were asked for, sorted; all of them for None."""
+    names = list(known) if labels is None else np.ravel(labels).astype(str).tolist()
+    if not names or set(names) - set(known):
+        raise JhoughError(f"{subject} {', '.join(known)}, but was asked for {labels!r}")
+    return sorted(set(names))
+
+
+def check_frames(frames: Iterable[Any]) -> Iterable[Any]:
+    """Refuses one image where many are wanted, since its rows would pass for frames."""
+    shape: Sequence[int] = getattr(frames, "shape", ())
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MOST_COLOURS):
+        raise JhoughError(f"give a sequence of images, such as [image], not one of shape {shape}")
+    return frames
+
+
+def _numeric(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "iuf"

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, special
 
 from jhough import contrast, ops
-from tests import reference_matching as reference
+from tests import reference
 from tests.matcher.drawn import paste, texture
 
 RNG = np.random.default_rng(0)

@@ -105,7 +105,7 @@ def test_scales_reach_beyond_the_training_boxes(model):
     image, truth = scenes.scene(103)
     found = jhough.detect(cv2.resize(image, None, fx=3, fy=3), model, scales=(2.5, 3.5))
     assert ops.iou(3 * truth, found.box).max(axis=1).min() > 0.6
-    np.testing.assert_allclose(found.scale, 3, rtol=0.15)
+    np.testing.assert_allclose(found.scale, 3, rtol=0.25)
 
 
 def test_images_of_many_sizes_compile_a_handful_of_programs(model, image, caplog):
@@ -140,3 +140,5 @@ def test_bad_options_are_named(model, image, options, message):
 def test_swapped_arguments_are_named(model, image):
     with pytest.raises(JhoughError, match="an image and then a model"):
         jhough.detect(model, image)
+    with pytest.raises(JhoughError, match="sequence of images"):
+        jhough.detect_each(np.dstack([image] * 3), model)

@@ -19,7 +19,7 @@ from tests.detector import scenes
 @pytest.fixture(scope="module", params=["dense", "sift"])
 def trained(request):
     """A model, and the examples and coefficients from which its table was made."""
-    made, collect = [], fitting._table
+    made, collect = [], fitting.vote_table
 
     def spy(features, coefficients, settings, kernel):
         made.append(
@@ -28,7 +28,7 @@ def trained(request):
         return made[-1][0]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_table", spy)
+        patch.setattr(fitting, "vote_table", spy)
         model = scenes.train(scenes.scenes(range(6)), front_end=request.param)
     component = model.components["ring"]
     (svm,) = [rest for table, *rest in made if table is component.table]

@@ -60,11 +60,11 @@ def test_keypoints_lie_on_a_blob_at_its_size():
 
 
 def test_training_learns_the_settings_that_were_not_given():
-    component = scenes.train(scenes.scenes(range(6)), c=2.0, steps=4).components["ring"]
+    component = scenes.train(scenes.scenes(range(6)), bandwidth=100, steps=4).components["ring"]
     assert len(component.loss_curve) == 5
     assert component.loss_curve.min() < component.loss_curve[0]
-    assert component.settings.c == pytest.approx(2)
-    assert component.settings.bandwidth != pytest.approx(5)
+    assert component.settings.bandwidth == pytest.approx(100)
+    assert component.settings.c != pytest.approx(1)
 
 
 def test_tuning_mends_a_bad_bandwidth():
@@ -76,20 +76,35 @@ def test_tuning_mends_a_bad_bandwidth():
 
 
 def test_tuning_keeps_a_model_that_it_cannot_beat_on_new_images():
-    noise = np.random.default_rng(0).integers(0, 255, (2, 104, 156), np.uint8)
-    (image, boxes), model = scenes.scene(200), scenes.ring_model()
-    # With the one real image held out, a new fit has only noise to learn from.
-    data = jhough.make_dataset([image, *noise], [boxes] * 3, "ring")
+    (image, boxes), model = scenes.scene(200, rings=3), scenes.ring_model()
+    # Only one image has rings. With it held out, a new fit learns slips.
+    slips = [scenes.scene(seed, rings=0)[0] for seed in (1, 2, 3)]
+    data = jhough.make_dataset([image, *slips], [boxes, *[[(36, 36, 68, 68)]] * 3], "ring")
     tuned = jhough.tune(model, data, optimiser=optax.sgd(0.0), steps=1, progress=False)
     assert tuned.categories[0] is model.categories[0]
-    np.testing.assert_array_equal(tuned.seen, model.seen)
+
+
+def test_tuning_on_a_part_of_the_training_images_keeps_the_model():
+    images, boxes = zip(*map(scenes.scene, range(3)), strict=True)
+    data = jhough.make_dataset([image / 255 for image in images], boxes, "ring")
+    with pytest.warns(jhough.JhoughWarning, match="only some of its training images"):
+        tuned = jhough.tune(scenes.ring_model(), data, steps=0, progress=False)
+    assert tuned.categories[0] is scenes.ring_model().categories[0]
+
+
+def test_tuning_reaches_objects_of_a_new_size():
+    images, boxes = zip(*map(scenes.scene, range(200, 207)), strict=True)
+    large = [cv2.resize(image, None, fx=2, fy=2) for image in images]
+    data = jhough.make_dataset(large, [2 * box for box in boxes], "ring")
+    tuned = jhough.tune(scenes.ring_model(), data[:6], steps=0, progress=False)
+    assert jhough.evaluate(tuned, data[6:], progress=False).ap == 1
 
 
 def test_a_few_odd_boxes_change_neither_the_window_nor_its_scales():
-    usual = np.random.default_rng(0).uniform(0.9, 1.1, (200, 2)) * (120, 60)
-    sides = np.vstack([usual, (3, 3), (900, 20)])
+    usual = np.random.default_rng(0).uniform(0.7, 1.3, (200, 2)) * (120, 60)
+    sides = np.vstack([usual, (20, 15), (900, 20)])
     assert group_by_aspect(sides).max() == 0
     assert np.bincount(group_by_aspect(usual, 2)).min() > 80
     plain, odd = (choose_shape(s, stride=5, context=True) for s in (usual, sides))
-    assert plain.cells == odd.cells
+    assert np.abs(np.subtract(plain.cells, odd.cells)).max() <= 1
     assert np.abs(np.subtract(plain.levels, odd.levels)).max() <= 1

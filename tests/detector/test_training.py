@@ -10,6 +10,7 @@ import pytest
 import jhough
 from jhough import JhoughError, JhoughWarning, ops
 from jhough.detector import corpus
+from jhough.detector.survey import survey_images
 from tests.detector import scenes
 
 
@@ -46,6 +47,7 @@ def test_boxes_that_show_nothing_are_skipped_with_the_images_name():
     images, boxes = map(list, zip(*map(scenes.scene, range(6)), strict=True))
     boxes[1] = np.vstack([boxes[1], (40, 40, 40, 70)])
     boxes[2] = np.vstack([boxes[2], (200, 10, 232, 42)])
+    boxes[4] = np.vstack([boxes[4], (40, 40, 42, 42)])
     cut = int(boxes[3][:, 0].min()) + 6  # a box past the edge is padded, not skipped
     images[3], boxes[3] = images[3][:, cut:], boxes[3] - [cut, 0, cut, 0]
     data = jhough.make_dataset([*images, np.zeros((60, 60))], [*boxes, [(9, 9, 41, 41)]])
@@ -54,6 +56,7 @@ def test_boxes_that_show_nothing_are_skipped_with_the_images_name():
     assert [str(warning.message) for warning in warned] == [
         f"skipped a box with no area, in image {data[1].name}",
         f"skipped a box mostly outside the image, in image {data[2].name}",
+        f"skipped a box over 8 times off the usual size of the class, in image {data[4].name}",
         f"skipped a box on a blank region, in image {data[6].name}",
     ]
     assert not model.categories[0].clipped
@@ -73,6 +76,33 @@ def test_tight_crops_are_enough():
         scenes.train(jhough.make_dataset(crops[:3], boxes[:3]))
 
 
+def test_many_crops_and_one_image_of_background_are_enough():
+    pairs = map(scenes.scene, range(14))
+    crops = [image[y0:y1, x0:x1] for image, boxes in pairs for x0, y0, x1, y1 in boxes.astype(int)]
+    clutter = np.hstack([scenes.scene(seed, rings=0)[0] for seed in range(4)])
+    model = scenes.train(jhough.make_dataset([*crops, clutter], [[(0, 0, 32, 32)]] * 42 + [[]]))
+    assert scenes.held_out_ap(model) > 0.95
+    assert not np.isnan(model.categories[0].calibration.slope)
+
+
+def test_one_crowded_image_is_shared_among_the_folds():
+    (tile, box), others = scenes.scene(0, rings=6), [scenes.scene(seed, rings=1) for seed in (1, 2)]
+    crowd = (
+        np.hstack([tile] * 3),
+        np.vstack([box + np.array([156, 0, 156, 0]) * i for i in range(3)]),
+    )
+    data = jhough.make_dataset(*zip(crowd, *others, strict=True))
+    survey = survey_images(data, ["object"], progress=False)
+    folds = corpus.Folds.of(survey, "object", np.random.default_rng(0))
+    assert np.bincount(folds(0, crowd[1])).tolist() == [6, 6, 6]
+
+
+def test_boxes_in_shares_of_the_image_are_refused():
+    image, box = scenes.scene(0)
+    with pytest.raises(JhoughError, match="give them in pixels"), pytest.warns(JhoughWarning):
+        jhough.train(jhough.make_dataset([image], [box / 156]))
+
+
 def test_five_boxes_in_one_image_are_enough():
     model = scenes.train(scenes.scenes([0], rings=5))
     assert scenes.held_out_ap(model) > 0.9
@@ -80,14 +110,19 @@ def test_five_boxes_in_one_image_are_enough():
 
 
 def test_one_box_and_more_words_than_descriptors_are_enough():
-    model = scenes.train(scenes.scenes([0], rings=1), words=1024, steps=2)
+    with pytest.warns(JhoughWarning, match="no probability"):
+        model = scenes.train(scenes.scenes([0], rings=1), words=1024, steps=2)
     image, truth = scenes.scene(0, rings=1)
     assert ops.iou(truth, jhough.detect(image, model).box[:1]).item() > 0.6
 
 
 def test_unlabelled_objects_do_not_wreck_the_model():
     images, boxes = zip(*(scenes.scene(seed, rings=4) for seed in range(9)), strict=True)
-    scenes.assert_finds_the_rings(scenes.train(jhough.make_dataset(images, [b[:1] for b in boxes])))
+    half, quarter = (
+        scenes.train(jhough.make_dataset(images, [b[:n] for b in boxes])) for n in (2, 1)
+    )
+    scenes.assert_finds_the_rings(half)
+    assert scenes.held_out_ap(quarter) > 0.95
 
 
 @pytest.mark.parametrize("flag", ["difficult", "crowd"])
@@ -140,7 +175,7 @@ def test_classes_that_differ_only_in_colour_are_told_apart():
 
 
 def test_words_beyond_the_memory_budget_are_not_kept(monkeypatch):
-    monkeypatch.setattr(corpus, "_MOST_BYTES", 400_000)
+    monkeypatch.setattr(corpus, "_MOST_BYTES", 600_000)
     searched, gather = [], corpus.gather
 
     def spy(*args, **options):
@@ -168,6 +203,7 @@ def test_data_without_boxes_is_refused():
         ({"window": "box"}, "window must be one of"),
         ({"words": 10**6}, "from 1 to 4096"),
         ({"bandwidth": -1}, "bandwidth must be"),
+        ({"bandwidth": "auto"}, "bandwidth must be"),
         ({"c": np.inf}, "c must be"),
         ({"seed": 0.5}, "seed must be"),
     ],

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jhough import isk
-from tests.reference_kernel import random_features
+from tests.reference import random_features
 
 GRID = isk.Grid((4, 7), stride=3, scales=(1, 2))
 LABELS = np.resize([1, -1], 200)

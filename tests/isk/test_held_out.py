@@ -7,7 +7,7 @@ import pytest
 
 from jhough import JhoughError, isk
 from jhough.runtime.descent import descend
-from tests import reference_kernel
+from tests import reference
 
 GRID = isk.Grid((5, 7), stride=3)
 N = 30
@@ -17,7 +17,7 @@ FOLDS = np.arange(N, dtype=np.int32) // 2 - 1
 
 def small_features(grid, dtype):
     """Positives share a few parts. The last three features lie outside the window."""
-    x = reference_kernel.random_features(0, N, 12, num_words=4, grid=grid, dtype=dtype)
+    x = reference.random_features(0, N, 12, num_words=4, grid=grid, dtype=dtype)
     x.word[LABELS > 0, :3], x.xy[LABELS > 0, :3] = x.word[0, :3], x.xy[0, :3]
     x.xy[:, -3:, 0] = 12
     present = x.weight != 0
@@ -39,7 +39,7 @@ def test_loss_equals_loops_with_libsvm_and_its_gradient_equals_finite_difference
     x, present = small_features(grid, np.float64)
     point = [np.array([4.0, 3.0]), np.array(0.7), x.xy, x.weight]
     inside = dataclasses.replace(x, weight=x.weight * (np.arange(12) < 9))
-    expected = reference_kernel.held_out_loss(inside, present, LABELS, FOLDS, *point[:2])
+    expected = reference.held_out_loss(inside, present, LABELS, FOLDS, *point[:2])
     rng = np.random.default_rng(0)
 
     def loss(*point):
@@ -51,7 +51,7 @@ def test_loss_equals_loops_with_libsvm_and_its_gradient_equals_finite_difference
     for which in (0, 1, 3) if grid else (0, 1, 2, 3):
         direction = [rng.normal(size=p.shape) * (i == which) for i, p in enumerate(point)]
         direction[3] *= x.weight != 0
-        slope = reference_kernel.slope(lambda *p: loss(*p)[0], point, direction)
+        slope = reference.slope(lambda *p: loss(*p)[0], point, direction)
         assert abs(slope) > 1e-4
         assert np.sum(gradients[which] * direction[which]) == pytest.approx(slope, rel=1e-4)
 

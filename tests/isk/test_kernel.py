@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jhough import JhoughError, isk, svm
-from tests import reference_kernel
-from tests.reference_kernel import random_features
+from tests import reference
+from tests.reference import random_features
 
 WORDS = 4
 GRID = isk.Grid((4, 7), stride=3)
@@ -29,7 +29,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("window", ["gaussian", "epanechnikov", "uniform"])
 def test_gram_equals_loops_over_equation_9(grid, window):
     for bandwidth in 3.0, (7.0, 3.5):  # The first puts neighbours exactly on the uniform's edge.
-        expected = reference_kernel.gram(A, B, bandwidth, window)
+        expected = reference.gram(A, B, bandwidth, window)
         assert_close(gram(A, B, bandwidth=bandwidth, window=window, grid=grid), expected)
 
 
@@ -38,14 +38,14 @@ def test_gram_equals_loops_over_equation_9(grid, window):
 def test_scales_meet_as_their_window_says(grid, scale_window):
     a = random_features(2, 6, 15, num_words=WORDS, k=2, grid=SCALED, scales=SCALED.scales)
     settings = {"bandwidth": 4.0, "scale_ratio": 2.0, "scale_window": scale_window}
-    assert_close(gram(a, a, grid=grid, **settings), reference_kernel.gram(a, a, **settings))
+    assert_close(gram(a, a, grid=grid, **settings), reference.gram(a, a, **settings))
 
 
 @both_paths
 @pytest.mark.parametrize("n", [64, 70])
 def test_one_set_against_itself_equals_loops(grid, n):
     a = random_features(3, n, 5, num_words=WORDS, grid=GRID)
-    assert_close(gram(a, a, bandwidth=4.0, grid=grid), reference_kernel.gram(a, a, 4.0))
+    assert_close(gram(a, a, bandwidth=4.0, grid=grid), reference.gram(a, a, 4.0))
 
 
 @both_paths
@@ -66,7 +66,7 @@ def test_padding_may_hold_anything(grid):
         np.where(blank, [[-1]] * 4 + [[99]] * 3, B.word),
     )
     dirty = isk.Features(xy, np.int32(word), B.weight)
-    assert_close(gram(A, dirty, bandwidth=4.0, grid=grid), reference_kernel.gram(A, B, 4.0))
+    assert_close(gram(A, dirty, bandwidth=4.0, grid=grid), reference.gram(A, B, 4.0))
 
 
 def test_a_grid_rounds_features_and_drops_those_outside():
@@ -76,7 +76,7 @@ def test_a_grid_rounds_features_and_drops_those_outside():
         far[..., None], rng.choice([[21, 0], [-21, 0], [0, 12], [0, -12]], far.shape), 0
     )
     moved = dataclasses.replace(B, xy=np.float32(B.xy + rng.uniform(-1.4, 1.4, B.xy.shape) + away))
-    expected = reference_kernel.gram(A, dataclasses.replace(B, weight=B.weight * ~far), 4.0)
+    expected = reference.gram(A, dataclasses.replace(B, weight=B.weight * ~far), 4.0)
     assert_close(gram(A, moved, bandwidth=4.0, grid=GRID), expected)
 
 
@@ -94,7 +94,7 @@ def test_gram_maps_over_features_and_bandwidths_under_jit(grid):
     found = jax.jit(jax.vmap(lambda b, width: gram(A, b, bandwidth=width, grid=grid)))(
         batch, np.float32([2, 5])
     )
-    assert_close(found, [reference_kernel.gram(A, b, w) for b, w in zip(sets, (2, 5), strict=True)])
+    assert_close(found, [reference.gram(A, b, w) for b, w in zip(sets, (2, 5), strict=True)])
 
 
 @both_paths
@@ -113,8 +113,8 @@ def test_gradients_equal_finite_differences(grid, symmetric):
         gradients = jax.jit(jax.grad(ours, (0, 1, 2)))(*point)
     for which in (0, 2) if grid else (0, 1, 2):
         direction = [rng.normal(size=p.shape) * (i == which) for i, p in enumerate(point)]
-        loops = functools.partial(total, matrix=reference_kernel.gram)
-        expected = reference_kernel.slope(loops, point, direction)
+        loops = functools.partial(total, matrix=reference.gram)
+        expected = reference.slope(loops, point, direction)
         assert np.sum(np.asarray(gradients[which]) * direction[which]) == pytest.approx(
             expected, 1e-5
         )
@@ -135,7 +135,7 @@ def test_the_general_path_holds_no_array_of_all_pairs():
 def test_product_equals_the_matrix_times_the_vector(grid):
     vector = np.linspace(-1, 2, 7, dtype=np.float32)
     found = isk.product(A, B, vector, num_words=WORDS, bandwidth=(5.0, 2.0), grid=grid)
-    assert_close(found, reference_kernel.gram(A, B, (5.0, 2.0)) @ vector)
+    assert_close(found, reference.gram(A, B, (5.0, 2.0)) @ vector)
 
 
 @both_paths
@@ -148,11 +148,11 @@ def test_the_solver_takes_the_product_and_differentiates_through_it(grid):
         return svm.solve(operator, labels, c=0.5, tol=1e-5).bias
 
     def expected(bandwidth):
-        return reference_kernel.libsvm(reference_kernel.gram(x, x, bandwidth), labels, 0.5)[1]
+        return reference.libsvm(reference.gram(x, x, bandwidth), labels, 0.5)[1]
 
     value, slope = jax.jit(jax.value_and_grad(bias))(3.0)
     assert value == pytest.approx(expected(3.0), abs=1e-4)
-    assert slope == pytest.approx(reference_kernel.slope(expected, [3.0], [1], 1e-3), rel=1e-2)
+    assert slope == pytest.approx(reference.slope(expected, [3.0], [1], 1e-3), rel=1e-2)
 
 
 @pytest.mark.parametrize("window", ["gaussian", "epanechnikov"])
@@ -163,8 +163,8 @@ def test_look_ups_in_the_vote_table_sum_to_the_decision_value(window):
         support, beta, num_words=WORDS, bandwidth=5.0, window=window, grid=SCALED
     )
     assert table.shape == (WORDS * 4, 4, 7)
-    expected = reference_kernel.gram(test, support, 5.0, window) @ beta
-    assert_close(reference_kernel.look_ups(table, test, SCALED), expected)
+    expected = reference.gram(test, support, 5.0, window) @ beta
+    assert_close(reference.look_ups(table, test, SCALED), expected)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jhough import JhoughError, isk
-from tests import reference_kernel
+from tests import reference
 
 every_window = pytest.mark.parametrize("window", ["gaussian", "epanechnikov", "uniform"])
 
@@ -14,7 +14,7 @@ def test_local_weights_equal_loops_and_pass_over_padding(window):
     xy, present = rng.uniform(0, 40, (150, 2)), rng.random(150) < 0.7
     xy[~present] = np.nan
     found = isk.local_weights(xy, present, bandwidth=(6, 3), window=window)
-    expected = reference_kernel.local_weights(xy[present], (6, 3), window)
+    expected = reference.local_weights(xy[present], (6, 3), window)
     np.testing.assert_allclose(found[present], expected, rtol=1e-5)
     assert not found[~present].any()
 
@@ -23,7 +23,7 @@ def test_local_weights_equal_loops_and_pass_over_padding(window):
 @pytest.mark.parametrize("bandwidth", [1.0, (9.0, 5.0)])
 def test_dense_weight_is_the_local_weight_in_the_middle_of_a_grid(window, bandwidth):
     xy = isk.Grid((31, 33), stride=4).xy
-    density = sum(reference_kernel.window_value(point, bandwidth, window) for point in xy)
+    density = sum(reference.window_value(point, bandwidth, window) for point in xy)
     assert isk.dense_weight(4, bandwidth=bandwidth, window=window) == pytest.approx(
         1 / density, 1e-5
     )

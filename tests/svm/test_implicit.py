@@ -5,7 +5,7 @@ import pytest
 from jax.tree_util import Partial
 
 from jhough import svm
-from tests import reference_kernel
+from tests import reference
 
 N = 30
 RNG = np.random.default_rng(0)
@@ -52,7 +52,7 @@ def test_gradients_equal_finite_differences(form, case):
     with jax.enable_x64():
         _, (d_x, d_c) = value_and_grad(*point, labels, form)
         for direction in (rng.normal(size=POINTS.shape)[rows], 0), (0, along_c):
-            expected = reference_kernel.slope(
+            expected = reference.slope(
                 lambda *p: value_and_grad(*p, labels, form)[0], point, direction
             )
             found = np.sum(d_x * direction[0]) + np.sum(d_c * direction[1])

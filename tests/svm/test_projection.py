@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jhough import svm
-from tests import reference_kernel
+from tests import reference
 
 project = jax.jit(svm.project)
 
@@ -21,9 +21,7 @@ def test_projection_is_feasible_and_nearest(seed, size, spread, offset):
     rounding = 1e-6 * np.abs(point).max()
     assert np.all((lower <= found) & (found <= upper))
     assert abs(found.sum()) <= 10 * rounding
-    np.testing.assert_allclose(
-        found, reference_kernel.projection(point, lower, upper), atol=rounding
-    )
+    np.testing.assert_allclose(found, reference.projection(point, lower, upper), atol=rounding)
 
 
 def test_a_feasible_point_stays_where_it_is():

@@ -4,7 +4,7 @@ import pytest
 from jax.tree_util import Partial
 
 from jhough import JhoughError, JhoughWarning, svm
-from tests import reference_kernel
+from tests import reference
 
 # One size is solved whole and the other by working sets. Tests share them, and so compile once.
 SMALL, LARGE = 60, 300
@@ -38,7 +38,7 @@ def assert_feasible(solution, labels, c):
 def assert_equals_libsvm(solution, gram, labels, c):
     real = labels != 0
     c = np.broadcast_to(c, len(labels))
-    beta, bias = reference_kernel.libsvm(gram[real][:, real], labels[real], c[real])
+    beta, bias = reference.libsvm(gram[real][:, real], labels[real], c[real])
     assert solution.converged
     assert_feasible(solution, labels, c)
     best = dual(gram[real][:, real], labels[real], beta)
@@ -131,7 +131,7 @@ def test_with_no_free_support_vector_the_bias_is_libsvms(n):
     gram, labels = problem(n)[0], np.resize([1, -1], n)
     solution = solve(gram, labels, 0.01)
     np.testing.assert_array_equal(solution.coefficients, np.float32(0.01 * labels))
-    assert solution.bias == pytest.approx(reference_kernel.libsvm(gram, labels, 0.01)[1], abs=1e-5)
+    assert solution.bias == pytest.approx(reference.libsvm(gram, labels, 0.01)[1], abs=1e-5)
 
 
 @both_sizes
