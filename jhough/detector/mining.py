@@ -45,6 +45,8 @@ class Miner:
     folds: Folds
     recipe: Recipe
     rng: np.random.Generator
+    # Keypoints' local weights are slow to find, so each source keeps them, with their settings.
+    _weighted: dict[int, tuple[Settings, WordMap]] = dataclasses.field(default_factory=dict)
 
     def cut(self, windows: np.ndarray, settings: Settings | None, margin: int = 0) -> Cells:
         """The words in windows and a margin round them; without settings, all of weight 1."""
@@ -206,4 +208,7 @@ class Miner:
         words = self.corpus.maps[source]
         if settings is None:
             return words
-        return weighted(words, self.corpus.encoder, self.recipe, settings)
+        if source not in self._weighted or self._weighted[source][0] is not settings:
+            words = weighted(words, self.corpus.encoder, self.recipe, settings)
+            self._weighted[source] = settings, words
+        return self._weighted[source][1]
