@@ -112,7 +112,6 @@ def baselines():
         ("M²HT, normalised", {"method": "m2ht"}, None),
         ("ISK, not normalised", {"normalise": False}, None),
         ("ISK", {}, None),
-        ("ISK, settings learned", {"steps": training.STEPS}, None),
         ("linear bag of words", {}, BAG),
         ("linear spatial pyramid", {}, PYRAMID),
     ]:
@@ -122,7 +121,7 @@ def baselines():
 
 
 def windows():
-    bench, bandwidths = Bench("horses", DenseSift()), (2.5, 5, 10, 20, 40)
+    bench, bandwidths = Bench("horses", DenseSift()), (3, 8, 20)
     sets.heading("horses, AP at a bandwidth of", *(f"{b} px" for b in bandwidths))
     for window in ("gaussian", "epanechnikov", "uniform"):
         sets.row(

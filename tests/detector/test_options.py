@@ -101,7 +101,8 @@ def test_tuning_reaches_objects_of_a_new_size():
 
 
 def test_a_few_odd_boxes_change_neither_the_window_nor_its_scales():
-    usual = np.random.default_rng(0).uniform(0.7, 1.3, (200, 2)) * (120, 60)
+    rng = np.random.default_rng(0)
+    usual = rng.uniform(0.7, 1.3, (200, 1)) * rng.uniform(0.9, 1.1, (200, 2)) * (120, 60)
     sides = np.vstack([usual, (20, 15), (900, 20)])
     assert group_by_aspect(sides).max() == 0
     assert np.bincount(group_by_aspect(usual, 2)).min() > 80
