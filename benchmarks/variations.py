@@ -12,6 +12,7 @@ import sys
 import time
 from unittest import mock
 
+import jax
 import numpy as np
 import scipy.sparse
 
@@ -76,26 +77,24 @@ def linear_fitter(levels):
         grid, words = kernel.grid, sum(kernel.kind_sizes)
         row, col = np.indices(grid.shape).reshape(2, -1)
         bins = [(row * n // grid.shape[0]) * n + col * n // grid.shape[1] for n in levels]
-        same = sum(w * (b[:, None] == b) for b, w in zip(bins, levels.values(), strict=True))
-        pool = scipy.sparse.kron(scipy.sparse.eye(words), same, "csr")
-        column = np.asarray(features.word, int) * grid.num_cells + np.asarray(
-            grid.cell(features.xy)[0]
+        pool = np.hstack(
+            [w**0.5 * np.eye(n * n)[b] for b, (n, w) in zip(bins, levels.items(), strict=True)]
+        ).astype("f")
+        word, weight = np.asarray(features.word, int), np.asarray(features.weight, "f")
+        cell = np.asarray(grid.cell(features.xy)[0])
+        key = (np.arange(len(word))[:, None] * words + word).ravel()
+        counts = scipy.sparse.csr_array(
+            (weight.ravel(), (key, cell.ravel())), (len(word) * words, len(pool))
         )
-        entries = (
-            np.ravel(features.weight).astype(float),
-            (np.indices(column.shape)[0].ravel(), column.ravel()),
-        )
-        counts = scipy.sparse.csr_array(entries, (len(column), words * grid.num_cells))
-        pooled = counts @ pool
-        gram = np.float32((pooled @ counts.T).toarray())
-        c = settings.c / (counts**2).sum(axis=1)[gram.diagonal() > 0].mean()
+        pooled = (counts @ pool).reshape(len(word), -1)
+        gram = jax.device_put(pooled) @ pooled.T
+        c = settings.c / np.mean(np.sum(weight**2, axis=1), where=weight.any(axis=1))
 
         def fit(labels):
-            solution = svm.solve(gram, np.pad(labels, (0, len(gram) - len(labels))), c=c)
-            table = np.float32(pooled.T @ np.asarray(solution.coefficients)).reshape(
-                -1, *grid.shape
-            )
-            return isk.Votes(np.repeat(table, grid.num_scales, axis=0), solution.bias)
+            solution = svm.solve(gram, pad_to(labels, len(gram)), c=float(c))
+            table = (np.asarray(solution.coefficients) @ pooled).reshape(words, -1) @ pool.T
+            table = np.repeat(table.reshape(-1, *grid.shape), grid.num_scales, axis=0)
+            return isk.Votes(jax.device_put(table), solution.bias)
 
         return fit
 
