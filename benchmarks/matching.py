@@ -6,9 +6,7 @@ The pasted scenes use the Pascal VOC photographs under formats/labels, on which 
 chosen. bbs and leuven have no split, so they were development sets.
 """
 
-import os
 import sys
-from pathlib import Path
 
 import corrmatch
 import cv2
@@ -16,15 +14,13 @@ import numpy as np
 
 import jhough
 from benchmarks import matching_scenes as scenes
+from benchmarks import sets
+from benchmarks.sets import row
 
 SCENES = 100
 ALL_ANGLES = (-180, 180)
 SCALES = (0.8, 1.25)
 CORRMATCH_THRESHOLD = 0.8
-
-
-def row(measure, ours, peer, target):
-    print(f"| {measure} | {ours} | {peer} | {target} |", flush=True)
 
 
 def errors(pasted, xy, angle):
@@ -124,10 +120,8 @@ def leuven(data):
 
 def main(names=()):
     parts = {"poses": poses, "bbs": bbs, "leuven": leuven}
-    row("measure", "jhough", "peer", "target")
-    row(*["---"] * 4)
-    for name in names or parts:
-        parts[name](Path(os.environ["JHOUGH_DATA"]))
+    sets.heading("measure", "jhough", "peer", "target")
+    sets.run(parts, names, sets.folder())
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def row(*cells):
     print("|", " | ".join(map(str, texts)), "|", flush=True)
 
 
-def run(parts, names):
+def run(parts, names, *args):
     """Runs the parts that were named on the command line, or all."""
     for name in names or parts:
-        parts[name]()
+        parts[name](*args)

@@ -3,10 +3,8 @@
 python -m benchmarks.tuning_templates [leuven] [bccd]
 """
 
-import os
 import sys
 import time
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,9 @@ import optax
 
 import jhough
 from benchmarks import matching_scenes as scenes
-from benchmarks.matching import row, zncc_box
+from benchmarks import sets
+from benchmarks.matching import zncc_box
+from benchmarks.sets import row
 from jhough import contrast, ops
 from jhough.matcher.averaging import mean_template
 from jhough.runtime.descent import descend
@@ -84,10 +84,8 @@ def bccd(data):
 
 def main(names=()):
     parts = {"leuven": leuven, "bccd": bccd}
-    row("measure", "untuned", "tuned", "target")
-    row(*["---"] * 4)
-    for name in names or parts:
-        parts[name](Path(os.environ["JHOUGH_DATA"]))
+    sets.heading("measure", "untuned", "tuned", "target")
+    sets.run(parts, names, sets.folder())
 
 
 if __name__ == "__main__":
