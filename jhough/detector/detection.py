@@ -61,7 +61,8 @@ def detect(
         The hits, best first. A score is the SVM's decision value, with its margins at ±1.
     """
     categories = _chosen(model, labels, scales)
-    check_limits(top, min_score, overlap)
+    scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
+    check_limits(top, scores, overlap)
     if isinstance(min_score, Mapping):
         _chosen(model, list(min_score), None)
     if suppression is not None:

@@ -1,7 +1,7 @@
 """Checks the plain numbers and choices that callers give to whole jobs."""
 
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,7 @@ def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
     """Refuses limits on the hits that make no sense."""
     if top is not None:
         whole("top", top, 0)
-    scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
-    if scores is not None and (not _numeric(scores) or np.isnan(scores).any()):
+    if min_score is not None and (not _numeric(min_score) or np.isnan(min_score).any()):
         raise JhoughError(f"min_score must be a number, not {min_score!r}")
     if overlap is not None and not (_numeric(overlap) and 0 < overlap <= 1):
         raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
