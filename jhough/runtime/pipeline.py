@@ -1,0 +1,39 @@
+"""Keeps a device busy over a stream of frames."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NoReturn, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def pipeline(
+    start: Callable[[Item], Callable[[], Result]], items: Iterable[Item], *, ahead: int = 2
+) -> Iterator[Result]:
+    """Yields ``start(item)()`` for each item, with the next few already started.
+
+    `start` hands an item to the device without waiting, and returns the function that reads the
+    result back. An item's error is raised in its turn, after the results before it.
+    """
+    waiting: collections.deque[Callable[[], Result]] = collections.deque()
+    for finish in _started(start, items):
+        waiting.append(finish)
+        if len(waiting) > ahead:
+            yield waiting.popleft()()
+    while waiting:
+        yield waiting.popleft()()
+
+
+def _started(
+    start: Callable[[Item], Callable[[], Result]], items: Iterable[Item]
+) -> Iterator[Callable[[], Result]]:
+    try:
+        yield from map(start, items)
+    except Exception as error:
+        yield functools.partial(_fail, error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
