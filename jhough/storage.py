@@ -23,6 +23,7 @@ MAX_BYTES = 2**31
 _CLASSES = {
     "template": "jhough.matcher.Template",
     "template_settings": "jhough.contrast.score.Settings",
+    "looks": "jhough.contrast.looks.Looks",
     "calibration": "jhough.runtime.calibration.Calibration",
     "model": "jhough.detector.Model",
     "recipe": "jhough.detector.model.Recipe",

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.likelihood import pixel_log_odds
+from jhough.contrast.looks import NATS_PER_SCORE, Looks, extent, log_prior, traits
 from jhough.ops.gradients import Field, blur, gaussian_means, window_field
 
 # Pixels over which contrast is taken to be constant. Wider, an occluder's edge drowns a faint
@@ -53,6 +54,7 @@ class Settings:
         mu_a: μ_A. At 4, a fair match has a positive L, and so beats a place outside the frame.
         log_scale: the logarithm of the gradients' scale in pixels.
         log_weights: the logarithms of the weights of L, of the local correlation, and of colour.
+        looks: a prior over the window's size and colours; None until tuned.
     """
 
     log_alpha_a: float = math.log(0.15)
@@ -62,6 +64,7 @@ class Settings:
     log_weights: np.ndarray = dataclasses.field(
         default_factory=lambda: np.log([0.27, 0.46, 0.27], dtype=np.float32)
     )
+    looks: Looks | None = None
 
     @property
     def alphas(self) -> dict[str, Array]:
@@ -87,11 +90,15 @@ def mean_field(picture: Float[Array, "c h w"], settings: Settings) -> Field:
 
 
 def window_score(
-    window: Float[Array, "c h w"], picture: Float[Array, "c h w"], settings: Settings
+    window: Float[Array, "c h w"],
+    picture: Float[Array, "c h w"],
+    settings: Settings,
+    log_size: ArrayLike = 0.0,
 ) -> Float[Array, ""]:
     """How well a window matches a picture: 1 for a copy, under 0.5 or so for anything else.
 
-    Differentiable in the window, the picture and the settings.
+    Differentiable in the window, the picture and the settings. Only `settings.looks` reads
+    `log_size`, the log scale at which the window was cut; it takes the image's range to be 1.
     """
     known = ~jnp.isnan(window[0] + picture[0])
     scale = jnp.exp(settings.log_scale)
@@ -116,7 +123,10 @@ def window_score(
     say = np.array([1, 1, _GREY if len(picture) == 1 else 1], np.float32)
     weights = jax.nn.softmax(settings.log_weights + np.log(say))
     score = sum(weights[k] * agreement for k, agreement in enumerate(agreements))
-    return score * (seen / (strength.sum() + TINY)) ** _UNSEEN
+    score *= (seen / (strength.sum() + TINY)) ** _UNSEEN
+    if settings.looks is None:
+        return score
+    return score + log_prior(traits(window, picture, log_size), settings.looks) / NATS_PER_SCORE
 
 
 def _likelihood_share(b: Field, copy: Field, mu: Field, settings: Settings) -> Array:
@@ -150,7 +160,7 @@ def _colour_agreement(window: Array, picture: Array) -> Array:
 
 def _cells(used: Array) -> tuple[Array, Array]:
     """The centres of the grid's cells along one axis of the picture, and a blur to suit them."""
-    first, last = jnp.argmax(used), len(used) - jnp.argmax(used[::-1])
+    first, last = extent(used)
     cell = (last - first) / _GRID
     return first + cell * (jnp.arange(_GRID) + 0.5), jnp.maximum(cell / 2, 0.4)
 

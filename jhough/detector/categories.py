@@ -13,13 +13,12 @@ from jhough.detector.fitting import Learning
 from jhough.detector.mining import Miner
 from jhough.detector.model import Category, Recipe, Settings
 from jhough.detector.rounds import train_component
+from jhough.ops.boxes import stop_at_frame
 from jhough.records import JhoughWarning
 from jhough.runtime.calibration import Calibration
 
 # Objects unlike any in training score about midway between the SVM's margins, or a little lower.
 _UNCALIBRATED_THRESHOLD = -0.25
-# The labels go past the frame if this share of them does, by more than a pixel.
-_PAST_THE_FRAME = 0.02
 
 
 def learn_category(
@@ -38,11 +37,10 @@ def learn_category(
         miner = Miner(corpus, target, folds, recipe, rng)
         trained.append(train_component(miner, positives, start, learning, progress=progress))
     box, frame = survey.box[survey.label == label], survey.size[survey.image[survey.label == label]]
-    past = (box[:, :2] < -1).any(axis=1) | (box[:, 2:] > frame + 1).any(axis=1)
     category = Category(
         label=label,
         size=float(np.median(np.sqrt(ops.box_area(box)))),
-        clipped=bool(past.mean() < _PAST_THE_FRAME),
+        clipped=stop_at_frame(box, frame),
         suppression="covered",
         overlap=USUAL_OVERLAP["covered"],
         components=tuple(part.component for part in trained),

@@ -47,7 +47,7 @@ def _align(
     return jax.vmap(one)(patches, poses)
 
 
-score_windows = jax.jit(jax.vmap(window_score, (0, None, None)))
+score_windows = jax.jit(jax.vmap(window_score, (0, None, None, 0)))
 
 
 def batch_size(level: Level) -> int:
@@ -96,7 +96,11 @@ def scored(scene: Scene, sweep: Sweep, settings: Settings, rows: np.ndarray) -> 
     """Takes candidates from the first level down to the last, and scores them there."""
     for depth in range(1, len(sweep.levels)):
         rows, windows = aligned(scene, sweep, depth, rows)
-    scores = [score_windows(batch, sweep.levels[-1].picture, settings) for batch in windows]
+    level, sizes = sweep.levels[-1], rows[:, 3].astype(np.float32)
+    scores = [
+        score_windows(batch, level.picture, settings, sizes[some])
+        for batch, some in zip(windows, _batches(len(rows), batch_size(level)), strict=True)
+    ]
     rows[:, SCORE] = np.concatenate(scores)[: len(rows)] + scene.bias_at(rows[:, :2])
     # A window that is wholly masked has no contrast, and is no hit.
     return rows[rows[:, CONTRAST] != 0]

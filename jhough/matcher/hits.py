@@ -43,12 +43,13 @@ def nearest_upright(template: Template, symmetry: study.Symmetry, rows: np.ndarr
     return turned
 
 
-def as_hits(template: Template, rows: np.ndarray, span: float) -> Hits:
-    """Candidates in the frame of an image whose range is `span`, in the same order."""
+def as_hits(template: Template, rows: np.ndarray, span: float, size: tuple[int, ...]) -> Hits:
+    """Candidates in the frame of an image of this range, width and height, in the same order."""
     centre = template.size / 2
+    box = bounding_box(place(np.asarray(template.outline) - centre, rows))
     return Hits(
         xy=place(np.asarray(template.origin)[None] - centre, rows)[:, 0],
-        box=bounding_box(place(np.asarray(template.outline) - centre, rows)),
+        box=box.clip(0, np.tile(size, 2)) if template.clipped else box,
         corners=corners_of(template, rows),
         score=rows[:, SCORE],
         probability=template.calibration.probability(rows[:, SCORE]),

@@ -1,17 +1,16 @@
 """An image to search, with its mask, its prior and the region in which hits may lie."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
+from jhough.contrast.looks import NATS_PER_SCORE
 from jhough.matcher.pyramid import Pyramid, crop
 from jhough.records import JhoughError
 from jhough.runtime.images import check_image, prepare_image
 
-# Nats of log prior that weigh as much as a whole unit of score. Tuned templates calibrate to
-# slopes of this order.
-NATS_PER_SCORE = 20.0
 _AROUND = np.array([[-0.5, -0.5], [0.5, -0.5], [-0.5, 0.5], [0.5, 0.5]])
 
 
@@ -33,13 +32,19 @@ class Scene:
         region: Any = None,
         reach: float = 0,
         grid: int = 1,
+        whole_range: bool = False,
     ) -> None:
-        """Keeps `reach` pixels around the region, on the `grid` of the coarsest level."""
+        """Keeps `reach` pixels around the region, on the `grid` of the coarsest level.
+
+        With `whole_range`, 0..1 is the whole image's range and not the part's, as `Looks` needs.
+        """
         size = np.array(image.shape[1::-1])
         box = _check_region(region, size)
         self.offset = (np.maximum(box[:2] - reach, 0) // grid * grid).astype(int)
         part = tuple(slice(self.offset[k], math.ceil(box[2 + k] + reach)) for k in (1, 0))
-        pixels, self.span = prepare_image(image[part])
+        pixels, self.span = prepare_image(image if whole_range else image[part])
+        if whole_range:
+            pixels = dataclasses.replace(pixels, values=pixels.values[part])
         if valid is not None:
             valid = _check_map(valid, "valid", size)[part].astype(bool, copy=False)
         self.pyramid = Pyramid(pixels, valid)

@@ -61,7 +61,10 @@ def match(
     sweeps = [sweep for _, sweep in plans]
     grid = max(sweep.levels[0].factor for sweep in sweeps)
     reach = max(sweep.reach for sweep in sweeps) + _CONTEXT * grid
-    scene = Scene(image, valid=valid, prior=prior, region=region, reach=reach, grid=grid)
+    learned = any(t.settings.looks is not None for t in templates)
+    scene = Scene(
+        image, valid=valid, prior=prior, region=region, reach=reach, grid=grid, whole_range=learned
+    )
     thresholds = [threshold(t.min_score, top, min_score) for t, _ in plans]
     # A threshold above the default searches as the default does, so it can only remove hits.
     bars = [min(bar, float(t.min_score)) for bar, (t, _) in zip(thresholds, plans, strict=True)]
@@ -76,7 +79,7 @@ def match(
         rows = verify(scene, sweep, one.settings, proposed, usual=one.min_score, needed=needed)
         rows = hits.nearest_upright(one, sweep.symmetry, rows[rows[:, SCORE] >= least])
         rows[:, :2] += scene.offset
-        parts.append(hits.as_hits(one, rows, scene.span))
+        parts.append(hits.as_hits(one, rows, scene.span, image.shape[1::-1]))
     found = Hits.joined(parts)
     return found[distinct(found.corners, found.score, overlap)[:top]]
 

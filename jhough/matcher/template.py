@@ -50,6 +50,7 @@ class Template:
         polarity: ``"same"``, or ``"either"`` to find the negative too.
         shrink: the picture is scored at least this many times smaller, a power of two. Tuning
             raises it for a large picture, since objects of a class agree only in their broad form.
+        clipped: whether its hits' boxes stop at the frame, as the labels that tuned it did.
     """
 
     picture: np.ndarray
@@ -67,6 +68,7 @@ class Template:
     scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     polarity: str = dataclasses.field(metadata=_STATIC)
     shrink: int = dataclasses.field(default=1, metadata=_STATIC)
+    clipped: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @property
     def size(self) -> np.ndarray:

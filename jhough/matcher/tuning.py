@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jhough.contrast.looks import NATS_PER_SCORE
 from jhough.contrast.posterior import choice_loss
 from jhough.contrast.score import Settings, window_score
 from jhough.matcher import mining
 from jhough.matcher.averaging import boxes_of, broad, mean_template
-from jhough.matcher.scene import NATS_PER_SCORE
 from jhough.matcher.template import Template
 from jhough.ops.gradients import gaussian_means
 from jhough.records import Dataset, JhoughError

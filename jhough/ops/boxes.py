@@ -13,11 +13,19 @@ import numpy as np
 from jaxtyping import Array, Float
 
 Boxes = TypeVar("Boxes", np.ndarray, jax.Array)
+# Labels go past the frame if this share of them does, by more than a pixel.
+_PAST_THE_FRAME = 0.02
 
 
 def box_area(box: Boxes) -> Boxes:
     """The area of each of ``[..., 4]`` boxes; 0 for one turned inside out."""
     return (box[..., 2] - box[..., 0]).clip(0) * (box[..., 3] - box[..., 1]).clip(0)
+
+
+def stop_at_frame(box: np.ndarray, size: np.ndarray) -> bool:
+    """Whether ``[n, 4]`` labelled boxes were cut to their images' ``[n, 2]`` widths and heights."""
+    past = (box[:, :2] < -1).any(axis=1) | (box[:, 2:] > size + 1).any(axis=1)
+    return bool(past.mean() < _PAST_THE_FRAME)
 
 
 def box_corners(box: Boxes) -> Boxes:
