@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 # slopes of this order.
 NATS_PER_SCORE = 20.0
 # Log odds beyond about this add nothing: the right colour cannot make up for the wrong shape.
-_SURE = 3.0
+_SURE = 5.0
 # The powers of a bell, and of its complement, that weigh a window's middle and its rim.
 _MIDDLE, _RIM = 4, 8
 # The traits that come before the colours.

@@ -7,7 +7,7 @@ import numpy as np
 
 from jhough.matcher.study import least_factor
 from jhough.matcher.template import Template, make_template
-from jhough.ops.boxes import box_area, box_corners
+from jhough.ops.boxes import box_area, box_corners, stop_at_frame
 from jhough.records import Dataset, Example, JhoughError
 from jhough.runtime.images import prepare_image
 
@@ -17,6 +17,9 @@ _MARGIN = 0.125
 _SIZE_PERCENTILES, _SCALE_LIMITS = (10, 90), (0.71, 1.41)
 # Sizes that differ by less than this ratio are one size.
 _ONE_SIZE = 1.1
+# Tuning widens the search to this many standard deviations of the labelled log sizes. A prior over
+# size then keeps the ends of the range from adding false hits.
+_SIZE_DEVIATIONS = 3
 # The most pixels, and pixels along, at which a class of objects is scored.
 _BROAD_AREA, _BROAD_SIDE = 40**2, 96
 
@@ -29,9 +32,7 @@ def boxes_of(example: Example, label: str) -> np.ndarray:
 
 def mean_template(data: Dataset, label: str) -> Template:
     """The mean of the boxes' pictures, each stretched to their median width and height."""
-    sizes = np.concatenate(
-        [np.diff(boxes_of(e, label).reshape(-1, 2, 2), axis=1)[:, 0] for e in data]
-    )
+    sizes = _sides(np.concatenate([boxes_of(example, label) for example in data]))
     size = np.maximum(np.round(np.median(sizes, axis=0)), 1)
     margin = np.ceil(_MARGIN * size)
     crops = [
@@ -64,6 +65,24 @@ def broad(template: Template) -> Template:
     """The template, scored at a size that suits a class of objects and that tunes quickly."""
     shrink = least_factor(template.pixels, _BROAD_AREA, _BROAD_SIDE)
     return dataclasses.replace(template, shrink=max(shrink, template.shrink))
+
+
+def framed(template: Template, data: Dataset, label: str) -> Template:
+    """The template with scales that reach the labelled sizes, and boxes cut as the labels are."""
+    boxes = [boxes_of(example, label) for example in data]
+    box = np.concatenate(boxes)
+    frames = np.repeat([np.shape(e.image)[1::-1] for e in data], list(map(len, boxes)), axis=0)
+    log_size = np.log(_sides(box) / np.ptp(template.outline, axis=0)).mean(axis=1)
+    reach, (low, high) = _SIZE_DEVIATIONS * log_size.std(), template.scales
+    # The box of a turned object says little of its size.
+    if not any(template.angles) and np.exp(reach) > _ONE_SIZE:
+        wanted = np.exp(log_size.mean() + np.array([-reach, reach])).clip(*_SCALE_LIMITS).tolist()
+        low, high = min(low, wanted[0]), max(high, wanted[1])
+    return dataclasses.replace(template, scales=(low, high), clipped=stop_at_frame(box, frames))
+
+
+def _sides(box: np.ndarray) -> np.ndarray:
+    return box[:, 2:] - box[:, :2]
 
 
 def _crop(image: np.ndarray, box: np.ndarray, size: np.ndarray, margin: np.ndarray) -> np.ndarray:

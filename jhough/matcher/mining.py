@@ -1,7 +1,7 @@
 """The windows that tuning learns from: labelled objects, and what `match` mistakes for them."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from jhough.runtime.sizes import pad_to
 # Hits taken from an image, beside two for each of its objects.
 _HITS = 16
 # A hit is an object from this intersection over union, as in scoring; and a rival below this one.
-_RIGHT, _WRONG = 0.5, 0.3
+_RIGHT, _WRONG = 0.5, 0.4
+# Hits that overlap less than this are all learned from, so that a part is a rival of the whole.
+_ALIKE = 0.6
 # The windows in a lesson, and how many of them may be objects.
 WINDOWS, _MOST_OBJECTS = 16, 6
 
@@ -32,20 +34,30 @@ class Lesson(NamedTuple):
 
     Attributes:
         windows: ``[WINDOWS, c, h, w]``, cut as `match` cuts them.
+        log_size: ``[WINDOWS]``, the log scale of each.
         right: ``[WINDOWS, WINDOWS]``; row k marks the window of object k.
     """
 
     windows: np.ndarray
+    log_size: np.ndarray
     right: np.ndarray
 
 
 class Trial(NamedTuple):
-    """How a template fared on some images: its hits in each, and all their scores and marks."""
+    """How a template fared on some images: the scores and marks of all its hits."""
 
-    found: list[Hits]
     score: np.ndarray
     marks: np.ndarray
     ap: float
+
+
+def _hits(template: Template, example: Example, label: str, **options: Any) -> Hits:
+    """What `match` finds in one image, far below its threshold."""
+    top = _HITS + 2 * int(np.sum(example.label == label))
+    try:
+        return match(example.image, template, top=top, **options)
+    except JhoughError as error:
+        raise JhoughError(f"{example.name}: {error}") from error
 
 
 def trial(template: Template, data: Dataset, label: str) -> Trial:
@@ -53,16 +65,13 @@ def trial(template: Template, data: Dataset, label: str) -> Trial:
     found, marks = [], []
     for example in data:
         own = example.label == label
-        try:
-            found.append(match(example.image, template, top=_HITS + 2 * int(own.sum())))
-        except JhoughError as error:
-            raise JhoughError(f"{example.name}: {error}") from error
+        found.append(_hits(template, example, label))
         flags = {"difficult": example.difficult[own], "crowd": example.crowd[own]}
         marks.append(mark_hits(found[-1].box, example.box[own], iou=_RIGHT, **flags))
     score, mark = np.concatenate([one.score for one in found]), np.concatenate(marks)
     objects = sum(len(boxes_of(example, label)) for example in data)
     ap = curve(score, mark, objects=objects).ap
-    return Trial(found, score[mark != IGNORED], mark[mark != IGNORED] == RIGHT, ap)
+    return Trial(score[mark != IGNORED], mark[mark != IGNORED] == RIGHT, ap)
 
 
 def final_level(template: Template, channels: int) -> tuple[Sweep, Level]:
@@ -71,10 +80,9 @@ def final_level(template: Template, channels: int) -> tuple[Sweep, Level]:
     return sweep, sweep.levels[-1]
 
 
-def lesson(
-    template: Template, example: Example, label: str, found: Hits, rng: np.random.Generator
-) -> Lesson:
+def lesson(template: Template, example: Example, label: str, rng: np.random.Generator) -> Lesson:
     """The best hit on each object, or its box if it has none, and the best hits on nothing."""
+    found = _hits(template, example, label, overlap=_ALIKE)
     image, _ = checked_pair(example.image, template)
     objects = rng.permutation(boxes_of(example, label))[:_MOST_OBJECTS]
     poses = _poses_of_hits(template, found)
@@ -89,7 +97,11 @@ def lesson(
     rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
     windows = _windows(template, Scene(image), rows)
     marked = np.diag(np.arange(WINDOWS) < len(objects))
-    return Lesson(pad_to(windows, WINDOWS, fill=np.nan), marked)
+    return Lesson(
+        pad_to(windows, WINDOWS, fill=np.nan),
+        pad_to(rows[:, 3].astype(np.float32), WINDOWS),
+        marked,
+    )
 
 
 def _poses(template: Template, point: np.ndarray, xy: np.ndarray, turn: np.ndarray) -> np.ndarray:

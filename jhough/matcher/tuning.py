@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jhough.contrast.looks import NATS_PER_SCORE
+from jhough.contrast.looks import NATS_PER_SCORE, Looks
 from jhough.contrast.posterior import choice_loss
-from jhough.contrast.score import Settings, window_score
+from jhough.contrast.score import Settings
 from jhough.matcher import mining
-from jhough.matcher.averaging import boxes_of, broad, mean_template
+from jhough.matcher.averaging import boxes_of, broad, framed, mean_template
+from jhough.matcher.candidates import score_windows
+from jhough.matcher.priors import fit_looks
 from jhough.matcher.template import Template
 from jhough.ops.gradients import gaussian_means
 from jhough.records import Dataset, JhoughError
-from jhough.runtime.calibration import calibrate
+from jhough.runtime.calibration import Calibration, calibrate
 from jhough.runtime.descent import descend
 from jhough.runtime.images import check_image
 from jhough.runtime.options import whole
@@ -33,6 +36,9 @@ _HELD_OUT, _MOST_TRAINING, _MOST_HELD_OUT = 0.25, 60, 20
 # The picture changes by a smooth map with this many cells each way, so that it cannot learn the
 # noise of a few images. A unit of the map is this share of the picture's range.
 _CELLS, _RETOUCH = 16, 0.25
+# Hits that calibrate, for each right one. Hopeless ones would flatten the curve, and so lift the
+# threshold past the objects' own scores.
+_CALIBRATED = 2
 # The gradients' scale stays within these pixels, whatever the optimiser does.
 _LOG_SCALES = (math.log(0.3), math.log(8))
 
@@ -47,6 +53,7 @@ class _Batch(NamedTuple):
     lesson: mining.Lesson
     picture: Any
     centre: Any
+    looks: Looks | None
 
 
 def tune_template(
@@ -59,10 +66,11 @@ def tune_template(
     seed: int = 0,
     progress: bool = True,
 ) -> Template:
-    """Learns a template's settings and picture from labelled images, and calibrates its score.
+    """Learns a template's settings, picture and prior from labelled images, and calibrates it.
 
-    A quarter of the images are held out. Of the start and the end of each round of descent, the
-    result is the one with the best average precision on them.
+    It widens the scales to reach the labelled sizes, fits a prior over size and colour, and then
+    descends on the settings and the picture. A quarter of the images are held out. Of the start
+    and the end of each stage, the result is the one with the best average precision on them.
 
     Args:
         template: the start; None for the mean of the labelled boxes.
@@ -76,33 +84,18 @@ def tune_template(
     label = _check(template, data, label, steps)
     rng = np.random.default_rng(whole("seed", seed, 0))
     training, held_out = _split(data, label, rng)
-    current = mean_template(training, label) if template is None else template
-    best = dataclasses.replace(current, label=label)
-    best_trial = last = mining.trial(best, held_out, label)
-    current = broad(best)
-    curves = [np.zeros((2, 0))]
-    lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
-    for length in progress_bar(lengths, "tuning rounds", show=progress):
-        found = mining.trial(current, training, label)
-        lessons = _batches(current, training, label, found, rng)
-        checks = _batches(current, held_out, label, last, rng)
-        run = descend(
-            _loss,
-            _start(current, found),
-            lessons,
-            optimiser=optimiser or _ADAM,
-            steps=length,
-            judge=functools.partial(_mean_loss, checks),
-            progress=progress,
-        )
-        curves.append(np.stack([run.loss, run.held_out]))
-        current = _changed(current, run.best)
-        last = mining.trial(current, held_out, label)
-        if last.ap >= best_trial.ap:
+    start = mean_template(training, label) if template is None else template
+    best = dataclasses.replace(start, label=label)
+    best_trial, curves = mining.trial(best, held_out, label), [np.zeros((2, 0))]
+    rounds = _rounds(best, training, held_out, optimiser or _ADAM, steps, rng, progress)
+    for current, curve in rounds if steps else ():
+        curves.append(curve)
+        if (last := mining.trial(current, held_out, label)).ap >= best_trial.ap:
             best, best_trial = current, last
     loss_curve, held_out_curve = np.concatenate(curves, axis=1)
     tuned = dataclasses.replace(best, loss_curve=loss_curve, held_out_curve=held_out_curve)
-    calibration = calibrate(best_trial.score, best_trial.marks)
+    near = np.argsort(-best_trial.score)[: _CALIBRATED * best_trial.marks.sum()]
+    calibration = calibrate(best_trial.score[near], best_trial.marks[near])
     if np.isnan(calibration.slope):
         return tuned
     return dataclasses.replace(tuned, calibration=calibration, min_score=calibration.even_odds)
@@ -144,23 +137,64 @@ def _split(data: Dataset, label: str, rng: np.random.Generator) -> tuple[Dataset
     return data[rng.permutation(training)], data[held_out]
 
 
-def _batches(
-    template: Template, data: Dataset, label: str, trial: mining.Trial, rng: np.random.Generator
-) -> list[_Batch]:
+def _rounds(
+    start: Template,
+    training: Dataset,
+    held_out: Dataset,
+    optimiser: optax.GradientTransformation,
+    steps: int,
+    rng: np.random.Generator,
+    progress: bool,
+) -> Iterator[tuple[Template, np.ndarray]]:
+    """The template after each stage, with the stage's training and held-out losses."""
+    current = _with_looks(framed(broad(start), training, start.label), None)
+    current = dataclasses.replace(current, calibration=Calibration())
+    batches = _batches(current, training, rng)
+    current = _with_looks(current, fit_looks([(b.lesson, b.picture) for b in batches]))
+    yield _with_threshold(current, batches), np.zeros((2, 0))
+    lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
+    for length in progress_bar(lengths, "tuning rounds", show=progress):
+        batches, checks = (_batches(current, data, rng) for data in (training, held_out))
+        run = descend(
+            _loss,
+            _start(_with_threshold(current, batches)),
+            batches,
+            optimiser=optimiser,
+            steps=length,
+            judge=functools.partial(_mean_loss, checks),
+            progress=progress,
+        )
+        current = _changed(current, run.best)
+        yield current, np.stack([run.loss, run.held_out])
+
+
+def _batches(template: Template, data: Dataset, rng: np.random.Generator) -> list[_Batch]:
     batches = []
-    for example, found in zip(data, trial.found, strict=True):
+    for example in data:
+        lesson = mining.lesson(template, example, template.label, rng)
         _, level = mining.final_level(template, check_image(example.image).shape[2])
-        lesson = mining.lesson(template, example, label, found, rng)
-        batches.append(_Batch(lesson, level.picture, level.centre))
+        batches.append(_Batch(lesson, level.picture, level.centre, template.settings.looks))
     return batches
 
 
-def _start(template: Template, found: mining.Trial) -> _Params:
-    """No change yet, and "nothing here" as good as the last hit that the objects could fill."""
-    ranked = np.sort(found.score)[::-1]
-    absence = ranked[min(found.marks.sum(), len(ranked) - 1)] if len(ranked) else 0.5
+def _with_looks(template: Template, looks: Looks | None) -> Template:
+    settings = dataclasses.replace(template.settings, looks=looks)
+    return dataclasses.replace(template, settings=settings)
+
+
+def _with_threshold(template: Template, batches: list[_Batch]) -> Template:
+    """Sets "nothing here" as good as the best window that the objects could not fill."""
+    scores = [_scores(b.lesson, b.picture, template.settings) for b in batches]
+    ranked = np.sort(np.concatenate(scores))[::-1]
+    ranked, objects = ranked[ranked > -np.inf], sum(b.lesson.right.sum() for b in batches)
+    return dataclasses.replace(template, min_score=float(ranked[min(objects, len(ranked) - 1)]))
+
+
+def _start(template: Template) -> _Params:
+    """No change yet. The prior is left out, since `fit_looks` must fit it apart."""
     retouch = np.zeros((template.pixels.shape[2], _CELLS, _CELLS))
-    return jax.tree.map(np.float32, _Params(template.settings, retouch, absence))
+    settings = _with_looks(template, None).settings
+    return jax.tree.map(np.float32, _Params(settings, retouch, template.min_score))
 
 
 def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax.Array:
@@ -173,19 +207,24 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
     return picture + (change if len(change) == len(picture) else change.mean(0))
 
 
-def _bounded(settings: Settings) -> Settings:
-    log_scale: Any = jnp.clip(settings.log_scale, *_LOG_SCALES)
-    return dataclasses.replace(settings, log_scale=log_scale)
+def _settings(params: _Params, looks: Looks | None) -> Settings:
+    log_scale: Any = jnp.clip(params.settings.log_scale, *_LOG_SCALES)
+    return dataclasses.replace(params.settings, log_scale=log_scale, looks=looks)
+
+
+@jax.jit
+def _scores(lesson: mining.Lesson, picture: jax.Array, settings: Settings) -> jax.Array:
+    """The score of each window; -inf for padding."""
+    score = score_windows(lesson.windows, picture, settings, lesson.log_size)
+    return jnp.where(jnp.isnan(lesson.windows).all(axis=(1, 2, 3)), -jnp.inf, score)
 
 
 def _loss(params: _Params, batch: _Batch) -> jax.Array:
     """The negative log posterior of one image's objects among its windows."""
     picture = _retouched(batch.picture, batch.centre, params.retouch)
-    windows, right = map(jnp.asarray, batch.lesson)
-    score = jax.vmap(window_score, (0, None, None))(windows, picture, _bounded(params.settings))
-    padding = jnp.isnan(windows).all(axis=(1, 2, 3))
-    log_odds = jnp.where(padding, -jnp.inf, NATS_PER_SCORE * (score - params.absence))
-    return choice_loss(log_odds, right, 0.0)
+    score = _scores(batch.lesson, picture, _settings(params, batch.looks))
+    log_odds = NATS_PER_SCORE * (score - params.absence)
+    return choice_loss(log_odds, jnp.asarray(batch.lesson.right), 0.0)
 
 
 _jitted_loss = jax.jit(_loss)
@@ -202,7 +241,8 @@ def _changed(template: Template, params: _Params) -> Template:
     span = float(np.ptp(planes))
     picture = np.moveaxis((planes - planes.min()) / span, 0, -1).reshape(np.shape(template.picture))
     settings = jax.tree.map(
-        lambda v: np.asarray(v) if v.ndim else float(v), _bounded(params.settings)
+        lambda v: np.asarray(v) if np.ndim(v) else float(v),
+        _settings(params, template.settings.looks),
     )
     return dataclasses.replace(
         template,

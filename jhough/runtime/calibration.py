@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-# Newton's method on a smooth convex loss in two unknowns settles in under ten steps.
+# Newton's method on a smooth convex loss in a few unknowns settles in about ten steps.
 _NEWTON_STEPS = 25
 
 
@@ -27,6 +27,18 @@ class Calibration:
         return float(-self.offset / self.slope)
 
 
+def logistic_fit(features: np.ndarray, target: np.ndarray, ridge: float = 0.0) -> np.ndarray:
+    """Logistic regression by Newton's method: the weights, then the offset, which has no ridge."""
+    design = np.column_stack([features, np.ones(len(features))]).astype(np.float64)
+    penalty = np.diag([ridge] * features.shape[1] + [0.0])
+    line = np.zeros(design.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        p = 0.5 + 0.5 * np.tanh(design @ line / 2)
+        curvature = design.T @ (design * (p * (1 - p))[:, None]) + penalty
+        line -= np.linalg.lstsq(curvature, design.T @ (p - target) + penalty @ line)[0]
+    return line
+
+
 def calibrate(score: np.ndarray, correct: np.ndarray) -> Calibration:
     """Fits the curve to hits that are known to be right or wrong, by Platt's method.
 
@@ -37,12 +49,7 @@ def calibrate(score: np.ndarray, correct: np.ndarray) -> Calibration:
     if not right or not wrong or np.ptp(score) == 0:
         return Calibration()
     target = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
-    design = np.stack([score, np.ones(len(score))], axis=1).astype(np.float64)
-    line = np.zeros(2)
-    for _ in range(_NEWTON_STEPS):
-        p = Calibration(slope=line[0], offset=line[1]).probability(design[:, 0])
-        curvature = design.T @ (design * (p * (1 - p))[:, None])
-        line -= np.linalg.lstsq(curvature, design.T @ (p - target))[0]
+    line = logistic_fit(score[:, None], target)
     if not line[0] > 0:
         return Calibration()
     return Calibration(slope=float(line[0]), offset=float(line[1]))

@@ -33,7 +33,7 @@ def from_left(template, **options):
 def test_a_prior_over_size_adds_its_nats_to_the_score(tmp_path):
     jhough.save(tmp_path / "large.npz", liking([10, 0, 0, 0, 0]))
     plain, found = from_left(CIRCLE), from_left(jhough.load(tmp_path / "large.npz"))
-    nats = -np.logaddexp(0, 3 - 10 * np.log(found.scale))
+    nats = -np.logaddexp(0, 5 - 10 * np.log(found.scale))
     assert_allclose(found.scale, [7 / 8, 10 / 8, 10 / 8], atol=0.02)
     assert_allclose(found.score, plain.score + nats / 20, atol=2e-3)
 

@@ -38,6 +38,26 @@ def test_tuning_teaches_match_what_the_labels_mean(tmp_path):
         assert_allclose(jhough.match(example.image, loaded).score, found.score)
 
 
+def spots(seed, count):
+    """Strong discs of many sizes are labelled, as far as they are in view. Faint ones are not."""
+    rng, images, boxes = np.random.default_rng(seed), [], []
+    for k in range(count):
+        spot, decoy = rng.permutation([[25, 52], [70, 35]]) + rng.uniform(-6, 6, (2, 2))
+        radius = rng.uniform(6, 11)
+        shapes = 0.6 * disc((64, 96), spot, radius) + 0.15 * disc((64, 96), decoy, 8)
+        images.append(noisy(0.03 * texture(seed + k, (64, 96), 3) + shapes, 0.005, seed + k))
+        boxes.append(np.clip([[*(spot - radius), *(spot + radius)]], 0, [96, 64, 96, 64]))
+    return jhough.make_dataset(images, boxes)
+
+
+def test_tuning_learns_the_contrast_the_sizes_and_the_frame():
+    tuned, test = tune_template(CIRCLE, spots(0, 8), steps=1, progress=False), spots(100, 6)
+    assert jhough.evaluate(CIRCLE, test, progress=False).ap < 0.7
+    assert any(example.box[0, 3] == 64 for example in test)
+    for example in test:
+        assert_allclose(jhough.match(example.image, tuned).box, example.box, atol=0.7)
+
+
 def test_a_harmful_optimiser_leaves_the_template_no_worse():
     start = tune_template(None, TRAINING, steps=0, progress=False)
     tuned = tune_template(start, TRAINING, optimiser=optax.sgd(-1e4), steps=4, progress=False)
