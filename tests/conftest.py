@@ -2,7 +2,11 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
+
+# Virtual devices, for the tests that use a mesh. All else runs on the first.
+jax.config.update("jax_num_cpu_devices", 4)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")

@@ -36,6 +36,11 @@ def test_the_jax_page_finds_its_discs_and_trains_its_svm():
     assert names["solution"].converged
 
 
+def test_the_devices_page_solves_alike_with_and_without_a_matrix():
+    names = run_code("docs/devices.md", 1)
+    assert abs(names["solution"].coefficients - names["matrix_free"].coefficients).max() < 0.01
+
+
 def test_the_api_reference_is_current():
     made = runpy.run_path(ROOT / "docs/make_api.py")["reference"]()
     assert (ROOT / "docs/api.md").read_text("utf-8") == made, "run python docs/make_api.py"

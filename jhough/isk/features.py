@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jhough.ops.sharding import readable
 from jhough.records import JhoughError
 
 # The most entries that a 32-bit index reaches: 46,340 examples squared, which fill 8 GiB.
@@ -109,7 +110,7 @@ def check_features(features: Features, num_words: int) -> None:
         raise JhoughError(f"scale must have shape {word[:2]}, but has {np.shape(features.scale)}")
     if not jnp.issubdtype(features.word.dtype, jnp.integer):
         raise JhoughError(f"words must be integers, not {features.word.dtype}")
-    if not any(isinstance(a, jax.core.Tracer) for a in (features.word, features.weight)):
+    if readable(features.word, features.weight):
         words = np.asarray(features.word)
         stray = words[((words < 0) | (words >= num_words)) & (np.asarray(features.weight) != 0)]
         if stray.size:

@@ -93,9 +93,15 @@ def product(
     a: Features, b: Features, coefficients: Array, window: Window, num_words: int, grid: Grid
 ) -> Float[Array, " n_a"]:
     """Φ_a G Φ_bᵀ β."""
+    return read(a, table(b, coefficients, window, num_words, grid), num_words, grid)
+
+
+def read(
+    a: Features, votes: Float[Array, " size"], num_words: int, grid: Grid
+) -> Float[Array, " n"]:
+    """Φ times a flat table."""
     phi = slots(a, num_words, grid)
-    votes = look_up(table(b, coefficients, window, num_words, grid), phi.place)
-    return jnp.sum(phi.weight * votes, axis=1)
+    return jnp.sum(phi.weight * look_up(votes, phi.place), axis=1)
 
 
 @functools.partial(jax.jit, static_argnames=("num_words", "grid"))

@@ -1,10 +1,12 @@
 """The implicit shape kernel: its matrix, its product with a vector, and its vote table."""
 
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.isk import gridded, pairwise
+from jhough.isk import gridded, pairwise, sharded
 from jhough.isk.features import Features, Grid, check_features, check_matrix_size, per_example
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, WindowKind, make_window
+from jhough.ops.sharding import automatic, check_mesh
 
 
 def gram(
@@ -17,6 +19,7 @@ def gram(
     grid: Grid | None = None,
     scale_ratio: ArrayLike = SCALE_RATIO,
     scale_window: ScaleWindowKind = "gaussian",
+    mesh: Mesh | None = None,
 ) -> Float[Array, "n_a n_b"]:
     """The kernel between every example of `a` and every example of `b`.
 
@@ -37,11 +40,15 @@ def gram(
         scale_window: "gate" lets two features meet if the ratio of their scales is under θ, as in
             the paper. "gaussian" fades with the log of that ratio, to one half at θ, and keeps the
             matrix positive semi-definite. Static.
+        mesh: each of its devices computes some of the rows, and keeps them if the examples of `a`
+            divide evenly. Static.
     """
     check_features(a, num_words)
     check_features(b, num_words)
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
     check_matrix_size(a, b)
+    if mesh := check_mesh(mesh):
+        return sharded.gram(*automatic((a, b), mesh), k_w, num_words, grid, mesh)
     if grid is None and a is b:
         return pairwise.symmetric_gram(a, k_w, num_words)
     if grid is None:
@@ -62,11 +69,13 @@ def product(
     grid: Grid | None = None,
     scale_ratio: ArrayLike = SCALE_RATIO,
     scale_window: ScaleWindowKind = "gaussian",
+    mesh: Mesh | None = None,
 ) -> Float[Array, " n_a"]:
     """``gram(a, b) @ coefficients``, without the matrix. The settings are those of `gram`.
 
-    On a grid, time and memory are linear in the number of examples. For `svm.solve`, bind the
-    static settings apart from the arrays::
+    On a grid, time and memory are linear in the number of examples. With a mesh, its devices share
+    the examples and each gets the whole result. For `svm.solve`, bind the static settings, the
+    mesh among them, apart from the arrays::
 
         multiply = functools.partial(product, num_words=500, grid=grid)
         svm.solve(jax.tree_util.Partial(multiply, x, x, bandwidth=4.0), labels, c=1.0)
@@ -74,6 +83,8 @@ def product(
     check_features(a, num_words)
     coefficients = per_example(b, coefficients, num_words, "coefficients")
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=a.dtype)
+    if mesh := check_mesh(mesh):
+        return sharded.product(*automatic((a, b, coefficients), mesh), k_w, num_words, grid, mesh)
     if grid is None:
         return pairwise.product(a, b, coefficients, k_w, num_words)
     return gridded.product(a, b, coefficients, k_w, num_words, grid)

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
+
+from jhough.ops.sharding import everywhere, filled, shard
 
 Vector = Float[Array, " n"]
 
@@ -36,6 +39,18 @@ def multiply(gram: Gram, vector: Vector) -> Vector:
         return gram(vector).astype(vector.dtype)
     # K is symmetric, and from this side JAX 0.12 multiplies four times as fast on a CPU.
     return jnp.matmul(vector, gram, precision="highest")
+
+
+def by_rows(gram: Float[Array, "n n"], mesh: Mesh) -> jax.tree_util.Partial:
+    """The product with a matrix of which each device of a mesh reads only its own rows."""
+
+    def own_share(part: tuple[Array, Vector]) -> Float[Array, "1 n"]:
+        return multiply(*part)[None]
+
+    def product(rows: Array, vector: Vector) -> Vector:
+        return everywhere(shard(own_share, mesh)((rows, filled(vector, mesh))).sum(axis=0), mesh)
+
+    return jax.tree_util.Partial(product, filled(gram, mesh))
 
 
 @jax.custom_jvp

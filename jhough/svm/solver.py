@@ -1,19 +1,22 @@
 """`solve`: from a Gram matrix and labels to coefficients and a bias."""
 
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jhough.ops.sharding import automatic, check_mesh, readable
 from jhough.records import JhoughError, JhoughWarning
 from jhough.svm import implicit
 from jhough.svm.dual import Box
 from jhough.svm.iteration import Iterate, minimise
-from jhough.svm.matrix import Gram, Vector, multiply, plain
+from jhough.svm.matrix import Gram, Precomputed, Vector, by_rows, multiply, plain
 from jhough.svm.projection import project
 
 # Kernels of images take a few hundred steps. A matrix of low rank with a large C takes tens of
@@ -50,6 +53,7 @@ def solve(
     tol: float = 1e-3,
     max_steps: int | None = None,
     init: ArrayLike | Solution | None = None,
+    mesh: Mesh | None = None,
 ) -> Solution:
     """Trains a soft-margin SVM with a bias, by accelerated projected gradient on its dual.
 
@@ -64,8 +68,9 @@ def solve(
         c: libsvm's C; one number, or one for each example.
         tol: libsvm's tolerance: the largest violation of the optimality conditions, in decision
             values.
-        max_steps: when to give up. By default after 200,000 steps, or 20,000 without a matrix.
+        max_steps: when to give up. By default after 200,000 steps, or 20,000 whole products.
         init: coefficients or a solution to start from. They need not be feasible.
+        mesh: splits a matrix by rows over its devices. Each step is then a whole product. Static.
     """
     init = init.coefficients if isinstance(init, Solution) else init
     operator, labels, c, init = map(_array_for_list, (gram, labels, c, init))
@@ -73,9 +78,12 @@ def solve(
     if check_values(labels, c) == {0, 1}:
         message = "there are no negatives: label them -1, since 0 marks padding"
         warnings.warn(message, JhoughWarning, stacklevel=2)
+    if (mesh := check_mesh(mesh)) and (callable(operator) or isinstance(operator, Precomputed)):
+        raise JhoughError("mesh= splits a plain matrix; give a product's mesh to the product")
     if max_steps is None:
-        max_steps = _MAX_PRODUCTS if callable(operator) else _MAX_STEPS
-    return _solve(operator, labels, c, init, tol, max_steps)
+        max_steps = _MAX_PRODUCTS if mesh or callable(operator) else _MAX_STEPS
+    problem = automatic((operator, labels, c, init), mesh) if mesh else (operator, labels, c, init)
+    return _solve(*problem, tol, max_steps, mesh)
 
 
 def _array_for_list(value: Any) -> Any:
@@ -99,9 +107,9 @@ def _check_shapes(gram: Any, labels: Any, c: Any, init: Any) -> None:
 
 def check_values(labels: Any, c: Any) -> set[float]:
     """Refuses impossible labels and C, unless traced. Returns the labels known to occur."""
-    if not isinstance(c, jax.core.Tracer) and not np.all(np.asarray(c) >= 0):
+    if readable(c) and not np.all(np.asarray(c) >= 0):
         raise JhoughError(f"c must be 0 or more, but its least value is {np.min(np.asarray(c))}")
-    if isinstance(labels, jax.core.Tracer):
+    if not readable(labels):
         return set()
     kinds = set(np.unique(np.asarray(labels)).tolist())
     if stray := kinds - {-1, 0, 1}:
@@ -109,12 +117,19 @@ def check_values(labels: Any, c: Any) -> set[float]:
     return kinds
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="mesh")
 def _solve(
-    gram: Gram, labels: Array, c: Array, init: Array | None, tol: Array, max_steps: Array
+    gram: Gram,
+    labels: Array,
+    c: Array,
+    init: Array | None,
+    tol: Array,
+    max_steps: Array,
+    mesh: Mesh | None,
 ) -> Solution:
     dtype = jnp.result_type(jnp.float32, c, *jax.tree.leaves(gram))
-    gram = gram.astype(dtype) if isinstance(gram, jax.Array) else gram
+    if isinstance(gram, jax.Array):
+        gram = by_rows(gram.astype(dtype), mesh) if mesh else gram.astype(dtype)
     labels, c = labels.astype(dtype), c.astype(dtype)
     box = Box.of(labels, c)
     init = None if init is None else init.astype(dtype)
