@@ -16,28 +16,34 @@ from jhough.ops.gradients import Field
 from jhough.records import JhoughError
 
 
-def image_terms(b: Field, *, alpha_a: ArrayLike, alpha_beta: ArrayLike) -> list[Array]:
-    """The five functions of the image's gradient that L is linear in. They serve any template."""
-    shrunk = b.times(1 / (alpha_a + alpha_beta * b.dot(b)))
-    return [shrunk.x, shrunk.y, shrunk.x * b.x, shrunk.x * b.y, shrunk.y * b.y]
+def image_terms(
+    b: Field, known: ArrayLike, *, alpha_a: ArrayLike, alpha_beta: ArrayLike
+) -> list[Array]:
+    """The five functions of the image's gradient that L is linear in. They serve any template.
+
+    −α_β|μ|² is part of the two squares. It is left out where `known` is 0, not 1.
+    """
+    shrunk, cost = b.times(1 / (alpha_a + alpha_beta * b.dot(b))), jnp.divide(known, alpha_beta)
+    return [shrunk.x, shrunk.y, shrunk.x * b.x - cost, shrunk.x * b.y, shrunk.y * b.y - cost]
 
 
 def template_terms(
     mu: Field, *, alpha_a: ArrayLike, alpha_beta: ArrayLike, mu_a: ArrayLike
 ) -> list[Array]:
-    """The weights of the five image terms, and a sixth, for the mask of the known pixels."""
+    """The weights of the five image terms."""
     sharp = mu.times(alpha_beta)
     linear = sharp.times(2 * alpha_a * mu_a)
-    return [*linear, sharp.x**2, 2 * sharp.x * sharp.y, sharp.y**2, -sharp.dot(mu)]
+    return [*linear, sharp.x**2, 2 * sharp.x * sharp.y, sharp.y**2]
 
 
 def pixel_log_odds(
     b: Field, mu: Field, *, alpha_a: ArrayLike, alpha_beta: ArrayLike, mu_a: ArrayLike
 ) -> Array:
     """What each pixel adds to L when the template's field `mu` lies on the field `b`."""
-    seen = image_terms(b, alpha_a=alpha_a, alpha_beta=alpha_beta)
-    *weights, constant = template_terms(mu, alpha_a=alpha_a, alpha_beta=alpha_beta, mu_a=mu_a)
-    return sum((term * weight for term, weight in zip(seen, weights, strict=True)), constant)
+    seen = image_terms(b, 1, alpha_a=alpha_a, alpha_beta=alpha_beta)
+    weights = template_terms(mu, alpha_a=alpha_a, alpha_beta=alpha_beta, mu_a=mu_a)
+    first, *others = (term * weight for term, weight in zip(seen, weights, strict=True))
+    return sum(others, first)
 
 
 def as_planes(field: ArrayLike) -> Field:
@@ -52,15 +58,15 @@ def as_planes(field: ArrayLike) -> Field:
 def image_spectra(
     b: Field,
     known: Bool[Array, "c h w"],
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     *,
     alpha_a: ArrayLike,
     alpha_beta: ArrayLike,
 ) -> list[Array]:
-    """The spectra of the five image terms and of the mask. An unknown pixel adds 0 to L."""
+    """The spectra of the five image terms. An unknown pixel adds 0 to L."""
     b = Field(jnp.where(known, b.x, 0), jnp.where(known, b.y, 0))
-    terms = image_terms(b, alpha_a=alpha_a, alpha_beta=alpha_beta)
-    return spectra([*terms, known.astype(b.x.dtype)], shape)
+    terms = image_terms(b, known.astype(b.x.dtype), alpha_a=alpha_a, alpha_beta=alpha_beta)
+    return spectra(terms, shape)
 
 
 def known_pixels(b: Field, valid: ArrayLike | None) -> Bool[Array, "c h w"]:

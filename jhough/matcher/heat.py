@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,73 +10,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jhough.contrast.likelihood import image_terms, template_terms
+from jhough.contrast.likelihood import image_spectra, template_terms
 from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, levelled, mean_field
 from jhough.matcher import study
 from jhough.matcher.checks import checked_pair
+from jhough.matcher.pace import each, pace_for
 from jhough.matcher.plan import padded, pixels_for, pose_grid, reach_of
-from jhough.matcher.scene import Scene
+from jhough.matcher.raster import Raster, cut
+from jhough.matcher.scene import Scene, scenes
 from jhough.matcher.template import Template
-from jhough.matcher.tiles import Kernels, Tiling
+from jhough.matcher.tiles import Kernels, Tiling, in_groups
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.gradients import Field, gaussian_taps, gradient_planes, smooth
+from jhough.runtime.sizes import batches
 from jhough.runtime.threads import thread_map
 
 # Filters end at this many standard deviations.
 _WIDTHS = 2.5
 _ENERGY_RADIUS = math.ceil(_WIDTHS * NEIGHBOURHOOD)
 # Smaller tiles would be mostly margin; larger ones leave the cache.
-_LEAST_TILE = 320
+_LEAST_TILE = 384
 
-
-@functools.partial(jax.jit, static_argnames="radius")
-def _tile_field(tile: jax.Array, settings: Settings, *, radius: int) -> tuple[Field, jax.Array]:
-    """The gradients and their local energy. Fused into the terms, they would be made five times."""
-    b = gradient_planes(tile, scale=jnp.exp(settings.log_scale), radius=radius)
-    b = b.times(~jnp.isnan(tile))
-    return b, smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
-
-
-@jax.jit
-def _tile_spectra(
-    tile: jax.Array, b: Field, energy: jax.Array, settings: Settings
-) -> list[jax.Array]:
-    """The spectra of the five image terms and of the mask."""
-    shape, known = tile.shape[1:], ~jnp.isnan(tile)
-    terms = spectra(image_terms(levelled(b, energy), **settings.alphas), shape)
-    constant = jnp.zeros_like(terms[0]).at[:, 0, 0].set(math.prod(shape))
-    mask = jax.lax.cond(
-        known.all(),
-        lambda: constant,
-        lambda: spectra([1.0 * known], shape)[0].astype(constant.dtype),
-    )
-    return [*terms, mask]
-
-
-@functools.partial(jax.jit, static_argnames=("reach", "side"))
-def _kernels(
-    picture: jax.Array,
-    centre: jax.Array,
-    settings: Settings,
-    poses: jax.Array,
-    *,
-    reach: int,
-    side: int,
-) -> list[jax.Array]:
-    mu = mean_field(picture, settings)
-
-    def one(pose: jax.Array) -> list[jax.Array]:
-        posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), reach, (side, side))
-        return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), (side, side))
-
-    return jax.lax.map(one, poses)
-
-
-@jax.jit
-def _best(image: list[jax.Array], kernel: list[jax.Array]) -> jax.Array:
-    side = image[0].shape[1]
-    return correlate(image, kernel, (side, side)).max(axis=0)
+_BANKS: weakref.WeakKeyDictionary[Template, dict[Any, Kernels]] = weakref.WeakKeyDictionary()
 
 
 def score_map(
@@ -93,43 +50,115 @@ def score_map(
         the image's spectra if they have the same settings.
     """
     image, templates = checked_pair(image, template, all_must_fit=True)
-    pyramid = Scene(image, valid=valid).pyramid
-    radius = max(math.ceil(_WIDTHS * math.exp(t.settings.log_scale)) for t in templates)
-    reach = max(reach_of(t, t.scales[1]) for t in templates)
-    tiling = Tiling.with_margin(reach + 1 + radius + _ENERGY_RADIUS, _LEAST_TILE)
-    side, margin = tiling
-    banks = [_bank(one, pyramid.channels, side) for one in templates]
     heat = np.empty((len(templates), *image.shape[:2]), np.float32)
-
-    def fill(corner: tuple[int, int]) -> None:
-        x, y = corner
-        tile, shared = pyramid.square(1, x - margin, y - margin, side), {}
-        for one, bank, whole in zip(templates, banks, heat, strict=True):
-            settings = one.settings
-            key = tuple(
-                map(float, (settings.log_alpha_a, settings.log_alpha_beta, settings.log_scale))
-            )
-            if key not in shared:
-                shared[key] = _tile_spectra(
-                    tile, *_tile_field(tile, settings, radius=radius), settings
-                )
-            best = functools.reduce(
-                np.maximum, (np.asarray(_best(shared[key], k)) for _, k in bank)
-            )
-            part = whole[y : y + tiling.step, x : x + tiling.step]
-            part[...] = best[margin : margin + part.shape[0], margin : margin + part.shape[1]]
-
-    thread_map(fill, tiling.corners(image.shape[:2]))
+    tiling = Tiling.with_margin(max(map(_margin, templates)), _LEAST_TILE)
+    alike: dict[tuple[float, ...], list[tuple[Kernels, np.ndarray]]] = {}
+    for one, whole in zip(templates, heat, strict=True):
+        settings = one.settings.log_alpha_a, one.settings.log_alpha_beta, one.settings.log_scale
+        bank = _bank(one, image.shape[2], tiling.side)
+        alike.setdefault(tuple(map(math.exp, settings)), []).append((bank, whole))
+    reach = tiling.margin + _ENERGY_RADIUS + max(_radius(scale) for *_, scale in alike)
+    for scene in scenes(image, valid=valid, reach=reach):
+        _fill(scene, tiling, alike)
     return heat if isinstance(template, list | tuple) else heat[0]
 
 
+def _margin(template: Template) -> float:
+    """Resampling reaches a pixel further than the picture does."""
+    resampled = any(template.angles) or template.scales != (1, 1)
+    return reach_of(template, template.scales[1]) + resampled
+
+
+def _radius(scale: float) -> int:
+    return math.ceil(_WIDTHS * scale)
+
+
+def _fill(scene: Scene, tiling: Tiling, alike: dict[Any, list[tuple[Kernels, np.ndarray]]]) -> None:
+    """Writes a scene's part of each map. The maps are grouped by α_A, α_β and the scale."""
+    raster, box = jax.device_put(scene.raster), scene.biases[1].box
+    first, end = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
+    corners = np.array(tiling.corners((end - first)[::-1]) + first, np.int32)
+    size, inner = pace_for().tiles, slice(tiling.margin, None)
+
+    def write(start: int) -> None:
+        some = corners[start : start + size]
+        (outer,) = next(batches(size, some - tiling.margin))
+        for constants, maps in alike.items():
+            given, radius = np.float32(constants), _radius(constants[2])
+            image = _spectra(_fields(outer, raster, given, tiling.side, radius), given)
+            for best, whole in [(_best_of(image, bank), whole) for bank, whole in maps]:
+                for tile, corner in zip(np.asarray(best), some, strict=False):
+                    (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, tiling.step)
+                    whole[y : y + h, x : x + w] = tile[inner, inner][:h, :w]
+
+    thread_map(write, range(0, len(corners), size))
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _fields(corners: Any, raster: Raster, constants: Any, side: int, radius: int) -> Any:
+    """Gradients, energy and mask of each tile. Fused into the terms, they would be redone."""
+    extra = radius + _ENERGY_RADIUS
+    inner = np.s_[..., extra:-extra, extra:-extra]
+
+    def one(corner: jax.Array) -> tuple[Field, jax.Array, jax.Array]:
+        tile = cut(raster, corner[0] - extra, corner[1] - extra, (side + 2 * extra,) * 2)
+        known = ~jnp.isnan(tile)
+        b = gradient_planes(tile, scale=constants[2], radius=radius).times(known)
+        energy = smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
+        return Field(b.x[inner], b.y[inner]), energy[inner], known[inner]
+
+    return each(one)(corners)
+
+
+@jax.jit
+def _spectra(fields: Any, constants: Any) -> list[jax.Array]:
+    def one(tile: tuple[Field, jax.Array, jax.Array]) -> list[jax.Array]:
+        b, energy, known = tile
+        alphas = {"alpha_a": constants[0], "alpha_beta": constants[1]}
+        return image_spectra(levelled(b, energy), known, known.shape[1:], **alphas)
+
+    return each(one)(fields)
+
+
+def _best_of(image: list[jax.Array], bank: Kernels) -> jax.Array:
+    """L in each tile, for the best of all poses."""
+    kernels = iter(bank)
+    best = _best(image, next(kernels))
+    for kernel in kernels:
+        best = jnp.maximum(best.block_until_ready(), _best(image, kernel))
+    return best
+
+
+@jax.jit
+def _best(image: list[jax.Array], kernel: list[jax.Array]) -> jax.Array:
+    side = image[0].shape[-2]
+    return each(lambda tile: correlate(tile, kernel, (side, side)).max(axis=0))(image)
+
+
 def _bank(template: Template, channels: int, side: int) -> Kernels:
-    """The template's spectra at full size. A grey one is matched in each channel."""
-    pixels = pixels_for(template, channels)
-    planes = np.broadcast_to(np.moveaxis(pixels, -1, 0), (channels, *pixels.shape[:2]))
-    picture = padded(planes)
-    lever = study.lever(pixels) * template.scales[1]
-    poses = pose_grid(template.angles, np.log(template.scales), lever)
-    reach = min(side // 2, max(picture.shape[1:]) * math.ceil(template.scales[1]))
-    fixed = picture, np.float32(template.size / 2), template.settings
-    return Kernels(poses, functools.partial(_kernels, *fixed, reach=reach, side=side))
+    """The template's spectra at full size, kept with it. A grey one is matched in each channel."""
+    banks = _BANKS.setdefault(template, {})
+    if (channels, side) not in banks:
+        pixels = pixels_for(template, channels)
+        planes = np.broadcast_to(np.moveaxis(pixels, -1, 0), (channels, *pixels.shape[:2]))
+        picture = padded(planes)
+        lever = study.lever(pixels) * template.scales[1]
+        poses = in_groups(pose_grid(template.angles, np.log(template.scales), lever))
+        reach = min(side // 2, max(picture.shape[1:]) * math.ceil(template.scales[1]))
+        fixed = picture, np.float32(template.size / 2), template.settings
+        make = functools.partial(_kernels, *fixed, reach=reach, side=side)
+        banks[channels, side] = Kernels(poses, make)
+    return banks[channels, side]
+
+
+@functools.partial(jax.jit, static_argnames=("reach", "side"))
+def _kernels(
+    picture: Any, centre: Any, settings: Settings, poses: Any, *, reach: int, side: int
+) -> list[jax.Array]:
+    mu = mean_field(picture, settings)
+
+    def one(pose: jax.Array) -> list[jax.Array]:
+        posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), reach, (side, side))
+        return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), (side, side))
+
+    return jax.lax.map(one, poses)

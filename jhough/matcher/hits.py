@@ -1,56 +1,83 @@
-"""From scored candidates to the hits that a user sees."""
+"""From scored candidates to the hits that a user sees.
 
+Hits are the rows of an array: x, y, radians and log scale, then the score and the contrast.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jhough.matcher import study
-from jhough.matcher.candidates import CONTRAST, SCORE
 from jhough.matcher.plan import wrap
 from jhough.matcher.template import Template
 from jhough.ops.boxes import bounding_box, box_corners
 from jhough.records import Hits
 
+SCORE, CONTRAST = 4, 5
+NO_HIT = np.array([0, 0, 0, 0, -np.inf, 0], np.float32)
 # Degrees by which refinement's error may carry an angle past the end of its range.
 _ANGLE_ERROR = 0.5
 
 
-def place(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Where ``[k, 2]`` points, measured from the template's centre, lie for each candidate."""
-    motion = np.exp(rows[:, 3] - 1j * rows[:, 2])[:, None]
-    placed = (points @ [1, 1j]) * motion + (rows[:, :2] @ [1, 1j])[:, None]
-    return np.stack([placed.real, placed.imag], axis=-1)
+def place(points: Any, rows: Any) -> Any:
+    """Where ``[k, 2]`` points, measured from the template's centre, lie for each of the poses."""
+    xp = rows.__array_namespace__()
+    motion = xp.exp(rows[..., 3:4] - 1j * rows[..., 2:3])
+    placed = (points[:, 0] + 1j * points[:, 1]) * motion
+    return xp.stack([placed.real, placed.imag], axis=-1) + rows[..., None, :2]
 
 
-def corners_of(template: Template, rows: np.ndarray) -> np.ndarray:
-    """The rotated box of each candidate."""
-    outline = np.asarray(template.outline) - template.size / 2
-    return place(box_corners(bounding_box(outline)), rows)
+def _frame(template: Template) -> np.ndarray:
+    """The corners of the upright box around the template's outline, from its centre."""
+    return box_corners(bounding_box(np.asarray(template.outline) - template.size / 2))
 
 
-def nearest_upright(template: Template, symmetry: study.Symmetry, rows: np.ndarray) -> np.ndarray:
-    """Of the poses in which a symmetric template looks the same, the allowed one nearest 0."""
-    if symmetry.order in (1, study.ROUND):
-        return rows
-    low, high = template.angles
-    choices = wrap(np.degrees(rows[:, 2:3]) + np.arange(symmetry.order) * 360 / symmetry.order)
-    allowed = (choices - low + _ANGLE_ERROR) % 360 <= high - low + 2 * _ANGLE_ERROR
-    # Between two that are as near, such as a bar at ±90, the positive one wins.
-    cost = np.abs(choices - _ANGLE_ERROR) + 360 * ~allowed
-    turned = rows.copy()
-    turned[:, 2] = np.radians(choices[np.arange(len(rows)), cost.argmin(axis=1)])
-    pivot = symmetry.pivot[None] - template.size / 2
+class Shape(NamedTuple):
+    """A template's corners and symmetry, as a program sees them.
 
-    turned[:, :2] += (place(pivot, rows) - place(pivot, turned))[:, 0]
-    return turned
+    Attributes:
+        corners: ``[4, 2]``, from its centre.
+        pivot: ``[1, 2]``, the point about which it is symmetric.
+        turns: the degrees after which it looks the same, filled up with 0.
+        angles: the range that hits may report.
+    """
+
+    corners: Any
+    pivot: Any
+    turns: Any
+    angles: Any
+
+    @classmethod
+    def of(cls, template: Template, symmetry: study.Symmetry) -> "Shape":
+        """The arrays of a template with this symmetry."""
+        order = 1 if symmetry.order == study.ROUND else symmetry.order
+        turns = np.arange(study.ROUND) % order * 360 / order
+        pivot = symmetry.pivot[None] - template.size / 2
+        arrays = _frame(template), pivot, turns, template.angles
+        return cls(*(np.asarray(array, np.float32) for array in arrays))
+
+    def reported(self, pose: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Of the poses that look the same, the allowed one nearest upright; and its corners."""
+        (low, high), choices = self.angles, wrap(jnp.degrees(pose[2]) + self.turns)
+        allowed = (choices - low + _ANGLE_ERROR) % 360 <= high - low + 2 * _ANGLE_ERROR
+        # Between two that are as near, such as a bar at ±90, the positive one wins.
+        cost = jnp.abs(choices - _ANGLE_ERROR) + 360 * ~allowed
+        turned = pose + jnp.radians(self.turns[cost.argmin()]) * np.array([0, 0, 1, 0], np.float32)
+        before, after = place(self.pivot, jnp.stack([pose, turned]))[:, 0]
+        turned += jnp.pad(before - after, (0, 2))
+        return turned, place(self.corners, turned)
 
 
-def as_hits(template: Template, rows: np.ndarray, span: float, size: tuple[int, ...]) -> Hits:
+def as_hits(template: Template, rows: np.ndarray, span: float, size: np.ndarray) -> Hits:
     """Candidates in the frame of an image of this range, width and height, in the same order."""
     centre = template.size / 2
     box = bounding_box(place(np.asarray(template.outline) - centre, rows))
     return Hits(
         xy=place(np.asarray(template.origin)[None] - centre, rows)[:, 0],
         box=box.clip(0, np.tile(size, 2)) if template.clipped else box,
-        corners=corners_of(template, rows),
+        corners=place(_frame(template), rows),
         score=rows[:, SCORE],
         probability=template.calibration.probability(rows[:, SCORE]),
         angle=wrap(np.degrees(rows[:, 2])),

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jhough.matcher import hits
+from jhough.matcher import candidates, hits
 from jhough.matcher.averaging import boxes_of
-from jhough.matcher.candidates import aligned
 from jhough.matcher.checks import checked_pair
 from jhough.matcher.plan import Level, Sweep, plan
-from jhough.matcher.scene import Scene
 from jhough.matcher.search import match
 from jhough.matcher.study import octave
 from jhough.matcher.template import Template
@@ -95,7 +93,7 @@ def lesson(template: Template, example: Example, label: str, rng: np.random.Gene
         example.crowd[own], *(f(found.box, example.box[own]) for f in (covered, iou))
     )
     rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
-    windows = _windows(template, Scene(image), rows)
+    windows = _windows(template, image, rows)
     marked = np.diag(np.arange(WINDOWS) < len(objects))
     return Lesson(
         pad_to(windows, WINDOWS, fill=np.nan),
@@ -124,13 +122,12 @@ def _poses_of_boxes(template: Template, box: np.ndarray) -> np.ndarray:
     return _poses(template, own.mean(axis=0), corners.mean(axis=1), turn)
 
 
-def _windows(template: Template, scene: Scene, rows: np.ndarray) -> np.ndarray:
+def _windows(template: Template, image: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The window at each pose, from the level of the image that suits its scale."""
-    sweep, level = final_level(template, scene.pyramid.channels)
+    sweep, level = final_level(template, image.shape[2])
     factors = np.array([max(1, int(level.shrink * 2.0 ** octave(s))) for s in np.exp(rows[:, 3])])
     windows = np.empty((len(rows), *level.picture.shape), np.float32)
     for factor in np.unique(factors).tolist():
-        there = dataclasses.replace(sweep, levels=(dataclasses.replace(level, factor=factor),))
-        _, batches = aligned(scene, there, 0, rows[factors == factor], steps=0)
-        windows[factors == factor] = np.concatenate(batches)[: np.sum(factors == factor)]
+        there, some = dataclasses.replace(level, factor=factor), factors == factor
+        windows[some] = candidates.windows(image, sweep, there, rows[some])
     return windows

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jhough.matcher import study
-from jhough.matcher.pyramid import Pyramid
+from jhough.matcher.raster import next_step
 from jhough.matcher.template import Template
+from jhough.ops.resample import shrink
 from jhough.records import JhoughError
-from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket, pad_to
 
 # All angles with scales from 1/4 to 4 take about 1,500 poses, or 20,000 searched exhaustively.
@@ -53,7 +53,7 @@ class Sweep:
         reach: the farthest, in pixels of the image, that the template extends from its centre.
         either: whether the negative counts too.
         symmetry: the picture's, as far as the search has used it.
-        kernels: the poses' spectra for each size of tile, kept from one image to the next.
+        kept: its spectra and arrays on the device, from one image to the next.
     """
 
     levels: tuple[Level, ...]
@@ -62,7 +62,7 @@ class Sweep:
     reach: float
     either: bool
     symmetry: study.Symmetry
-    kernels: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    kept: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
 
 _PLANS: weakref.WeakKeyDictionary[Template, dict[Any, list[Sweep]]] = weakref.WeakKeyDictionary()
@@ -125,7 +125,6 @@ def _sweeps(template: Template, pixels: np.ndarray, exhaustive: bool) -> list[Sw
     searched, allowed = _angles(low, high, symmetry.order)
     fine = max(study.fine_factor(pixels), template.shrink)
     coarse = fine if exhaustive else max(fine, study.coarse_factor(pixels))
-    pyramid = Pyramid(Pixels(values=pixels, low=np.float32(0), gain=np.float32(1)))
     lever, limits = study.lever(pixels), np.log(template.scales)
     sweeps = []
     for octave in range(study.octave(template.scales[0]), study.octave(template.scales[1]) + 1):
@@ -135,7 +134,7 @@ def _sweeps(template: Template, pixels: np.ndarray, exhaustive: bool) -> list[Sw
         # Refinement may cross a little way into the next octave.
         wider = np.clip(np.log(2) * (octave + np.array([-0.6, 0.6])), *limits)
         sweep = Sweep(
-            levels=tuple(_level(pyramid, shrink, octave) for shrink in shrinks),
+            levels=tuple(_level(pixels, factor, octave) for factor in shrinks),
             poses=pose_grid(searched, own, lever * np.exp(own.mean()) / (shrinks[0] * 2.0**octave)),
             bounds=np.column_stack([np.radians(allowed), wider]),
             reach=reach_of(template, np.exp(own[1])),
@@ -177,11 +176,22 @@ def padded(planes: np.ndarray) -> np.ndarray:
     return pad_to(planes, len(planes), *shape, fill=np.nan)
 
 
-def _level(pyramid: Pyramid, shrink: int, octave: int) -> Level:
-    planes = pyramid.whole(shrink)[:, : pyramid.height // shrink, : pyramid.width // shrink]
+def _shrunk(planes: np.ndarray, factor: int) -> np.ndarray:
+    """The planes as a level of an image would hold them."""
+    if factor == 1:
+        return planes
+    by = next_step(factor)
+    finer = _shrunk(planes, factor // by)
+    margins = [(by - 1, by - 1 + -side % by) for side in finer.shape[1:]]
+    return shrink(np.pad(finer, [(0, 0), *margins], mode="edge"), by)
+
+
+def _level(pixels: np.ndarray, factor: int, octave: int) -> Level:
+    height, width = pixels.shape[:2]
+    planes = _shrunk(np.moveaxis(pixels, -1, 0), factor)
     return Level(
-        picture=padded(planes),
-        centre=np.array([pyramid.width, pyramid.height], np.float32) / (2 * shrink),
-        shrink=shrink,
-        factor=int(shrink * 2.0**octave),
+        picture=padded(planes[:, : height // factor, : width // factor]),
+        centre=np.array([width, height], np.float32) / (2 * factor),
+        shrink=factor,
+        factor=int(factor * 2.0**octave),
     )

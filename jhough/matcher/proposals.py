@@ -1,25 +1,37 @@
-"""The dense search: every place and pose at a coarse level, for the places worth scoring."""
+"""The dense search: every place and pose at a coarse level, for the places worth scoring.
+
+Proposals are the rows of an array, best first: x, y, radians, log scale and agreement, which is
+-inf in the rows that are left over.
+"""
 
 import functools
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jhough.contrast.alignment import darker
 from jhough.contrast.directions import image_directions, template_directions
 from jhough.contrast.poses import posed_field
+from jhough.matcher.pace import Pace, each, each_frame
 from jhough.matcher.plan import Sweep
-from jhough.matcher.scene import Scene
-from jhough.matcher.tiles import Kernels, Tiling
+from jhough.matcher.raster import Raster, cut
+from jhough.matcher.scene import Bias
+from jhough.matcher.tiles import Kernels, Tiling, in_groups
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.gradients import blur
 from jhough.ops.maxima import is_peak
+from jhough.ops.sharding import shard
+from jhough.runtime.sizes import pad_to
 from jhough.runtime.threads import thread_map
 
+AGREEMENT = 4
 # A tile's transforms and temporaries stay within a core's cache at this size.
 _LEAST_TILE = 160
+# Groups of poses that one program tries on a device. All angles take about six.
+_GROUPS = 8
 # Pixels beyond the template that the filters need, and the share of the way to its corners within
 # which it has weight.
 _FILTER_REACH, _CORNERS = 3, 0.92
@@ -31,77 +43,70 @@ _BLOCK = 4
 _SHARPEN, _MOST_SHARPEN = {1: 0.0, 2: 0.6}, 0.9
 
 
-@jax.jit
-def _tile_spectra(
-    tile: jax.Array, margin: float, sharpen: float
-) -> tuple[list[jax.Array], jax.Array]:
-    """The spectra that all poses share, and the gain that keeps chance agreement level."""
-    blocks = (~jnp.isnan(tile[0, ::_BLOCK, ::_BLOCK])).astype(jnp.float32)
-    gain = jax.lax.rsqrt(jnp.maximum(blur(blocks, margin / (3 * _BLOCK)), _LEAST_SEEN))
-    gain = gain.repeat(_BLOCK, 0).repeat(_BLOCK, 1)
-    return spectra(image_directions(tile, sharpen), gain.shape), gain
+class _Bank(NamedTuple):
+    """``[groups, size]`` poses, NaN in the groups that are left over, and their spectra."""
+
+    poses: Any
+    spectra: list[Any]
 
 
-@functools.partial(jax.jit, static_argnames="side")
-def _kernels(
-    picture: jax.Array,
-    centre: jax.Array,
-    zoom: float,
-    sharpen: float,
-    poses: jax.Array,
-    *,
-    side: int,
+class _Search(NamedTuple):
+    """The numbers of one sweep's dense search. The centre is the template's, within its pixel."""
+
+    factor: Any
+    margin: Any
+    sharpen: Any
+    centre: Any
+    either: Any
+
+
+def propose(
+    level: Raster, bias: Bias, sweep: Sweep, floor: float, *, count: int, pace: Pace
 ) -> list[jax.Array]:
-    weights = template_directions(picture, sharpen)
-    # Twice the picture holds it at any angle and at any scale of its octave.
-    reach = min(max(picture.shape[1:]), side // 2)
+    """For each thread, the best `count` peaks above the floor in its tiles of each frame."""
+    if (key := ("dense", pace)) not in sweep.kept:
+        sweep.kept[key] = _prepared(sweep, pace)
+    search, banks = sweep.kept[key]
+    nothing = np.zeros((len(level.values), count, AGREEMENT + 1), np.float32)
+    nothing[..., AGREEMENT] = -np.inf
+    found: list[Any] = [nothing] * pace.threads
 
-    def one(pose: jax.Array) -> list[jax.Array]:
-        scale = zoom * jnp.exp(pose[1])
-        posed = posed_field(weights, centre, pose[0], scale, reach, (side, side))
-        return spectra(posed.times(scale**-2), (side, side))
+    def advance(bank: _Bank, thread: int) -> jax.Array:
+        share = np.array([floor, thread], np.float32)
+        return _propose((level, bias), found[thread], bank, search, share, pace)
 
-    return jax.lax.map(one, poses)
-
-
-@jax.jit
-def _peaks(
-    image: list[jax.Array],
-    gain: jax.Array,
-    kernel: list[jax.Array],
-    bias: jax.Array | float,
-    gate: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    """The best agreement over a group of poses, -inf but at its peaks, and which pose has it."""
-    floor, either = gate
-    if kernel[0].shape[1] == len(image[0]):
-        agreement = correlate(image, kernel, gain.shape)
-        size, negative = jnp.abs(agreement), agreement < 0
-    else:  # a grey template may show in any colour
-        each = [
-            correlate([a[c, None] for a in image], kernel, gain.shape) for c in range(len(image[0]))
-        ]
-        colour = jnp.stack(each, axis=1)
-        size, negative = jnp.sqrt(sum(part**2 for part in each)), darker(colour)
-    agreement = jnp.where(negative & (either == 0), -size, size)
-    best, which = agreement[0], jnp.zeros(gain.shape, jnp.uint8)
-    for index in range(1, len(agreement)):
-        which = jnp.where(agreement[index] > best, index, which)
-        best = jnp.maximum(best, agreement[index])
-    best = best * gain + bias
-    return jnp.where(is_peak(jnp.where(best > floor, best, -jnp.inf)), best, -jnp.inf), which
+    for index, bank in enumerate(banks):
+        if index:  # or else the kernels of a long search would pile up in the queue
+            jax.block_until_ready(found)
+        found = thread_map(functools.partial(advance, bank), range(pace.threads))
+    return found
 
 
-def propose(scene: Scene, sweeps: Sequence[Sweep], floors: Sequence[float]) -> list[np.ndarray]:
-    """For each sweep, its peaks above its floor, best first: rows of a pose and its agreement."""
-    found: dict[Sweep, np.ndarray] = {}
-    for factor in {sweep.levels[0].factor for sweep in sweeps}:
-        here = {s: f for s, f in zip(sweeps, floors, strict=True) if s.levels[0].factor == factor}
-        tiling = Tiling.with_margin(max(map(_margin, here)), _LEAST_TILE)
-        search = functools.partial(_search_tile, scene, factor, here, tiling)
-        tiles = thread_map(search, tiling.corners(scene.pyramid.shape(factor)))
-        found |= dict(zip(here, map(np.concatenate, zip(*tiles, strict=True)), strict=True))
-    return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in map(found.__getitem__, sweeps)]
+def best_of(rows: jax.Array, count: int) -> jax.Array:
+    """The best of ``[..., 5]`` proposals."""
+    rows = rows.reshape(-1, AGREEMENT + 1)
+    return rows[lax.top_k(rows[:, AGREEMENT], count)[1]]
+
+
+def _prepared(sweep: Sweep, pace: Pace) -> tuple[_Search, Kernels]:
+    level, groups = sweep.levels[0], in_groups(sweep.poses)
+    side, margin = Tiling.with_margin(_margin(sweep), _LEAST_TILE)
+    sharpen = np.float32(_SHARPEN.get(level.factor, _MOST_SHARPEN))
+    search = _Search(
+        np.int32(level.factor), np.int32(margin), sharpen, level.centre % 1, np.bool(sweep.either)
+    )
+    # The groups are dealt out in turn, so that the devices have equal shares.
+    devices, size = pace.devices if pace.by_pose else 1, 1 if len(groups) == 1 else _GROUPS
+    groups = pad_to(groups, -(-len(groups) // (devices * size)) * devices * size, fill=np.nan)
+    batches = groups.reshape(-1, size, devices, *groups.shape[1:]).swapaxes(1, 2)
+    zoom = np.float32(level.shrink / level.factor)
+
+    def make(poses: np.ndarray) -> _Bank:
+        poses = poses.reshape(-1, *groups.shape[1:])
+        bank = _bank(poses, level.picture, level.centre, zoom, sharpen, side, pace)
+        return bank if pace.by_pose else pace.everywhere(bank)
+
+    return pace.everywhere(search), Kernels(batches, make)
 
 
 def _margin(sweep: Sweep) -> float:
@@ -111,46 +116,127 @@ def _margin(sweep: Sweep) -> float:
     return max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor)
 
 
-def _search_tile(
-    scene: Scene, factor: int, floors: dict[Sweep, float], tiling: Tiling, corner: tuple[int, int]
-) -> list[np.ndarray]:
-    """The peaks of each sweep in one tile, whose spectra they all share."""
-    side, margin = tiling
-    x, y = corner[0] - margin, corner[1] - margin
-    tile, bias = scene.pyramid.square(factor, x, y, side), scene.bias_square(factor, x, y, side)
-    image, gain = _tile_spectra(tile, np.float32(margin), _sharpen(factor))
-    found = []
-    for sweep, floor in floors.items():
-        gate = np.array([floor, sweep.either], np.float32)
+@functools.partial(jax.jit, static_argnums=(5, 6))
+def _bank(
+    poses: Any, picture: Any, centre: Any, zoom: Any, sharpen: Any, side: int, pace: Pace
+) -> _Bank:
+    def own(poses: jax.Array, picture: Any, centre: Any, zoom: Any, sharpen: Any) -> _Bank:
+        weights = template_directions(picture, sharpen)
+        # Twice the picture holds it at any angle and at any scale of its octave.
+        reach = min(max(picture.shape[1:]), side // 2)
+
+        def one(pose: jax.Array) -> list[jax.Array]:
+            scale = zoom * jnp.exp(pose[1])
+            posed = posed_field(weights, centre, pose[0], scale, reach, (side, side))
+            return spectra(posed.times(scale**-2), (side, side))
+
+        return _Bank(poses, lax.map(each(one), jnp.where(jnp.isnan(poses), 0, poses)))
+
+    return shard(own, pace.mesh if pace.by_pose else None)(poses, picture, centre, zoom, sharpen)
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _propose(frames: Any, found: Any, bank: _Bank, search: _Search, share: Any, pace: Pace) -> Any:
+    """Adds the peaks of one bank of poses to those found so far in each frame."""
+    scan = functools.partial(_scan, count=found.shape[1], pace=pace)
+    if not pace.by_pose:
+        return each_frame(lambda pair, *rest: scan(*pair, *rest), pace)(
+            (frames, found), bank, search, share
+        )
+
+    def own(bank: _Bank, frames: Any, search: _Search, share: Any, blank: Any) -> jax.Array:
+        return each(scan)(frames, blank, bank, search, share)
+
+    new = shard(own, pace.mesh)(bank, frames, search, share, found[0].at[:, AGREEMENT].set(-np.inf))
+    return best_of(jnp.concatenate([found, new]), found.shape[1])[None]
+
+
+def _scan(
+    frame: tuple[Raster, Bias],
+    found: jax.Array,
+    bank: _Bank,
+    search: _Search,
+    share: jax.Array,
+    *,
+    count: int,
+    pace: Pace,
+) -> jax.Array:
+    """Goes through one thread's tiles of a frame, and through the bank's groups in each."""
+    (level, bias), (floor, thread) = frame, share
+    side, together = bank.spectra[0].shape[-2], min(pace.groups, len(bank.poses))
+    step = side - 2 * search.margin
+    across, down = (level.layout[:2] + step - 1) // step
+    groups = jnp.sum(~jnp.isnan(bank.poses[:, 0, 0]), dtype=np.int32)
+
+    def prepare(tile: jax.Array) -> tuple[jax.Array, Any]:
+        y, x = (at * step - search.margin for at in divmod(tile, across))
+        # Tiles overlap by a pixel: each of two may see a peak on the other's side of their seam.
+        inner = jnp.abs(2 * jnp.arange(side) - side) <= step
+        image, gain = _tile_spectra(cut(level, x, y, (side, side)), search)
+        return jnp.stack([x, y]), (image, gain, bias.square(search.factor, x, y, side), inner)
+
+    def visit(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        first, found = state
+        corners, tiles = each(prepare)(first + lax.iota(np.int32, pace.tiles))
+
+        def add(index: Any, found: jax.Array) -> jax.Array:
+            some = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, index * together, together), bank
+            )
+            best, which = each(each_group)(tiles, some, floor, search.either)
+            best, at = lax.top_k(jnp.append(found[:, AGREEMENT], best), count)
+            tile, group, row, column = jnp.unravel_index(jnp.maximum(at - count, 0), which.shape)
+            xy = search.factor * (corners[tile] + jnp.stack([column, row], 1) + search.centre)
+            pose = some.poses[group, which[tile, group, row, column]]
+            new = jnp.concatenate([xy, pose, best[:, None]], axis=1)
+            return jnp.where(at[:, None] < count, found[jnp.minimum(at, count - 1)], new)
+
+        if together == len(bank.poses):
+            return first + pace.threads * pace.tiles, add(0, found)
+        found = lax.fori_loop(np.int32(0), (groups + together - 1) // together, add, found)
+        return first + pace.threads * pace.tiles, found
+
+    def each_group(tile: Any, some: _Bank, floor: jax.Array, either: jax.Array) -> Any:
+        return each(_peaks)(some, *tile, floor, either)
+
+    start = thread.astype(np.int32) * pace.tiles, found
+    return lax.while_loop(lambda state: state[0] < across * down, visit, start)[1]
+
+
+def _tile_spectra(tile: jax.Array, search: _Search) -> tuple[list[jax.Array], jax.Array]:
+    """The spectra that all poses share, and the gain that keeps chance agreement level."""
+    blocks = (~jnp.isnan(tile[0, ::_BLOCK, ::_BLOCK])).astype(jnp.float32)
+    sigma = search.margin.astype(np.float32) / (3 * _BLOCK)
+    gain = lax.rsqrt(jnp.maximum(blur(blocks, sigma), _LEAST_SEEN))
+    gain = gain.repeat(_BLOCK, 0).repeat(_BLOCK, 1)
+    return spectra(image_directions(tile, search.sharpen), gain.shape), gain
+
+
+def _peaks(
+    group: _Bank,
+    image: list[jax.Array],
+    gain: jax.Array,
+    bias: jax.Array,
+    inner: jax.Array,
+    floor: jax.Array,
+    either: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The best agreement over a group of poses, -inf but at its peaks, and which pose has it."""
+    kernel = group.spectra
+    if kernel[0].shape[1] == len(image[0]):
+        agreement = correlate(image, kernel, gain.shape)
+        size, negative = jnp.abs(agreement), agreement < 0
+    else:  # a grey template may show in any colour
         parts = [
-            _read(margin, poses, *_peaks(image, gain, kernel, bias, gate))
-            for poses, kernel in _sweep_kernels(sweep, side)
+            correlate([a[c, None] for a in image], kernel, gain.shape) for c in range(len(image[0]))
         ]
-        rows = np.concatenate(parts)
-        rows[:, :2] = factor * (rows[:, :2] + (x, y) + sweep.levels[0].centre % 1)
-        found.append(rows)
-    return found
-
-
-def _sharpen(factor: int) -> np.float32:
-    return np.float32(_SHARPEN.get(factor, _MOST_SHARPEN))
-
-
-def _sweep_kernels(sweep: Sweep, side: int) -> Kernels:
-    if side not in sweep.kernels:
-        level = sweep.levels[0]
-        fixed = level.picture, level.centre, level.shrink / level.factor, _sharpen(level.factor)
-        sweep.kernels[side] = Kernels(sweep.poses, functools.partial(_kernels, *fixed, side=side))
-    return sweep.kernels[side]
-
-
-def _read(margin: int, poses: np.ndarray, best: jax.Array, which: jax.Array) -> np.ndarray:
-    """The column, row, angle, scale and agreement of each peak in a tile's inner part.
-
-    The parts overlap by a pixel: two tiles may each see a peak on the other's side of their seam.
-    """
-    inner = slice(margin, 1 - margin)
-    agreement = np.asarray(best)[inner, inner]
-    row, column = np.divmod(np.flatnonzero(agreement > -np.inf), len(agreement))
-    pose = poses[np.asarray(which)[inner, inner][row, column]]
-    return np.column_stack([column + margin, row + margin, pose, agreement[row, column]])
+        colour = jnp.stack(parts, axis=1)
+        size, negative = jnp.sqrt(sum(part**2 for part in parts)), darker(colour)
+    agreement = jnp.where(negative & ~either, -size, size)
+    best, which = agreement[0], jnp.zeros(gain.shape, jnp.uint8)
+    for index in range(1, len(agreement)):
+        which = jnp.where(agreement[index] > best, index, which)
+        best = jnp.maximum(best, agreement[index])
+    best = best * gain + bias
+    best = jnp.where((best > floor) & ~jnp.isnan(group.poses[0, 0]), best, -jnp.inf)
+    return jnp.where(is_peak(best) & inner & inner[:, None], best, -jnp.inf), which

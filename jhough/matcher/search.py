@@ -1,21 +1,19 @@
 """`match` and `match_each`: the whole search, from an image to its hits."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
+from jax.sharding import Mesh
 
-from jhough.matcher import hits
-from jhough.matcher.candidates import SCORE
+from jhough.matcher.batches import Job, Searcher
 from jhough.matcher.checks import as_templates, checked_pair
+from jhough.matcher.pace import pace_for
 from jhough.matcher.plan import plan
-from jhough.matcher.proposals import propose
-from jhough.matcher.scene import Scene
+from jhough.matcher.scene import scenes
 from jhough.matcher.template import Template
-from jhough.matcher.verification import least_agreement, verify
 from jhough.records import Hits
-from jhough.runtime.options import check_frames, check_limits, threshold
+from jhough.runtime.options import check_frames, check_limits
+from jhough.runtime.pipeline import in_batches, pipeline
 from jhough.runtime.selection import distinct
 
 # Two hits are one object from this intersection over union of their rotated boxes. Copies that
@@ -36,6 +34,7 @@ def match(
     region: tuple[float, float, float, float] | None = None,
     overlap: float = _OVERLAP,
     exhaustive: bool = False,
+    mesh: Mesh | None = None,
 ) -> Hits:
     """Finds a template in an image, at any of its poses, to a fraction of a pixel.
 
@@ -51,56 +50,69 @@ def match(
             of the image and its surroundings is read.
         overlap: the intersection over union from which the worse of two hits is dropped.
         exhaustive: try every place and pose at full size instead of coarse to fine. Far slower.
+        mesh: devices that share out the poses of the dense search.
 
     Returns:
         The hits, best first. A perfect copy scores 1, and an unrelated window about 0.
     """
-    image, templates = checked_pair(image, template)
     check_limits(top, min_score, overlap)
-    plans = [(t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive)]
-    sweeps = [sweep for _, sweep in plans]
-    grid = max(sweep.levels[0].factor for sweep in sweeps)
-    reach = max(sweep.reach for sweep in sweeps) + _CONTEXT * grid
-    learned = any(t.settings.looks is not None for t in templates)
-    scene = Scene(
-        image, valid=valid, prior=prior, region=region, reach=reach, grid=grid, whole_range=learned
-    )
-    thresholds = [threshold(t.min_score, top, min_score) for t, _ in plans]
-    # A threshold above the default searches as the default does, so it can only remove hits.
-    bars = [min(bar, float(t.min_score)) for bar, (t, _) in zip(thresholds, plans, strict=True)]
-    proposals = propose(
-        scene,
-        sweeps,
-        [least_agreement(bar, t.settings) for bar, (t, _) in zip(bars, plans, strict=True)],
-    )
-    parts = []
-    for (one, sweep), proposed, bar, least in zip(plans, proposals, bars, thresholds, strict=True):
-        needed = functools.partial(_needed, one, bar, top, overlap)
-        rows = verify(scene, sweep, one.settings, proposed, usual=one.min_score, needed=needed)
-        rows = hits.nearest_upright(one, sweep.symmetry, rows[rows[:, SCORE] >= least])
-        rows[:, :2] += scene.offset
-        parts.append(hits.as_hits(one, rows, scene.span, image.shape[1::-1]))
-    found = Hits.joined(parts)
-    return found[distinct(found.corners, found.score, overlap)[:top]]
+    jobs = _jobs(image, template, exhaustive, valid=valid, prior=prior, region=region)
+    searcher = Searcher(top=top, min_score=min_score, overlap=overlap, pace=pace_for(mesh))
+    return next(_search(jobs, searcher))
 
 
 def match_each(
-    frames: Iterable[Any], template: Template | Sequence[Template], **options: Any
+    frames: Iterable[Any],
+    template: Template | Sequence[Template],
+    *,
+    top: int | None = None,
+    min_score: float | None = None,
+    valid: Any = None,
+    prior: Any = None,
+    region: tuple[float, float, float, float] | None = None,
+    overlap: float = _OVERLAP,
+    exhaustive: bool = False,
+    mesh: Mesh | None = None,
 ) -> Iterator[Hits]:
-    """Yields what `match` finds in each frame, with the same options.
+    """Yields what `match` finds in each frame, in order, with the same options.
 
-    The frames may come from any iterable, and differ in size. The template's spectra stay on the
-    device from one frame to the next.
+    The frames may come from any iterable, and differ in size. They are read in batches, one batch
+    ahead of the results: one frame for each CPU device, and eight for each accelerator. A bad frame
+    raises its error in its turn. A `mesh` shares out the frames, not the poses.
     """
+    check_limits(top, min_score, overlap)
+    where = {"valid": valid, "prior": prior, "region": region}
     templates = as_templates(template)
-    return (match(frame, templates, **options) for frame in check_frames(frames))
+    jobs = (
+        job
+        for frame in check_frames(frames)
+        for job in _jobs(frame, templates, exhaustive, **where)
+    )
+    pace = pace_for(mesh, stream=True)
+    return _search(jobs, Searcher(top=top, min_score=min_score, overlap=overlap, pace=pace))
 
 
-def _needed(
-    template: Template, bar: float, top: int | None, overlap: float, kept: np.ndarray
-) -> float:
-    """The score that one more candidate needs to be among the results."""
-    if top is None or len(kept) < top:
-        return bar
-    best = kept[distinct(hits.corners_of(template, kept), kept[:, SCORE], overlap), SCORE]
-    return bar if len(best) < top else float(best[:top].min(initial=np.inf))
+def _jobs(image: Any, template: Any, exhaustive: bool, **where: Any) -> Iterator[Job]:
+    """The parts of one image, with the sweeps of the templates that fit in it."""
+    image, templates = checked_pair(image, template)
+    plans = tuple((t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive))
+    factors = {sweep.levels[0].factor for _, sweep in plans}
+    reach = max(sweep.reach for _, sweep in plans) + _CONTEXT * max(factors)
+    learned = any(t.settings.looks is not None for t in templates)
+    parts = scenes(image, reach=reach, factors=factors, whole_range=learned, **where)
+    return (Job(scene, plans) for scene in parts)
+
+
+def _search(jobs: Iterable[Job], searcher: Searcher) -> Iterator[Hits]:
+    """The hits of each image, once those of all its parts are in."""
+    parts = []
+    for batch in pipeline(searcher.start, in_batches(jobs, searcher.batch_size), ahead=1):
+        for scene, found in batch:
+            parts.append(found)
+            if not scene.last:
+                continue
+            if len(parts) > 1:
+                found = Hits.joined(parts)
+                found = found[distinct(found.corners, found.score, searcher.overlap)]
+            parts = []
+            yield found[: searcher.top]

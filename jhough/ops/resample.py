@@ -1,10 +1,14 @@
 """Resampling of ``[..., h, w]`` planes in the continuous frame. NaN marks a missing pixel."""
 
 import itertools
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
+
+Planes = TypeVar("Planes", np.ndarray, Array)
 
 # A sample is missing unless known pixels carry this share of its weight. It passes over a lone
 # dead pixel, and reaches no further than a third of a pixel past the last known one.
@@ -20,8 +24,9 @@ def _cubic_weights(t: Array) -> list[Array]:
     return [inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)]
 
 
-def _mean_of_known(total: Array, weight: Array) -> Array:
-    return jnp.where(weight > _LEAST_KNOWN, total / jnp.maximum(weight, _LEAST_KNOWN), jnp.nan)
+def _mean_of_known(total: Any, weight: Any) -> Any:
+    xp = total.__array_namespace__()
+    return xp.where(weight > _LEAST_KNOWN, total / xp.maximum(weight, _LEAST_KNOWN), np.nan)
 
 
 def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:
@@ -47,21 +52,30 @@ def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c
     return _mean_of_known(total, known)
 
 
-def halve(planes: Float[Array, "c h w"], *, complete: bool = False) -> Array:
-    """Halves the planes inside a margin of one pixel, with the binomial filter 1, 3, 3, 1.
+def shrink(planes: Planes, by: int, *, complete: bool = False) -> Planes:
+    """Makes planes `by` times smaller, inside a margin of ``by - 1`` pixels. NumPy stays NumPy.
 
-    `complete` promises that no pixel is missing, which halves the work.
+    The filter is three boxes of that width: 1, 3, 3, 1 for a half. `complete` promises that no
+    pixel is missing, which halves the work.
     """
+    xp: Any = planes.__array_namespace__()
+    box = np.full(by, 1 / by)
+    taps = np.convolve(np.convolve(box, box), box).tolist()
 
-    def filtered(v: Array) -> Array:
-        v = v[:, :-3:2] + 3 * (v[:, 1:-2:2] + v[:, 2:-1:2]) + v[:, 3::2]
-        return (v[..., :-3:2] + 3 * (v[..., 1:-2:2] + v[..., 2:-1:2]) + v[..., 3::2]) / 64
+    def filtered(v: Any) -> Any:
+        for axis in (1, 2):
+            span = v.shape[axis] - len(taps) + 1
+            parts = (slice(k, k + span, by) for k in range(len(taps)))
+            shifted = (v[:, part] if axis == 1 else v[..., part] for part in parts)
+            terms = [weight * part for weight, part in zip(taps, shifted, strict=True)]
+            v = sum(terms[1:], terms[0])
+        return v
 
     if complete:
         return filtered(planes)
-    missing = jnp.isnan(planes)
+    missing = xp.isnan(planes)
     known = filtered((~missing).astype(planes.dtype))
-    return _mean_of_known(filtered(jnp.where(missing, 0, planes)), known)
+    return _mean_of_known(filtered(xp.where(missing, 0, planes)), known)
 
 
 def pixel_offsets(shape: tuple[int, ...], centre: Float[Array, " 2"]) -> tuple[Array, Array]:

@@ -26,6 +26,23 @@ def pipeline(
         yield waiting.popleft()()
 
 
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Lists of `size` items, and a shorter one at the end or before an error."""
+    batch: list[Item] = []
+    try:
+        for item in items:
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
 def _started(
     start: Callable[[Item], Callable[[], Result]], items: Iterable[Item]
 ) -> Iterator[Callable[[], Result]]:

@@ -126,16 +126,60 @@ def test_score_map_is_the_accumulator_of_the_levelled_fields_across_tiles():
     assert_allclose(jhough.score_map(image, [TEMPLATE, TEMPLATE]), [heat, heat], atol=1e-3)
 
 
-def test_images_of_new_sizes_compile_nothing(caplog):
-    sizes = np.random.default_rng(0).integers(0, 400, (20, 2))
-    frames = [np.pad(TWO, ((0, dy), (0, dx))) for dx, dy in sizes]
-    match(TWO, TEMPLATE)
+def test_two_hundred_sizes_of_image_compile_a_handful_of_programs(caplog):
+    # Nothing else has compiled programs for this type of pixel.
+    sizes, first = np.random.default_rng(0).permutation(500).reshape(-1, 2)[:200], 999 * TWO
+    frames = (np.pad(first.astype(np.int16), ((0, dy), (0, dx))) for dx, dy in sizes)
     with jax.log_compiles():
-        counts = [len(found) for found in jhough.match_each(iter(frames), TEMPLATE)]
-        assert "Compiling" not in caplog.text
-        jax.jit(lambda x: x + 1)(1)
-    assert "Compiling" in caplog.text
-    assert counts == [2] * 20
+        counts = [len(found) for found in jhough.match_each(frames, TEMPLATE)]
+    assert 1 <= caplog.text.count("Compiling") <= 5
+    assert counts == [2] * 200
+
+
+def test_frames_are_read_lazily_and_a_bad_one_fails_in_its_turn():
+    taken, reused = [], np.empty_like(TWO)
+
+    def camera():
+        for shift in range(4):
+            taken.append(shift)
+            reused[...] = np.roll(TWO, shift, axis=1)
+            yield reused
+        yield TWO[:5]
+
+    results = jhough.match_each(camera(), TEMPLATE, top=1)
+    for shift in range(4):
+        assert_allclose(next(results).xy, [[40 + shift, 41]], atol=0.01)
+        assert len(taken) == min(shift + 2, 4)
+    with pytest.raises(JhoughError, match="170x5"):
+        next(results)
+
+
+def test_only_pixels_go_up_and_only_hits_come_down(monkeypatch):
+    match(TWO, TEMPLATE)
+    uploads, downloads, put, read = [], [], jax.device_put, np.asarray
+
+    def note(value, *args, **options):
+        downloads.extend([value.nbytes] * isinstance(value, jax.Array))
+        return read(value, *args, **options)
+
+    monkeypatch.setattr(jax, "device_put", lambda *args: uploads.append(1) or put(*args))
+    monkeypatch.setattr(np, "asarray", note)
+    assert len(match(TWO, TEMPLATE)) == 2
+    assert len(uploads) == len(downloads) == 1
+    assert downloads[0] < 2**14
+
+
+def test_a_large_image_is_searched_in_parts_with_the_same_results(monkeypatch):
+    image, prior = np.tile(TWO, (2, 3)), -np.indices((300, 510)).sum(0) / 200
+    image[:, 340:] *= 0.1
+    whole, heat = match(image, TEMPLATE, prior=prior), jhough.score_map(image, TEMPLATE)
+    monkeypatch.setattr("jhough.matcher.scene._PART", 43)
+    parts = match(image, TEMPLATE, prior=prior)
+    assert len(whole) == 12
+    for field in ("xy", "score", "contrast"):
+        assert_allclose(getattr(parts, field), getattr(whole, field), atol=1e-3)
+    monkeypatch.setattr("jhough.matcher.scene._PART", 200)
+    assert_allclose(jhough.score_map(image, TEMPLATE), heat, atol=1e-3 * heat.max())
 
 
 def test_a_colour_template_serves_a_grey_image():
@@ -156,6 +200,7 @@ def test_a_colour_template_serves_a_grey_image():
         (lambda: circle(-3), "shape must be"),
         (lambda: polygon([(0, 0), (1, 1)]), "points"),
         (lambda: match(TWO, []), "empty"),
+        (lambda: match(TWO, TEMPLATE, mesh=4), "mesh"),
         (lambda: match(TWO, TEMPLATE, top=-1), "top"),
         (lambda: match(TWO, TEMPLATE, min_score=np.nan), "min_score"),
         (lambda: match(TWO, TEMPLATE, valid=np.ones((3, 3))), "valid"),

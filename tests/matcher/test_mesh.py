@@ -1,0 +1,51 @@
+"""Several devices, and an accelerator's large steps, find what one CPU finds."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+from numpy.testing import assert_allclose
+
+import jhough
+from jhough.matcher import pace
+from tests.matcher.drawn import noisy, paste, texture
+
+PICTURE = texture(4, (48, 44), 2.0)
+TEMPLATE = jhough.make_template(PICTURE, angles=(-180, 180))
+# Frames of different sizes, with copies at angles that different devices try.
+FRAMES = [
+    noisy(paste(paste(ground, PICTURE, (45.2, 50.7), 70 * k), PICTURE, (120, 90 + k), 160 + 70 * k))
+    for k, ground in enumerate(texture(k, (150 + 40 * k, 170 + 30 * k), 2.0) for k in range(5))
+]
+
+
+def assert_same(results):
+    for frame, found in zip(FRAMES, results, strict=True):
+        wanted = jhough.match(frame, TEMPLATE)
+        assert len(wanted) == 2
+        for field in ("xy", "angle", "score"):
+            assert_allclose(getattr(found, field), getattr(wanted, field), atol=1e-3)
+
+
+def on_four_devices():
+    mesh = jax.make_mesh((2, 2), ("a", "b"))
+    assert_same(jhough.match(frame, TEMPLATE, mesh=mesh) for frame in FRAMES)
+    assert_same(jhough.match_each(iter(FRAMES), TEMPLATE, mesh=mesh))
+
+
+def test_poses_and_frames_shard_over_four_devices():
+    code = "from tests.matcher.test_mesh import *; on_four_devices()"
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_an_accelerators_batches_give_the_same_hits_and_maps(monkeypatch):
+    upright = jhough.make_template(PICTURE)
+    with monkeypatch.context() as patch:
+        patch.setattr(pace, "CPU", pace.ACCELERATOR._replace(frames=2, tiles=2))
+        results = list(jhough.match_each(FRAMES, TEMPLATE))
+        heat = jhough.score_map(np.tile(FRAMES[4], 3), upright)
+    assert_same(results)
+    assert_allclose(heat, jhough.score_map(np.tile(FRAMES[4], 3), upright), atol=1e-4 * heat.max())
