@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.contrast.alignment import Aligned, align
+from jhough.contrast.score import window_score
 from jhough.matcher.pace import each, pace_for
 from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.raster import Pyramid, Raster, cut
@@ -66,6 +67,9 @@ def aligned(pose: jax.Array, level: Raster, stage: Stage, effort: tuple[float, i
     sign = jnp.where(stage.either & (found.fit < 0), -one, one)
     pose = jnp.clip((found.pose + shift) * units, *stage.bounds)
     return Aligned(pose, sign * found.window, found.contrast, sign * found.fit)
+
+
+score_windows = jax.jit(jax.vmap(window_score, (0, None, None, 0)))
 
 
 @jax.jit

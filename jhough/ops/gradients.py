@@ -1,6 +1,6 @@
 """Gradient fields and blurs, by separable filters."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -110,10 +110,12 @@ def gaussian_means(
     Two matrix products, which on small maps run and compile faster than filters, at any width.
     """
 
-    def weights(size: int, at: ArrayLike, sigma: ArrayLike) -> Array:
-        distance = jnp.abs(jnp.arange(size) + 0.5 - jnp.asarray(at)[:, None]) / sigma
+    def weights(size: int, at: Any, sigma: Any) -> Array:
+        # Weights that are known beforehand become constants, which saves tracing and compiling.
+        xp = jnp if isinstance(at, Array) or isinstance(sigma, Array) else np
+        distance = xp.abs(xp.arange(size) + 0.5 - xp.asarray(at)[:, None]) / sigma
         # Far tails are cut before they turn subnormal, which slows a CPU down.
-        bell = jnp.where(distance < _TAIL, jnp.exp(-0.5 * distance**2), 0).astype(planes.dtype)
+        bell = xp.where(distance < _TAIL, xp.exp(-0.5 * distance**2), 0).astype(planes.dtype)
         return bell / bell.sum(axis=1, keepdims=True)
 
     down, across = weights(planes.shape[-2], *rows), weights(planes.shape[-1], *columns)
@@ -126,7 +128,7 @@ def blur(
 ) -> Array:
     """Blurs a small map, onto pixels of another `shape` with the same centre if one is given."""
     sizes = zip(planes.shape[-2:], (shape or planes.shape)[-2:], strict=True)
-    rows, columns = (jnp.arange(new) + (old - new + 1) / 2 for old, new in sizes)
+    rows, columns = (np.arange(new) + (old - new + 1) / 2 for old, new in sizes)
     return gaussian_means(planes, (rows, sigma), (columns, sigma))
 
 
