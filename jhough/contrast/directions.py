@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.ops.gradients import Field, blur, gradient_planes, smooth
+from jhough.ops.gradients import Field, blur, inner_gradients, inner_smooth, inside, stored
 
+# Pixels that the filters take from each side of an image.
+MARGIN = 4
 # Scales in pixels: of the local mean, and of a gradient that is hardly smoothed.
 _MEAN_TAPS, _SCALE = np.array([0.25, 0.5, 0.25]), 0.55
 # A gradient is half saturated at this share of the mean energy within a few pixels.
@@ -29,25 +31,29 @@ _TINY = 1e-13
 
 
 def _saturated(b: Field) -> Field:
-    energy = b.dot(b).sum(0)
-    return b.times(jax.lax.rsqrt(energy + _KNEE * smooth(energy, _AROUND) + _TINY))
+    energy, margin = b.dot(b).sum(0), len(_AROUND) // 2
+    gain = jax.lax.rsqrt(inside(energy, margin) + _KNEE * inner_smooth(energy, _AROUND) + _TINY)
+    return Field(*(inside(part, margin) for part in b)).times(gain)
 
 
 def _field(planes: Array, sharpen: ArrayLike) -> Field:
-    b = gradient_planes(planes, scale=_SCALE, radius=1)
-    b = Field(*(part - sharpen * smooth(part, _MEAN_TAPS) for part in b))
-    return b.times(~jnp.isnan(planes))
+    planes = stored(planes)
+    b = Field(*map(stored, inner_gradients(planes, _SCALE, 1)))
+    b = Field(*(inside(part, 1) - sharpen * inner_smooth(part, _MEAN_TAPS) for part in b))
+    return Field(*map(stored, b.times(~jnp.isnan(inside(planes, 2)))))
 
 
 def image_directions(image: Float[Array, "c h w"], sharpen: ArrayLike) -> Field:
-    """The image's gradients, of nearly unit length along any edge; 0 where it is NaN."""
+    """The gradients inside `MARGIN`, of nearly unit length along any edge; 0 at NaN pixels."""
     return _saturated(_field(image, sharpen))
 
 
 def template_directions(picture: Float[Array, "c h w"], sharpen: ArrayLike) -> Field:
     """The weights whose product with the picture's own `image_directions` sums to 1."""
-    mu, known = _field(picture, sharpen), ~jnp.isnan(picture[0])
+    padded = jnp.pad(picture, [(0, 0), (MARGIN, MARGIN), (MARGIN, MARGIN)], constant_values=np.nan)
+    wide, known = _field(padded, sharpen), ~jnp.isnan(picture[0])
+    mu = Field(*(inside(part, len(_AROUND) // 2) for part in wide))
     energy = mu.dot(mu).sum(0)
-    inside = blur(jnp.pad(known.astype(picture.dtype), 3), _BORDER, known.shape) ** 4
-    weights = mu.times(inside * jax.lax.rsqrt(energy + _WEAK * energy.mean(where=known) + _TINY))
-    return weights.times(1 / (weights.dot(_saturated(mu)).sum() + _TINY))
+    core = blur(jnp.pad(known.astype(picture.dtype), 3), _BORDER, known.shape) ** 4
+    weights = mu.times(core * jax.lax.rsqrt(energy + _WEAK * energy.mean(where=known) + _TINY))
+    return weights.times(1 / (weights.dot(_saturated(wide)).sum() + _TINY))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,10 +15,9 @@ from jhough.matcher import hits
 from jhough.matcher.hits import SCORE
 from jhough.matcher.pace import Pace, each_frame
 from jhough.matcher.plan import Sweep
-from jhough.matcher.proposals import propose
 from jhough.matcher.scene import Scene, upload
 from jhough.matcher.template import Template
-from jhough.matcher.verification import Limits, Verified, by_chance, least_agreement, verify
+from jhough.matcher.verification import FULL, Verifier
 from jhough.ops.suppression import suppress
 from jhough.records import Hits
 from jhough.runtime.options import threshold
@@ -25,6 +25,8 @@ from jhough.runtime.options import threshold
 # The proposals of one sweep that a search has room for, and by how much that grows when it is not
 # enough. Each new capacity compiles again.
 _CAPACITY, _GROWTH = 512, 16
+# The rounds that are queued between two looks at the result double up to this many.
+_MOST_ROUNDS = 8
 
 
 class Job(NamedTuple):
@@ -36,13 +38,14 @@ class Job(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class Searcher:
-    """The options of a search. A capacity that one batch needed stays for the next."""
+    """The options of a search. The capacity and the rounds that one batch needed serve the next."""
 
     top: int | None
     min_score: float | None
     overlap: float
     pace: Pace
     capacity: int = _CAPACITY
+    rounds: int = 1
 
     @property
     def batch_size(self) -> int:
@@ -54,57 +57,79 @@ class Searcher:
         kinds: dict[Any, list[Job]] = {}
         for job in jobs:
             kinds.setdefault((job.plans, job.scene.raster.values.dtype), []).append(job)
-        started = [(alike, self.capacity, self._dispatch(alike)) for alike in kinds.values()]
+        started = [_Run(self, alike) for alike in kinds.values()]
 
         def finish() -> list[tuple[Scene, Hits]]:
-            found = dict(pair for batch in started for pair in self._read(*batch))
+            found = dict(pair for run in started for pair in run.results())
             return [(job.scene, found[job.scene]) for job in jobs]
 
         return finish
 
-    def _dispatch(self, jobs: list[Job]) -> jax.Array:
-        scenes = [job.scene for job in jobs]
-        pyramid, biases = upload(scenes + scenes[-1:] * (self.batch_size - len(jobs)), self.pace)
-        verified, least = [], []
-        for template, sweep in jobs[0].plans:
-            least.append(threshold(template.min_score, self.top, self.min_score))
-            # A threshold above the default searches as the default does, so it only removes hits.
-            bar = np.float32(min(least[-1], template.min_score))
-            floor = least_agreement(bar, by_chance(template.settings))
-            limits = Limits(bar, np.inf if self.top is None else max(self.top, 1), self.overlap)
-            factor = sweep.levels[0].factor
-            proposals = propose(
-                pyramid[factor], biases[factor], sweep, floor, count=self.capacity, pace=self.pace
-            )
-            verified.append(verify(pyramid, biases, proposals, template, sweep, limits, self.pace))
-        selected = _selected(verified, np.array([self.overlap, *least], np.float32), self.pace)
-        selected.copy_to_host_async()
-        return selected
 
-    def _read(
-        self, jobs: list[Job], capacity: int, selected: jax.Array
-    ) -> list[tuple[Scene, Hits]]:
-        while np.isnan(rows := np.asarray(selected, float))[..., SCORE].any():
-            self.capacity = capacity = max(self.capacity, _GROWTH * capacity)
-            selected = self._dispatch(jobs)
-        return [(job.scene, _as_hits(job, own)) for job, own in zip(jobs, rows, strict=False)]
+class _Run:
+    """The search of some scenes of one kind, from when it is queued."""
+
+    def __init__(self, searcher: Searcher, jobs: list[Job]) -> None:
+        self._searcher, self._jobs, scenes = searcher, jobs, [job.scene for job in jobs]
+        scenes += scenes[-1:] * (searcher.batch_size - len(scenes))
+        self._frames = upload(scenes, searcher.pace)
+        top, overlap, pace = searcher.top, searcher.overlap, searcher.pace
+        least = [threshold(one.min_score, top, searcher.min_score) for one, _ in jobs[0].plans]
+        self._limits = np.array([overlap, *least], np.float32)
+        self._verifiers = [
+            Verifier(*pair, least=bar, top=top, overlap=overlap, pace=pace)
+            for pair, bar in zip(jobs[0].plans, least, strict=True)
+        ]
+        self._begin()
+
+    def results(self) -> list[tuple[Scene, Hits]]:
+        """Waits for the hits. A crowded scene takes more rounds, or more room and a new start."""
+        searcher, rounds = self._searcher, self._rounds
+        while (status := (rows := np.asarray(self._rows, float))[:, :, -1, 0].max(axis=0)).any():
+            if FULL in status:
+                searcher.capacity = max(searcher.capacity, _GROWTH * (rows.shape[2] - 1))
+                self._begin()
+            else:
+                self._advance(np.flatnonzero(status), min(self._rounds, _MOST_ROUNDS))
+        # The next batch is likely to need as many rounds. If these were enough, it tries fewer.
+        searcher.rounds = int(np.clip(self._rounds - (self._rounds == rounds), 1, _MOST_ROUNDS))
+        pairs = zip(self._jobs, rows[:, :, :-1], strict=False)
+        return [(job.scene, _as_hits(job, own)) for job, own in pairs]
+
+    def _begin(self) -> None:
+        self._states = [
+            one.begin(*self._frames, self._searcher.capacity) for one in self._verifiers
+        ]
+        self._rounds = 0
+        self._advance(range(len(self._states)), self._searcher.rounds)
+
+    def _advance(self, sweeps: Iterable[int], rounds: int) -> None:
+        for k, _ in itertools.product(sweeps, range(rounds)):
+            self._states[k] = self._verifiers[k].round(self._states[k], *self._frames)
+        self._rounds += rounds
+        kept = [(state.kept.rows, state.kept.corners, state.status) for state in self._states]
+        self._rows = _selected(kept, self._limits, self._searcher.pace)
+        self._rows.copy_to_host_async()
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _selected(verified: list[Verified], limits: jax.Array, pace: Pace) -> jax.Array:
-    rows = each_frame(_select, pace)(verified, limits)
+def _selected(kept: list[Any], limits: jax.Array, pace: Pace) -> jax.Array:
+    rows = each_frame(_select, pace)(kept, limits)
     if pace.mesh is None:
         return rows
     return jax.lax.with_sharding_constraint(rows, NamedSharding(pace.mesh, PartitionSpec()))
 
 
-def _select(verified: list[Verified], limits: jax.Array) -> jax.Array:
-    """The rows of each sweep, with score -inf unless kept; NaN if the capacity was too small."""
-    rows, corners, wants_more = jax.tree.map(lambda *parts: jnp.stack(parts), *verified)
+def _select(kept: list[Any], limits: jax.Array) -> jax.Array:
+    """Each sweep's rows, with score -inf unless they survive, and a last row of its status.
+
+    The limits are the overlap, and then each sweep's threshold.
+    """
+    rows, corners, status = jax.tree.map(lambda *parts: jnp.stack(parts), *kept)
     score = jnp.where(rows[..., SCORE] >= limits[1:, None], rows[..., SCORE], -np.inf)
     keep = suppress(corners.reshape(-1, 4, 2), score.ravel(), threshold=limits[0])
     rows = jnp.where(keep.reshape(*score.shape, 1), rows, hits.NO_HIT)
-    return jnp.where(wants_more.any(), np.nan, rows)
+    return jnp.append(rows, jnp.full_like(rows[:, :1], status[:, None, None]), axis=1)
 
 
 def _as_hits(job: Job, rows: np.ndarray) -> Hits:

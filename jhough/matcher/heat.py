@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jhough.contrast.likelihood import image_spectra, template_terms
+from jhough.contrast.likelihood import image_terms, template_terms
 from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, levelled, mean_field
 from jhough.matcher import study
@@ -22,7 +22,7 @@ from jhough.matcher.scene import Scene, scenes
 from jhough.matcher.template import Template
 from jhough.matcher.tiles import Kernels, Tiling, in_groups
 from jhough.ops.correlation import correlate, spectra
-from jhough.ops.gradients import Field, gaussian_taps, gradient_planes, smooth
+from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside, stored
 from jhough.runtime.sizes import batches
 from jhough.runtime.threads import thread_map
 
@@ -85,7 +85,7 @@ def _fill(scene: Scene, tiling: Tiling, alike: dict[Any, list[tuple[Kernels, np.
         (outer,) = next(batches(size, some - tiling.margin))
         for constants, maps in alike.items():
             given, radius = np.float32(constants), _radius(constants[2])
-            image = _spectra(_fields(outer, raster, given, tiling.side, radius), given)
+            image = _spectra(outer, raster, given, tiling.side, radius)
             for best, whole in [(_best_of(image, bank), whole) for bank, whole in maps]:
                 for tile, corner in zip(np.asarray(best), some, strict=False):
                     (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, tiling.step)
@@ -95,29 +95,21 @@ def _fill(scene: Scene, tiling: Tiling, alike: dict[Any, list[tuple[Kernels, np.
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _fields(corners: Any, raster: Raster, constants: Any, side: int, radius: int) -> Any:
-    """Gradients, energy and mask of each tile. Fused into the terms, they would be redone."""
+def _spectra(corners: Any, raster: Raster, constants: Any, side: int, radius: int) -> list[Any]:
+    """The spectra of the image's five terms in each tile."""
+    alpha_a, alpha_beta, scale = constants
     extra = radius + _ENERGY_RADIUS
-    inner = np.s_[..., extra:-extra, extra:-extra]
 
-    def one(corner: jax.Array) -> tuple[Field, jax.Array, jax.Array]:
-        tile = cut(raster, corner[0] - extra, corner[1] - extra, (side + 2 * extra,) * 2)
-        known = ~jnp.isnan(tile)
-        b = gradient_planes(tile, scale=constants[2], radius=radius).times(known)
-        energy = smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
-        return Field(b.x[inner], b.y[inner]), energy[inner], known[inner]
+    def one(corner: jax.Array) -> list[jax.Array]:
+        tile = stored(cut(raster, corner[0] - extra, corner[1] - extra, (side + 2 * extra,) * 2))
+        b = inner_gradients(tile, scale, radius).times(~jnp.isnan(inside(tile, radius)))
+        b = Field(*map(stored, b))
+        energy = inner_smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
+        b = levelled(Field(*(inside(part, _ENERGY_RADIUS) for part in b)), energy)
+        known = (~jnp.isnan(inside(tile, extra))).astype(np.float32)
+        return spectra(image_terms(b, known, alpha_a=alpha_a, alpha_beta=alpha_beta), (side, side))
 
     return each(one)(corners)
-
-
-@jax.jit
-def _spectra(fields: Any, constants: Any) -> list[jax.Array]:
-    def one(tile: tuple[Field, jax.Array, jax.Array]) -> list[jax.Array]:
-        b, energy, known = tile
-        alphas = {"alpha_a": constants[0], "alpha_beta": constants[1]}
-        return image_spectra(levelled(b, energy), known, known.shape[1:], **alphas)
-
-    return each(one)(fields)
 
 
 def _best_of(image: list[jax.Array], bank: Kernels) -> jax.Array:

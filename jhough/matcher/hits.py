@@ -12,7 +12,7 @@ import numpy as np
 from jhough.matcher import study
 from jhough.matcher.plan import wrap
 from jhough.matcher.template import Template
-from jhough.ops.boxes import bounding_box, box_corners
+from jhough.ops.boxes import bounding_box, box_corners, intersection, rotated_area
 from jhough.records import Hits
 
 SCORE, CONTRAST = 4, 5
@@ -68,6 +68,49 @@ class Shape(NamedTuple):
         before, after = place(self.pivot, jnp.stack([pose, turned]))[:, 0]
         turned += jnp.pad(before - after, (0, 2))
         return turned, place(self.corners, turned)
+
+
+class Kept(NamedTuple):
+    """The hits so far, in a row for each candidate.
+
+    Attributes:
+        rows: with score -inf where there is no hit.
+        corners: their rotated boxes.
+        safe: which of them no better one can suppress.
+        bar: the score that another needs.
+    """
+
+    rows: Any
+    corners: Any
+    safe: Any
+    bar: Any
+
+    @classmethod
+    def none(cls, count: int, bar: jax.Array) -> "Kept":
+        """Room for this many."""
+        rows, corners = jnp.tile(NO_HIT, (count, 1)), jnp.zeros((count, 4, 2), np.float32)
+        return cls(rows, corners, jnp.zeros(count, bool), bar)
+
+    def added(self, index: Any, rows: Any, corners: Any, top: Any, overlap: Any) -> "Kept":
+        """With those that beat the bar. Once `top` hits are safe, the last of them is the bar."""
+        good = rows[:, SCORE] > self.bar
+        index, new = jnp.where(good, index, len(self.rows)), rows[:, SCORE, None]
+        all_rows = self.rows.at[index].set(rows, mode="drop")
+        all_corners, score = self.corners.at[index].set(corners, mode="drop"), all_rows[:, SCORE]
+
+        def raised() -> tuple[jax.Array, jax.Array]:
+            # The upright boxes around two rotated ones have at least as much in common.
+            common = intersection(bounding_box(corners), bounding_box(all_corners))
+            union = rotated_area(corners)[:, None] + rotated_area(all_corners) - common
+            others = good[:, None] & (index[:, None] != jnp.arange(len(score)))
+            rivals = others & (common >= overlap * union)
+            safe = self.safe & ~(rivals & (new > score)).any(0)
+            safe = safe.at[index].set(~(rivals & (score >= new)).any(1), mode="drop")
+            ranked = jnp.sort(jnp.where(safe, -score, np.inf))
+            return safe, jnp.maximum(self.bar, -ranked[top.astype(np.int32) - 1])
+
+        needed = (top <= len(score)) & good.any()
+        return Kept(all_rows, all_corners, *jax.lax.cond(needed, raised, lambda: self[2:]))
 
 
 def as_hits(template: Template, rows: np.ndarray, span: float, size: np.ndarray) -> Hits:

@@ -31,7 +31,7 @@ class Pace(NamedTuple):
     tiles: int = 1
     groups: int = 1
     proposals: int = 16
-    window_pixels: int = 96**2
+    window_pixels: int = 64**2
     threads: int = 1
     mesh: Mesh | None = None
     by_pose: bool = False

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jhough.contrast.alignment import darker
-from jhough.contrast.directions import image_directions, template_directions
+from jhough.contrast.directions import MARGIN, image_directions, template_directions
 from jhough.contrast.poses import posed_field
 from jhough.matcher.pace import Pace, each, each_frame
 from jhough.matcher.plan import Sweep
@@ -21,7 +21,7 @@ from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Bias
 from jhough.matcher.tiles import Kernels, Tiling, in_groups
 from jhough.ops.correlation import correlate, spectra
-from jhough.ops.gradients import blur
+from jhough.ops.gradients import blur, inside, stored
 from jhough.ops.maxima import is_peak
 from jhough.ops.sharding import shard
 from jhough.runtime.sizes import pad_to
@@ -61,7 +61,7 @@ class _Search(NamedTuple):
 
 
 def propose(
-    level: Raster, bias: Bias, sweep: Sweep, floor: float, *, count: int, pace: Pace
+    level: Raster, bias: Bias, sweep: Sweep, floor: float, count: int, pace: Pace
 ) -> list[jax.Array]:
     """For each thread, the best `count` peaks above the floor in its tiles of each frame."""
     if (key := ("dense", pace)) not in sweep.kept:
@@ -172,7 +172,9 @@ def _scan(
         y, x = (at * step - search.margin for at in divmod(tile, across))
         # Tiles overlap by a pixel: each of two may see a peak on the other's side of their seam.
         inner = jnp.abs(2 * jnp.arange(side) - side) <= step
-        image, gain = _tile_spectra(cut(level, x, y, (side, side)), search)
+        image, gain = _tile_spectra(
+            cut(level, x - MARGIN, y - MARGIN, (side + 2 * MARGIN,) * 2), search
+        )
         return jnp.stack([x, y]), (image, gain, bias.square(search.factor, x, y, side), inner)
 
     def visit(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -205,7 +207,8 @@ def _scan(
 
 def _tile_spectra(tile: jax.Array, search: _Search) -> tuple[list[jax.Array], jax.Array]:
     """The spectra that all poses share, and the gain that keeps chance agreement level."""
-    blocks = (~jnp.isnan(tile[0, ::_BLOCK, ::_BLOCK])).astype(jnp.float32)
+    tile = stored(tile)
+    blocks = (~jnp.isnan(inside(tile, MARGIN)[0, ::_BLOCK, ::_BLOCK])).astype(jnp.float32)
     sigma = search.margin.astype(np.float32) / (3 * _BLOCK)
     gain = lax.rsqrt(jnp.maximum(blur(blocks, sigma), _LEAST_SEEN))
     gain = gain.repeat(_BLOCK, 0).repeat(_BLOCK, 1)

@@ -15,15 +15,14 @@ from jax import lax
 
 from jhough.contrast.score import Settings, window_score
 from jhough.matcher import hits
-from jhough.matcher.candidates import FIRST, LATER, Stage, aligned
-from jhough.matcher.hits import SCORE
+from jhough.matcher.candidates import FIRST, LATER, Batch, Stage, aligned, batch_of, batch_size
+from jhough.matcher.hits import SCORE, Kept
 from jhough.matcher.pace import Pace, each, each_frame
 from jhough.matcher.plan import Sweep
-from jhough.matcher.proposals import AGREEMENT, best_of
-from jhough.matcher.raster import Pyramid, Raster
+from jhough.matcher.proposals import AGREEMENT, best_of, propose
+from jhough.matcher.raster import Pyramid
 from jhough.matcher.scene import Bias
 from jhough.matcher.template import Template
-from jhough.ops.boxes import bounding_box, intersection, rotated_area, share
 
 # About the most that L, local correlation and colour give a window whose edges do not correlate.
 _BY_CHANCE = np.array([0.6, 0.0, 0.8])
@@ -40,71 +39,102 @@ _NEAR_MISS = 0.6
 # image beyond this many pixels, as its clutter does.
 _PATIENCE, _LONG_PATIENCE, _PATIENCE_PIXELS = 12, 44, 2**21
 
+# How a round may end: with nothing left to do, with more to do, or out of proposals too soon.
+DONE, UNFINISHED, FULL = range(3)
 
-class Limits(NamedTuple):
-    """The score to search down to, how many hits are wanted, and when two are one."""
+
+class Progress(NamedTuple):
+    """One sweep's candidates in one frame, in the order in which they were proposed.
+
+    Attributes:
+        poses: as far as they have been refined.
+        agreement: -inf once refined at the first level.
+        least: the agreement of the last proposal.
+        fit: at that level; -inf unless the candidate waits for its score.
+        cells: ``[4, n]``, the rounded poses at that level, by which repeats are known.
+        near: how many fitted well there.
+        kept: the hits.
+        status: how the last round ended.
+    """
+
+    poses: Any
+    agreement: Any
+    least: Any
+    fit: Any
+    cells: Any
+    near: Any
+    kept: Kept
+    status: Any
+
+
+class _Goal(NamedTuple):
+    """What decides whether to go on. `usual` is the template's default threshold."""
 
     bar: Any
     top: Any
     overlap: Any
-
-
-class Verified(NamedTuple):
-    """A row for each proposal, with score -inf unless it is a hit; and whether more could count."""
-
-    rows: Any
-    corners: Any
-    wants_more: Any
-
-
-class _Task(NamedTuple):
-    """One sweep's arrays. `usual` is the template's default threshold."""
-
-    stages: list[Stage]
-    shape: hits.Shape
-    settings: Settings
     chance: Any
     usual: Any
     sure: Any
+    factor: Any
 
 
-class _Frame(NamedTuple):
-    """What a sweep needs of one frame: its levels, and its bias at the first and at full size."""
+class Verifier:
+    """One sweep over a batch of frames. Each `round` queues programs, and waits for none."""
 
-    levels: list[Raster]
-    biases: tuple[Bias, Bias]
-    proposals: list[Any]
+    def __init__(
+        self,
+        template: Template,
+        sweep: Sweep,
+        *,
+        least: float,
+        top: int | None,
+        overlap: float,
+        pace: Pace,
+    ) -> None:
+        if (key := ("stages", pace)) not in sweep.kept:
+            stages = [Stage.of(sweep, level) for level in sweep.levels]
+            settings = jax.tree.map(np.float32, template.settings)
+            shape = hits.Shape.of(template, sweep.symmetry)
+            sweep.kept[key] = pace.everywhere((stages, (settings, shape)))
+        self._sweep, (self._stages, self._judge) = sweep, sweep.kept[key]
+        self._factors, self._pace = [level.factor for level in sweep.levels], pace
+        usual, weights = template.min_score, np.exp(template.settings.log_weights)
+        # Without shrinking, nothing is sharpened, and both copies and clutter agree better.
+        most = _SURE_LIMITS[1] if self._factors[0] > 1 else 1
+        goal = _Goal(
+            # A threshold above the default searches as the default does, so it only removes hits.
+            bar=min(least, usual),
+            top=np.inf if top is None else max(top, 1),
+            overlap=overlap,
+            chance=weights @ _BY_CHANCE / weights.sum(),
+            usual=usual,
+            sure=np.clip(_SURE * usual, _SURE_LIMITS[0], most),
+            factor=self._factors[0],
+        )
+        self._goal = np.array(goal, np.float32)
 
+    def begin(self, pyramid: Pyramid, biases: dict[int, Bias], capacity: int) -> Progress:
+        """Runs the dense search, with room for this many proposals."""
+        goal, factor, pace = _Goal(*self._goal), self._factors[0], self._pace
+        floor = _least_agreement(goal.bar, goal.chance)
+        found = propose(pyramid[factor], biases[factor], self._sweep, floor, capacity, pace)
+        return _begin(found, self._goal, pace)
 
-class _Kept(NamedTuple):
-    """The hits so far, those that no better one can suppress, and the score that another needs."""
-
-    rows: jax.Array
-    corners: jax.Array
-    safe: jax.Array
-    bar: jax.Array
-
-
-class _Progress(NamedTuple):
-    """How many proposals were refined, how many fitted well, and the pose at which each ended."""
-
-    visited: jax.Array
-    near: jax.Array
-    cells: jax.Array
-    kept: _Kept
-
-
-def least_agreement(score: Any, chance: Any) -> Any:
-    """The agreement under which a proposal hardly ever reaches this score."""
-    xp = score.__array_namespace__()
-    correlation = xp.maximum(_least_correlation(score, chance), 0)
-    return xp.where(score > 0, _AGREEMENT * xp.sqrt(correlation), -np.inf)
-
-
-def by_chance(settings: Settings) -> np.float32:
-    """About the best score of a window whose edges do not correlate with the template's."""
-    weights = np.exp(settings.log_weights)
-    return np.float32(weights @ _BY_CHANCE / weights.sum())
+    def round(self, state: Progress, pyramid: Pyramid, biases: dict[int, Bias]) -> Progress:
+        """Refines the next batch of proposals, and scores the best batch of those that wait."""
+        first, *later = zip(self._factors, self._stages, strict=True)
+        (factor, stage), pace = first, self._pace
+        level, bias = pyramid[factor], biases[factor]
+        batch = batch_of(level, state.poses, state.agreement, stage, batch_size(stage), pace)
+        state = _refine((state, batch, bias, level.layout), stage, self._goal, pace)
+        size = batch_size(self._stages[-1])
+        for factor, stage in later:
+            batch = batch_of(pyramid[factor], state.poses, state.fit, stage, size, pace)
+            if stage is not self._stages[-1]:
+                state = _follow((state, batch), stage, pace)
+        frames = state, batch, (bias, biases[1]), level.layout
+        return _score(frames, stage, self._judge, self._goal, pace)
 
 
 def _least_correlation(score: Any, chance: Any) -> Any:
@@ -112,150 +142,147 @@ def _least_correlation(score: Any, chance: Any) -> Any:
     return (score - chance) / (1 - chance)
 
 
-def verify(
-    pyramid: Pyramid,
-    biases: dict[int, Bias],
-    proposals: list[jax.Array],
-    template: Template,
-    sweep: Sweep,
-    limits: Limits,
-    pace: Pace,
-) -> Verified:
-    """Refines each frame's proposals down to the last level, and keeps those that score enough."""
-    if (key := ("task", pace)) not in sweep.kept:
-        sweep.kept[key] = pace.everywhere(_task(template, sweep))
-    levels = [pyramid[level.factor] for level in sweep.levels]
-    frames = _Frame(levels, (biases[sweep.levels[0].factor], biases[1]), proposals)
-    return _verified(frames, sweep.kept[key], np.array(limits, np.float32), pace)
+def _least_agreement(score: Any, chance: Any) -> Any:
+    """The agreement under which a proposal hardly ever reaches this score."""
+    xp = score.__array_namespace__()
+    correlation = xp.maximum(_least_correlation(score, chance), 0)
+    return xp.where(score > 0, _AGREEMENT * xp.sqrt(correlation), -np.inf)
 
 
-def _task(template: Template, sweep: Sweep) -> _Task:
-    # Without shrinking, nothing is sharpened, and both copies and clutter agree better.
-    most = _SURE_LIMITS[1] if sweep.levels[0].factor > 1 else 1
-    return _Task(
-        stages=[Stage.of(sweep, level) for level in sweep.levels],
-        shape=hits.Shape.of(template, sweep.symmetry),
-        settings=jax.tree.map(np.float32, template.settings),
-        chance=by_chance(template.settings),
-        usual=np.float32(template.min_score),
-        sure=np.float32(np.clip(_SURE * template.min_score, _SURE_LIMITS[0], most)),
-    )
+def _visited(state: Progress) -> jax.Array:
+    return jnp.sum(~jnp.isnan(state.cells[0]), dtype=np.int32)
+
+
+def _worthwhile(state: Progress, agreement: jax.Array, layout: jax.Array, goal: _Goal) -> jax.Array:
+    """Whether to refine a proposal of this agreement, on a first level of this layout."""
+    found, bar = jnp.sum(state.kept.rows[:, SCORE] > -np.inf), state.kept.bar
+    area = layout[0] * goal.factor * layout[1] * goal.factor
+    patience = jnp.where(bar < goal.usual, _LONG_PATIENCE, _PATIENCE).astype(np.float32)
+    patience = patience * jnp.maximum(1, area / _PATIENCE_PIXELS) + found / 4
+    tired = (_visited(state) - jnp.maximum(found, state.near) >= patience) & (agreement < goal.sure)
+    return ~tired & (agreement > _least_agreement(bar, goal.chance))
+
+
+def _hopeful(state: Progress, bias: Bias, goal: _Goal) -> Progress:
+    """Leaves waiting only the candidates whose fit may end in a score above the bar."""
+    added = jax.vmap(bias.at, (0, None))(state.poses[:, :2], goal.factor)
+    correlation = _least_correlation(state.kept.bar - added, goal.chance)
+    hopeful = (added > -np.inf) & ((correlation <= 0) | (state.fit > _FIT * correlation))
+    return state._replace(fit=jnp.where(hopeful, state.fit, -np.inf))
+
+
+def _part(batch: Batch, start: jax.Array, size: int) -> Batch:
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), batch)
+
+
+def _step(batch: Batch, stage: Stage, pace: Pace) -> int:
+    """How many of a batch are refined together."""
+    fitting = 2 ** max(0, int(math.log2(pace.window_pixels / stage.picture[0].size)))
+    return min(fitting, len(batch.index))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _begin(proposals: list[jax.Array], goal: jax.Array, pace: Pace) -> Progress:
+    def begin(proposals: list[jax.Array], bar: jax.Array) -> Progress:
+        count, zero = len(proposals[0]), jnp.zeros((), np.int32)
+        best, full = best_of(jnp.stack(proposals), count), functools.partial(jnp.full, dtype="f")
+        fit, cells = full(count, -np.inf), full((4, count), np.nan)
+        agreement, kept = best[:, AGREEMENT], Kept.none(count, bar)
+        return Progress(best[:, :4], agreement, agreement[-1], fit, cells, zero, kept, zero)
+
+    return each_frame(begin, pace)(proposals, goal[0])
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _verified(frames: _Frame, task: _Task, limits: jax.Array, pace: Pace) -> Verified:
-    return each_frame(functools.partial(_verify, pace=pace), pace)(frames, task, Limits(*limits))
+def _refine(frames: Any, stage: Stage, goal: jax.Array, pace: Pace) -> Progress:
+    def refine(frame: Any, stage: Stage, goal: _Goal) -> Progress:
+        state, batch, bias, layout = frame
+        size, idle = min(pace.proposals, len(batch.index)), state.fit.max() == -np.inf
+
+        def more(pair: tuple[Any, Progress]) -> jax.Array:
+            start, state = pair
+            wanted = _worthwhile(state, state.agreement.max(), layout, goal)
+            return idle & (start < len(batch.index)) & wanted
+
+        def advance(pair: tuple[Any, Progress]) -> tuple[Any, Progress]:
+            start, state = pair
+            some = _part(batch, start, size)
+            rough = each(aligned)(some, stage, FIRST)
+            return start + size, _noted(state, some.index, rough.pose, rough.fit, stage)
+
+        return _hopeful(lax.while_loop(more, advance, (np.int32(0), state))[1], bias, goal)
+
+    return each_frame(refine, pace)(frames, stage, _Goal(*goal))
 
 
-def _verify(frame: _Frame, task: _Task, limits: Limits, *, pace: Pace) -> Verified:
-    count = len(frame.proposals[0])
-    proposals = best_of(jnp.stack(frame.proposals), count)
-    area = frame.levels[0].layout[:2].astype(np.float32).prod() * task.stages[0].factor ** 2
-    clutter = jnp.maximum(1, area / _PATIENCE_PIXELS)
-
-    def worthwhile(state: _Progress) -> jax.Array:
-        agreement = proposals[jnp.minimum(state.visited, count - 1), AGREEMENT]
-        found, bar = jnp.sum(state.kept.rows[:, SCORE] > -np.inf), state.kept.bar
-        patience = clutter * jnp.where(bar < task.usual, _LONG_PATIENCE, _PATIENCE) + found / 4
-        tired = (state.visited - jnp.maximum(found, state.near) >= patience) & (
-            agreement < task.sure
-        )
-        return ~tired & (agreement > least_agreement(bar, task.chance))
-
-    def advance(state: _Progress) -> _Progress:
-        batch = lax.dynamic_slice_in_dim(proposals, state.visited, pace.proposals)
-        rough = each(aligned)(batch[:, :4], frame.levels[0], task.stages[0], FIRST)
-        fit = jnp.where(batch[:, AGREEMENT] > -np.inf, rough.fit, -np.inf)
-        cells, fresh = _unseen(state, rough.pose, fit, task.stages[0])
-        kept = _finish(frame, task, limits, pace, state, rough.pose, jnp.where(fresh, fit, -np.inf))
-        near = state.near + jnp.sum(fit > _NEAR_MISS, dtype=np.int32)
-        return _Progress(state.visited + pace.proposals, near, cells, kept)
-
-    zero, blank = jnp.zeros((), np.int32), functools.partial(jnp.full, dtype=np.float32)
-    rows = jnp.broadcast_to(hits.NO_HIT, (count, len(hits.NO_HIT)))
-    nothing = _Kept(rows, blank((count, 4, 2), 0), jnp.zeros(count, bool), limits.bar)
-    state = lax.while_loop(
-        lambda state: (state.visited < count) & worthwhile(state),
-        advance,
-        _Progress(zero, zero, blank((4, count), np.nan), nothing),
+def _noted(state: Progress, index: Any, poses: jax.Array, fit: jax.Array, stage: Stage) -> Progress:
+    """Notes refined proposals. Those within a pixel of an earlier or a better one do not wait."""
+    real, lever = state.agreement[index] > -np.inf, stage.centre.max()
+    fit = jnp.where(real & ~jnp.isnan(fit), fit, -np.inf)
+    index = jnp.where(real, index, len(state.fit))
+    cells = jnp.round(poses * jnp.stack([1 / stage.factor, 1 / stage.factor, lever, lever])).T
+    earlier = (cells[:, :, None] == state.cells[:, None]).all(0).any(1)
+    better = ((cells[:, :, None] == cells[:, None]).all(0) & (fit > fit[:, None])).any(1)
+    return state._replace(
+        poses=state.poses.at[index].set(poses, mode="drop"),
+        agreement=state.agreement.at[index].set(-np.inf, mode="drop"),
+        fit=state.fit.at[index].set(jnp.where(earlier | better, -np.inf, fit), mode="drop"),
+        cells=state.cells.at[:, index].set(cells, mode="drop"),
+        near=state.near + jnp.sum(fit > _NEAR_MISS, dtype=np.int32),
     )
-    return Verified(state.kept.rows, state.kept.corners, worthwhile(state))
 
 
-def _unseen(
-    state: _Progress, poses: jax.Array, fit: jax.Array, stage: Stage
+@functools.partial(jax.jit, static_argnums=2)
+def _follow(frames: Any, stage: Stage, pace: Pace) -> Progress:
+    """Refines the waiting candidates of a batch at a level between the first and the last."""
+
+    def follow(frame: tuple[Progress, Batch], stage: Stage) -> Progress:
+        state, batch = frame
+        size, waiting = _step(batch, stage, pace), state.fit > -np.inf
+
+        def advance(step: jax.Array, poses: jax.Array) -> jax.Array:
+            some = _part(batch, step * size, size)
+            index = jnp.where(waiting[some.index], some.index, len(poses))
+            return poses.at[index].set(each(aligned)(some, stage, LATER).pose, mode="drop")
+
+        steps = (jnp.sum(waiting[batch.index], dtype=np.int32) + size - 1) // size
+        return state._replace(poses=lax.fori_loop(np.int32(0), steps, advance, state.poses))
+
+    return each_frame(follow, pace)(frames, stage)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _score(frames: Any, stage: Stage, judge: Any, goal: jax.Array, pace: Pace) -> Progress:
+    def score(frame: Any, stage: Stage, judge: Any, goal: _Goal) -> Progress:
+        state, batch, (rough_bias, bias), layout = frame
+
+        def advance(state: Progress) -> Progress:
+            fit, best = lax.top_k(state.fit[batch.index], _step(batch, stage, pace))
+            some = jax.tree.map(lambda leaf: leaf[best], batch)
+            rows, corners = each(_scored)(some, stage, bias, *judge)
+            rows = jnp.where(fit[:, None] > -np.inf, rows, hits.NO_HIT)
+            kept = state.kept.added(some.index, rows, corners, goal.top, goal.overlap)
+            state = state._replace(kept=kept, fit=state.fit.at[some.index].set(-np.inf))
+            return _hopeful(state, rough_bias, goal)
+
+        state = lax.while_loop(lambda state: state.fit[batch.index].max() > -np.inf, advance, state)
+        # With all proposals refined, those that had no room are taken to be as good as the last.
+        full = _visited(state) == len(state.fit)
+        following = jnp.where(full, state.least, state.agreement.max())
+        status = jnp.where(_worthwhile(state, following, layout, goal), UNFINISHED + full, DONE)
+        status = jnp.where(state.fit.max() > -np.inf, UNFINISHED, status)
+        return state._replace(status=status.astype(np.int32))
+
+    return each_frame(score, pace)(frames, stage, judge, _Goal(*goal))
+
+
+def _scored(
+    candidate: Batch, stage: Stage, bias: Bias, settings: Settings, shape: hits.Shape
 ) -> tuple[jax.Array, jax.Array]:
-    """Notes new poses, and marks those not within a pixel of an earlier or a better one."""
-    lever = stage.centre.max()
-    new = jnp.round(poses * jnp.stack([1 / stage.factor, 1 / stage.factor, lever, lever])).T
-    earlier = (new[:, :, None] == state.cells[:, None]).all(0).any(1)
-    same = (new[:, :, None] == new[:, None]).all(0)
-    better = (same & (fit > fit[:, None])).any(1)
-    return lax.dynamic_update_slice_in_dim(state.cells, new, state.visited, 1), ~(earlier | better)
-
-
-def _finish(
-    frame: _Frame,
-    task: _Task,
-    limits: Limits,
-    pace: Pace,
-    state: _Progress,
-    poses: jax.Array,
-    fit: jax.Array,
-) -> _Kept:
-    """Scores the candidates whose fit at the first level may end in a score above the bar."""
-    size = 2 ** max(0, int(math.log2(pace.window_pixels / task.stages[-1].picture[0].size)))
-    bias = jax.vmap(frame.biases[0].at, (0, None))(poses[:, :2], task.stages[0].factor)
-
-    def hopeful(fit: jax.Array, kept: _Kept) -> jax.Array:
-        correlation = _least_correlation(kept.bar - bias, task.chance)
-        return jnp.where((correlation <= 0) | (fit > _FIT * correlation), fit, -np.inf)
-
-    def score_best(pair: tuple[jax.Array, _Kept]) -> tuple[jax.Array, _Kept]:
-        fit, kept = pair
-        best, some = lax.top_k(fit, min(size, len(fit)))
-        rows, corners = each(_scored)(poses[some], frame, task)
-        good = (best > -np.inf) & (rows[:, SCORE] > kept.bar)
-        rows = jnp.where(good[:, None], rows, hits.NO_HIT)
-        places = jnp.where(good, state.visited + some, len(kept.rows))
-        kept = _with(kept, places, rows, corners, limits)
-        return hopeful(fit.at[some].set(-np.inf), kept), kept
-
-    start = hopeful(jnp.where(bias > -np.inf, fit, -np.inf), state.kept), state.kept
-    return lax.while_loop(lambda pair: pair[0].max() > -np.inf, score_best, start)[1]
-
-
-def _scored(pose: jax.Array, frame: _Frame, task: _Task) -> tuple[jax.Array, jax.Array]:
-    """Takes a candidate from the first level down to the last: its row and its corners."""
-    for level, stage in zip(frame.levels[1:], task.stages[1:], strict=True):
-        pose, window, contrast, _ = aligned(pose, level, stage, LATER)
-    score = window_score(window, stage.picture, task.settings, pose[3])
-    score += frame.biases[1].at(pose[:2])
-    pose, corners = task.shape.reported(pose)
+    """A candidate's row and corners, after refinement at the last level."""
+    pose, window, contrast, _ = aligned(candidate, stage, LATER)
+    score = window_score(window, stage.picture, settings, pose[3]) + bias.at(pose[:2])
+    pose, corners = shape.reported(pose)
     # A window that is wholly masked has no contrast, and is no hit.
-    return jnp.append(
-        pose, jnp.stack([jnp.where(contrast != 0, score, -np.inf), contrast])
-    ), corners
-
-
-def _with(
-    kept: _Kept, places: jax.Array, rows: jax.Array, corners: jax.Array, limits: Limits
-) -> _Kept:
-    """Adds hits. Once `top` of them are safe from suppression, another must beat the last."""
-    all_rows = kept.rows.at[places].set(rows, mode="drop")
-    all_corners = kept.corners.at[places].set(corners, mode="drop")
-    score, new = all_rows[:, SCORE], rows[:, SCORE, None]
-
-    def raised() -> tuple[jax.Array, jax.Array]:
-        # The upright boxes around two rotated ones have at least as much in common.
-        areas = rotated_area(corners)[:, None], rotated_area(all_corners)
-        common = intersection(bounding_box(corners), bounding_box(all_corners))
-        rivals = common >= share(limits.overlap * sum(areas), 1 + limits.overlap)
-        beaten = rivals & (score >= new) & (places[:, None] != jnp.arange(len(score)))
-        safe = kept.safe & ~(rivals & (new > score)).any(0)
-        safe = safe.at[places].set(~beaten.any(1), mode="drop")
-        ranked = jnp.sort(jnp.where(safe, -score, np.inf))
-        return safe, jnp.maximum(kept.bar, -ranked[limits.top.astype(np.int32) - 1])
-
-    needed = (limits.top <= len(score)) & (new.max() > -np.inf)
-    return _Kept(all_rows, all_corners, *lax.cond(needed, raised, lambda: (kept.safe, kept.bar)))
+    score = jnp.where(contrast != 0, score, -np.inf)
+    return jnp.append(pose, jnp.stack([score, contrast])), corners

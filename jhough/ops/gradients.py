@@ -30,48 +30,62 @@ class Field(NamedTuple):
         return Field(self.x * factor, self.y * factor)
 
 
-def gaussian_taps(scale: ArrayLike, radius: int) -> tuple[Array, Array]:
+def _library(*values: Any) -> Any:
+    """NumPy for weights that are known beforehand: constants need no tracing or compiling."""
+    return jnp if any(isinstance(value, Array) for value in values) else np
+
+
+def gaussian_taps(scale: Any, radius: int) -> tuple[Any, Any]:
     """The smoothing and the derivative filter of a Gaussian, exact on constants and ramps."""
-    x = jnp.arange(-radius, radius + 1)
-    bell = jnp.exp(-0.5 * (x / scale) ** 2)
+    x, xp = np.arange(-radius, radius + 1), _library(scale)
+    bell = xp.exp(-0.5 * (x / scale) ** 2)
     # Relative to the taps at ±1, so that a small scale tends to the central difference.
-    slope = x * jnp.exp(-0.5 * jnp.maximum(x**2 - 1, 0) / jnp.square(scale))
-    return bell / bell.sum(), slope / jnp.sum(x * slope)
+    slope = x * xp.exp(-0.5 * np.maximum(x**2 - 1, 0) / scale**2)
+    return bell / bell.sum(), slope / (x * slope).sum()
 
 
-def filter_axis(image: Array, taps: ArrayLike, axis: int) -> Array:
-    """Correlates one axis with a few taps, keeping the places where all of them fit."""
-    weights = jnp.asarray(taps, image.dtype)
-    size = image.shape[axis] - len(weights) + 1
-    terms = [w * lax.slice_in_dim(image, k, k + size, 1, axis) for k, w in enumerate(weights)]
+def stored(array: Any) -> Any:
+    """The same array, computed once. XLA would otherwise redo it for each tap that reads it."""
+    return lax.optimization_barrier(array) if isinstance(array, Array) else array
+
+
+def filter_axis(image: Any, taps: Any, axis: int, stride: int = 1) -> Any:
+    """Correlates one axis with a few taps, where all of them fit. NumPy stays NumPy."""
+    image, weights = stored(image), stored(taps).astype(image.dtype)
+    size, before = image.shape[axis] - len(weights) + 1, (slice(None),) * (axis % image.ndim)
+    terms = [w * image[(*before, slice(k, k + size, stride))] for k, w in enumerate(weights)]
     return sum(terms[1:], terms[0])
 
 
-def smooth(planes: Float[Array, "... h w"], taps: np.ndarray | Array) -> Float[Array, "... h w"]:
-    """Filters the last two axes with the same few taps, taking 0 beyond the border."""
-    margin = [(0, 0)] * (planes.ndim - 2) + [(len(taps) // 2,) * 2] * 2
-    return filter_axis(filter_axis(jnp.pad(planes, margin), taps, -2), taps, -1)
+def inside(planes: Float[Array, "... h w"], margin: int) -> Array:
+    """The planes without a margin on each side."""
+    return planes[..., margin : planes.shape[-2] - margin, margin : planes.shape[-1] - margin]
+
+
+def inner_smooth(planes: Float[Array, "... h w"], taps: np.ndarray | Array) -> Array:
+    """Filters the last two axes with the same few taps, where all of them fit."""
+    return filter_axis(filter_axis(planes, taps, -2), taps, -1)
+
+
+def inner_gradients(planes: Float[Array, "... h w"], scale: ArrayLike | None, radius: int) -> Field:
+    """The gradient inside a margin of `radius`, with x and y kept apart, which XLA runs faster."""
+    mean, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
+    # The derivative as a filter on the steps between neighbours, of which unknown ones are 0.
+    on_steps, planes = -slope.cumsum()[:-1], stored(planes)
+
+    def derivative(along: int, across: int) -> Array:
+        return filter_axis(filter_axis(_known_steps(planes, along), on_steps, along), mean, across)
+
+    return Field(derivative(-1, -2), derivative(-2, -1))
 
 
 def gradient_planes(
     planes: Float[Array, "... h w"], *, scale: ArrayLike | None = None, radius: int = _RADIUS
 ) -> Field:
-    """`gradient_field` over the last two axes, with x and y kept apart, which XLA runs faster."""
-    mean, slope = PREWITT if scale is None else gaussian_taps(scale, radius)
-    reach = len(mean) // 2
-    # The derivative as a filter on the steps between neighbours, of which unknown ones are 0.
-    on_steps = -jnp.cumsum(slope)[:-1]
-
-    def margin(axis: int) -> list[tuple[int, int]]:
-        return [(reach, reach) if k == axis else (0, 0) for k in range(planes.ndim)]
-
-    def derivative(along: int, across: int) -> Array:
-        steps = jnp.pad(_known_steps(planes, along), margin(along))
-        sloped = jnp.pad(filter_axis(steps, on_steps, along), margin(across), mode="edge")
-        return filter_axis(sloped, mean, across)
-
-    x, y = planes.ndim - 1, planes.ndim - 2
-    return Field(derivative(x, y), derivative(y, x))
+    """`gradient_field` over the last two axes, with x and y kept apart."""
+    reach = 1 if scale is None else radius
+    margin = [(0, 0)] * (planes.ndim - 2) + [(reach, reach)] * 2
+    return inner_gradients(jnp.pad(planes, margin, mode="edge"), scale, reach)
 
 
 def gradient_field(
@@ -111,8 +125,7 @@ def gaussian_means(
     """
 
     def weights(size: int, at: Any, sigma: Any) -> Array:
-        # Weights that are known beforehand become constants, which saves tracing and compiling.
-        xp = jnp if isinstance(at, Array) or isinstance(sigma, Array) else np
+        xp = _library(at, sigma)
         distance = xp.abs(xp.arange(size) + 0.5 - xp.asarray(at)[:, None]) / sigma
         # Far tails are cut before they turn subnormal, which slows a CPU down.
         bell = xp.where(distance < _TAIL, xp.exp(-0.5 * distance**2), 0).astype(planes.dtype)

@@ -8,6 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.ops.gradients import filter_axis
+
 Planes = TypeVar("Planes", np.ndarray, Array)
 
 # A sample is missing unless known pixels carry this share of its weight. It passes over a lone
@@ -60,16 +62,10 @@ def shrink(planes: Planes, by: int, *, complete: bool = False) -> Planes:
     """
     xp: Any = planes.__array_namespace__()
     box = np.full(by, 1 / by)
-    taps = np.convolve(np.convolve(box, box), box).tolist()
+    taps = np.convolve(np.convolve(box, box), box)
 
-    def filtered(v: Any) -> Any:
-        for axis in (1, 2):
-            span = v.shape[axis] - len(taps) + 1
-            parts = (slice(k, k + span, by) for k in range(len(taps)))
-            shifted = (v[:, part] if axis == 1 else v[..., part] for part in parts)
-            terms = [weight * part for weight, part in zip(taps, shifted, strict=True)]
-            v = sum(terms[1:], terms[0])
-        return v
+    def filtered(values: Any) -> Any:
+        return filter_axis(filter_axis(values, taps, 1, by), taps, 2, by)
 
     if complete:
         return filtered(planes)
