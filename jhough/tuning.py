@@ -4,7 +4,8 @@ from typing import Any
 
 import optax
 
-from jhough import detector, matcher
+from jhough import detector
+from jhough.matcher.tuning import tune_template
 from jhough.records import Dataset
 
 
@@ -34,7 +35,7 @@ def tune(
     Returns:
         A new template or model, with its probabilities, threshold and loss curve.
     """
-    job: Any = detector.tune_model if isinstance(start, detector.Model) else matcher.tune_template
+    job: Any = detector.tune_model if isinstance(start, detector.Model) else tune_template
     length = {} if steps is None else {"steps": steps}
     return job(
         start, data, label=label, optimiser=optimiser, seed=seed, progress=progress, **length

@@ -7,7 +7,6 @@ With b the image's gradient, μ the template's and Z = α_A + α_β|b|², each p
 to L. This follows from the paper's Eq. 10; its Eqs. 12 to 16 are misprinted.
 """
 
-import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -48,6 +47,8 @@ def pixel_log_odds(
 
 def as_planes(field: ArrayLike) -> Field:
     """Splits an ``[h, w, 2]`` or ``[h, w, c, 2]`` field into two ``[c, h, w]`` components."""
+    import chex  # slow to import, and a search does not come here
+
     array = jnp.asarray(field)
     chex.assert_rank(array, {3, 4})
     chex.assert_axis_dimension(array, -1, 2)
@@ -98,7 +99,8 @@ def accumulator(
         valid: the image pixels that count. Those that are not finite never do.
     """
     b, mu = as_planes(field), as_planes(mean_field)
-    chex.assert_equal_shape_prefix([b.x, mu.x], 1)
+    if len(b.x) != len(mu.x):
+        raise JhoughError(f"the template has {len(mu.x)} channels and the image {len(b.x)}")
     (height, width), (h, w) = b.x.shape[1:], mu.x.shape[1:]
     if h > height or w > width:
         raise JhoughError(f"the template ({w}x{h}) is larger than the image ({width}x{height})")

@@ -1,10 +1,12 @@
-"""Whole jobs of template matching: from NumPy images to NumPy hits."""
+"""Whole jobs of template matching: from NumPy images to NumPy hits.
+
+`tuning` is not imported here, so that a search does not wait for optax.
+"""
 
 from jhough.matcher.drawing import circle, polygon, rectangle
 from jhough.matcher.heat import score_map
 from jhough.matcher.search import match, match_each
 from jhough.matcher.template import Template, make_template
-from jhough.matcher.tuning import tune_template
 
 __all__ = [
     "Template",
@@ -15,5 +17,4 @@ __all__ = [
     "polygon",
     "rectangle",
     "score_map",
-    "tune_template",
 ]

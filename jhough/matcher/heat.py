@@ -78,7 +78,8 @@ def _fill(scene: Scene, tiling: Tiling, alike: dict[Any, list[tuple[Kernels, np.
     raster, box = jax.device_put(scene.raster), scene.biases[1].box
     first, end = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
     corners = np.array(tiling.corners((end - first)[::-1]) + first, np.int32)
-    size, inner = pace_for().tiles, slice(tiling.margin, None)
+    pace, inner = pace_for(), slice(tiling.margin, None)
+    size = pace.together(raster.values.shape[1] * tiling.side**2, pace.tiles)
 
     def write(start: int) -> None:
         some = corners[start : start + size]

@@ -18,8 +18,8 @@ class Pace(NamedTuple):
 
     Attributes:
         frames: searched together on each device.
-        tiles: of a dense search, in one step.
-        groups: of poses, in one step.
+        tiles: the most that a dense search takes in one step.
+        step_pixels: the most that it transforms in one step, over all tiles and poses.
         proposals: refined between two decisions.
         window_pixels: in the windows that are scored together.
         threads: that share a dense search. One program hardly uses a second core.
@@ -29,7 +29,7 @@ class Pace(NamedTuple):
 
     frames: int = 1
     tiles: int = 1
-    groups: int = 1
+    step_pixels: int = 0
     proposals: int = 16
     window_pixels: int = 64**2
     threads: int = 1
@@ -41,6 +41,10 @@ class Pace(NamedTuple):
         """How many there are."""
         return 1 if self.mesh is None else self.mesh.size
 
+    def together(self, pixels: int, most: int) -> int:
+        """How many transforms of this many pixels go into one step: a power of two."""
+        return min(most, 2 ** max(0, (self.step_pixels // pixels).bit_length() - 1))
+
     def everywhere(self, tree: Any) -> Any:
         """Puts arrays on each device, so that no later call has to."""
         return jax.device_put(tree, self.mesh and NamedSharding(self.mesh, PartitionSpec()))
@@ -48,7 +52,7 @@ class Pace(NamedTuple):
 
 # Beyond four, threads wait for the interpreter's lock rather than for the device.
 CPU = Pace(threads=min(4, os.cpu_count() or 1))
-ACCELERATOR = Pace(frames=8, tiles=16, groups=8, proposals=64, window_pixels=512**2)
+ACCELERATOR = Pace(frames=8, tiles=16, step_pixels=2**23, proposals=64, window_pixels=512**2)
 
 
 def pace_for(mesh: Any = None, *, stream: bool = False) -> Pace:

@@ -28,8 +28,9 @@ from jhough.runtime.sizes import pad_to
 from jhough.runtime.threads import thread_map
 
 AGREEMENT = 4
-# A tile's transforms and temporaries stay within a core's cache at this size.
-_LEAST_TILE = 160
+# A tile's temporaries stay within a core's cache at the first size. The second is the quicker one
+# once the first is less than this many margins wide.
+_TILES, _MARGINS = (160, 320), 7
 # Groups of poses that one program tries on a device. All angles take about six.
 _GROUPS = 8
 # Pixels beyond the template that the filters need, and the share of the way to its corners within
@@ -90,7 +91,7 @@ def best_of(rows: jax.Array, count: int) -> jax.Array:
 
 def _prepared(sweep: Sweep, pace: Pace) -> tuple[_Search, Kernels]:
     level, groups = sweep.levels[0], in_groups(sweep.poses)
-    side, margin = Tiling.with_margin(_margin(sweep), _LEAST_TILE)
+    side, margin = _tiling(sweep)
     sharpen = np.float32(_SHARPEN.get(level.factor, _MOST_SHARPEN))
     search = _Search(
         np.int32(level.factor), np.int32(margin), sharpen, level.centre % 1, np.bool(sweep.either)
@@ -109,11 +110,12 @@ def _prepared(sweep: Sweep, pace: Pace) -> tuple[_Search, Kernels]:
     return pace.everywhere(search), Kernels(batches, make)
 
 
-def _margin(sweep: Sweep) -> float:
-    """The kernel's reach and its filters'. The corners of a turned one have next to no weight."""
+def _tiling(sweep: Sweep) -> Tiling:
+    """The margin is the kernel's reach and its filters'. Turned corners have next to no weight."""
     level = sweep.levels[0]
     upright = level.centre.max() * level.shrink * np.exp(sweep.poses[:, 1].max()) / level.factor
-    return max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor)
+    margin = max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor)
+    return Tiling.with_margin(margin, _TILES[0] if margin <= _TILES[0] / _MARGINS else _TILES[1])
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6))
@@ -163,7 +165,10 @@ def _scan(
 ) -> jax.Array:
     """Goes through one thread's tiles of a frame, and through the bank's groups in each."""
     (level, bias), (floor, thread) = frame, share
-    side, together = bank.spectra[0].shape[-2], min(pace.groups, len(bank.poses))
+    side = bank.spectra[0].shape[-2]
+    pixels = bank.poses.shape[1] * level.values.shape[1] * side**2
+    together = pace.together(pixels, len(bank.poses))
+    at_once = pace.together(together * pixels, pace.tiles)
     step = side - 2 * search.margin
     across, down = (level.layout[:2] + step - 1) // step
     groups = jnp.sum(~jnp.isnan(bank.poses[:, 0, 0]), dtype=np.int32)
@@ -179,7 +184,7 @@ def _scan(
 
     def visit(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         first, found = state
-        corners, tiles = each(prepare)(first + lax.iota(np.int32, pace.tiles))
+        corners, tiles = each(prepare)(first + lax.iota(np.int32, at_once))
 
         def add(index: Any, found: jax.Array) -> jax.Array:
             some = jax.tree.map(
@@ -194,14 +199,14 @@ def _scan(
             return jnp.where(at[:, None] < count, found[jnp.minimum(at, count - 1)], new)
 
         if together == len(bank.poses):
-            return first + pace.threads * pace.tiles, add(0, found)
+            return first + pace.threads * at_once, add(0, found)
         found = lax.fori_loop(np.int32(0), (groups + together - 1) // together, add, found)
-        return first + pace.threads * pace.tiles, found
+        return first + pace.threads * at_once, found
 
     def each_group(tile: Any, some: _Bank, floor: jax.Array, either: jax.Array) -> Any:
         return each(_peaks)(some, *tile, floor, either)
 
-    start = thread.astype(np.int32) * pace.tiles, found
+    start = thread.astype(np.int32) * at_once, found
     return lax.while_loop(lambda state: state[0] < across * down, visit, start)[1]
 
 

@@ -89,7 +89,7 @@ def cut(raster: Raster, x: Any, y: Any, shape: tuple[int, int], *, fill: Any = n
 
 def next_step(factor: int) -> int:
     """How many times finer the level is from which this one is made."""
-    return next(by for by in (3, 4, 2) if factor % by == 0)
+    return min(factor, 4)
 
 
 class Pyramid:
@@ -113,7 +113,9 @@ class Pyramid:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _shrunk(rasters: Raster, by: int, length: int, pace: Pace) -> Raster:
-    return each_frame(_shrink, pace, by=by, length=length, strips=pace.tiles**2)(rasters)
+    needed = length // math.prod(_STRIP)
+    strips = pace.together(by**2 * math.prod(_STRIP) * rasters.values.shape[-1], needed)
+    return each_frame(_shrink, pace, by=by, length=length, strips=strips)(rasters)
 
 
 def _shrink(raster: Raster, *, by: int, length: int, strips: int) -> Raster:

@@ -96,7 +96,7 @@ def scenes(
 
     With `whole_range`, 1 is the whole image's range even in a small region, as `Looks` needs.
     """
-    size, grid = np.array(image.shape[1::-1]), math.lcm(*factors)
+    size, grid = np.array(image.shape[1::-1]), max(factors)
     boxes = _parts(_check_region(region, size))
     valid = None if valid is None else _check_map(valid, "valid", size)
     prior = None if prior is None else _check_map(prior, "prior", size)

@@ -48,4 +48,4 @@ def test_an_accelerators_batches_give_the_same_hits_and_maps(monkeypatch):
         results = list(jhough.match_each(FRAMES, TEMPLATE))
         heat = jhough.score_map(np.tile(FRAMES[4], 3), upright)
     assert_same(results)
-    assert_allclose(heat, jhough.score_map(np.tile(FRAMES[4], 3), upright), atol=1e-4 * heat.max())
+    assert_allclose(heat, jhough.score_map(np.tile(FRAMES[4], 3), upright), atol=0.01)

@@ -159,7 +159,8 @@ def test_only_pixels_go_up_and_only_hits_come_down(monkeypatch):
     uploads, downloads, put, read = [], [], jax.device_put, np.asarray
 
     def note(value, *args, **options):
-        downloads.extend([value.nbytes] * isinstance(value, jax.Array))
+        if isinstance(value, jax.Array):
+            downloads.append(value.nbytes)
         return read(value, *args, **options)
 
     monkeypatch.setattr(jax, "device_put", lambda *args: uploads.append(1) or put(*args))

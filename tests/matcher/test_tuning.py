@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import jhough
 from jhough import JhoughError
-from jhough.matcher import tune_template
+from jhough.matcher.tuning import tune_template
 from tests.matcher.drawn import disc, noisy, texture
 
 
