@@ -18,11 +18,13 @@ import scipy.sparse
 
 from benchmarks import sets
 from jhough import isk, metrics, svm
-from jhough.detector import DenseSift, KeypointSift, detection, fitting, training
+from jhough.detector import DenseSift, KeypointSift, fitting, training
 from jhough.detector.categories import learn_category
 from jhough.detector.corpus import FOLDS
-from jhough.detector.describing import conform
 from jhough.detector.model import Recipe
+from jhough.detector.picking import Limits, best_boxes
+from jhough.detector.rendering import conform
+from jhough.detector.searching import scan_category
 from jhough.detector.shapes import pyramid_levels
 from jhough.detector.tuning import STEPS as TUNING_STEPS
 from jhough.runtime.sizes import pad_to
@@ -42,7 +44,9 @@ class Bench:
     def __init__(self, name, front_end):
         data, rng = sets.read(name, "train"), np.random.default_rng(0)
         self.name, (self.label,), self.data = name, data.labels, sets.read(name, "test")
-        self.corpus = training.prepare(data, [self.label], front_end, WORDS, None, True, rng, False)
+        self.corpus = training.prepare(
+            data, [self.label], front_end, words=WORDS, rng=rng, progress=False
+        )
         self.encoder = self.corpus.encoder
         levels = pyramid_levels([target.shape for target in self.corpus.targets])
         images = (conform(example.image, self.encoder.channels) for example in self.data)
@@ -60,11 +64,11 @@ class Bench:
 
     def test(self, recipe, category):
         """EER on uiuc, and AP on horses."""
-        found = []
+        found, limits = [], Limits.of(category, -np.inf, HITS)
         for words in self.words:
-            scanned = detection.scan_category(words, self.encoder, recipe, category)
+            scanned = scan_category(words, self.encoder, recipe, category)
             found.append(
-                metrics.Boxes(*detection.best_boxes(scanned, category, -np.inf, HITS), self.label)
+                metrics.Boxes(*best_boxes(scanned, category.edges, limits, HITS), self.label)
             )
         report = metrics.score_hits(found, self.data, **sets.CRITERIA[self.name])
         return report.eer if self.name == "uiuc" else report.ap
@@ -73,7 +77,8 @@ class Bench:
 def linear_fitter(levels):
     """Stands in for the kernel: a linear SVM on the words' counts in fixed bins."""
 
-    def fitter(features, settings, kernel):
+    def fitter(cells, size, settings, kernel):
+        features = kernel.features(cells, size)
         grid, words = kernel.grid, sum(kernel.kind_sizes)
         row, col = np.indices(grid.shape).reshape(2, -1)
         bins = [(row * n // grid.shape[0]) * n + col * n // grid.shape[1] for n in levels]
@@ -94,7 +99,8 @@ def linear_fitter(levels):
             solution = svm.solve(gram, pad_to(labels, len(gram)), c=float(c))
             table = (np.asarray(solution.coefficients) @ pooled).reshape(words, -1) @ pool.T
             table = np.repeat(table.reshape(-1, *grid.shape), grid.num_scales, axis=0)
-            return isk.Votes(jax.device_put(table), solution.bias)
+            score = np.asarray(gram @ solution.coefficients + solution.bias)[: len(labels)]
+            return fitting.Fit(isk.Votes(jax.device_put(table), solution.bias), score)
 
         return fit
 
@@ -138,9 +144,9 @@ def watched(bench, **options):
         seconds.append(time.process_time() - start)
         return descent
 
-    def recording(features, settings, kernel):
-        fit, labellings = fitter(features, settings, kernel), []
-        problems[:] = features, kernel, labellings
+    def recording(cells, size, settings, kernel):
+        fit, labellings = fitter(cells, size, settings, kernel), []
+        problems[:] = kernel.features(cells, size), kernel, labellings
         return lambda labels: labellings.append(labels) or fit(labels)
 
     with mock.patch.multiple(fitting, fitter=recording, learn_settings=timed):

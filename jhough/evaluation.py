@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jhough.detector import Model, detect
+from jhough.detector import Model
+from jhough.detector.detection import prepare_search
 from jhough.matcher import Template, match
 from jhough.metrics.marking import Distance, check_criterion
 from jhough.metrics.report import Boxes, Report, check_labels, score_hits
@@ -71,15 +72,17 @@ def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[s
 
 def _find(finder: Model | Template, example: Example, names: dict[str, str]) -> Boxes:
     """Hits far below the threshold, label by label so that one cannot crowd out another."""
-    image, parts = example.image, []
-    for label, own in names.items():
-        top = _LEAST_HITS + _HITS_PER_BOX * int(np.count_nonzero(example.label == label))
-        try:
-            if isinstance(finder, Template):
-                hits = match(image, finder, top=top)
-            else:
-                hits = detect(image, finder, top=top, labels=[own])
-        except JhoughError as error:
-            raise JhoughError(f"{example.name}: {error}") from error
-        parts.append((hits.box, hits.score, np.full(len(hits), label)))
+    boxes = {label: int(np.count_nonzero(example.label == label)) for label in names}
+    tops = {label: _LEAST_HITS + _HITS_PER_BOX * count for label, count in boxes.items()}
+    image, top = example.image, max(tops.values())
+    try:
+        if isinstance(finder, Template):
+            hits = match(image, finder, top=top)
+        else:
+            search = prepare_search(finder, top=top, labels=list(names.values()))
+            hits = search.start(search.conform(image))()
+    except JhoughError as error:
+        raise JhoughError(f"{example.name}: {error}") from error
+    own = {label: hits[hits.label == names[label]][:top] for label, top in tops.items()}
+    parts = [(one.box, one.score, np.full(len(one), label)) for label, one in own.items()]
     return Boxes(*map(np.concatenate, zip(*parts, strict=True)))

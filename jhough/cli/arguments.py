@@ -89,6 +89,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=("isk", "ism", "m2ht"), help="the kernel, or one of its baselines")
     add("--window", choices=("gaussian", "epanechnikov", "uniform"), help="the voting window")
     add("--words", type=_whole(1), metavar="N", help="the size of the codebook")
+    add("--resolution", type=_whole(1), metavar="PX", help="the size of an object in the model")
     add("--bandwidth", type=_positive, metavar="B", help="the window's width")
     add("-c", "--c", type=_positive, metavar="C", help="the SVM's penalty")
     add("--steps", type=_whole(0), metavar="N", help="steps of learning the settings; 0 for none")

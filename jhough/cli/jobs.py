@@ -42,7 +42,9 @@ def train(args: Namespace) -> None:
     inputs = [args.data, *(example.name for example in data)]
     check_output(args.output, inputs)
     pictures = Pictures(args.plot, inputs) if args.plot else None
-    settings = given(args, "front_end", "method", "window", "words", "bandwidth", "c", "steps")
+    settings = given(
+        args, "front_end", "method", "window", "words", "resolution", "bandwidth", "c", "steps"
+    )
     model = jhough.train(
         data, labels=args.label, seed=args.seed, progress=not args.quiet, **settings
     )

@@ -20,6 +20,8 @@ from jhough.cli.messages import say
 from jhough.cli.outputs import Pictures, check_output
 from jhough.io import write_hits
 from jhough.records import Hits, JhoughError
+from jhough.runtime.options import some_labels
+from jhough.runtime.programs import keeping_programs
 from jhough.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from jhough.matcher import Template
 
 
+@keeping_programs()
 def match(args: Namespace) -> bool:
     """Finds templates in each image."""
     templates = _templates(args)
@@ -38,11 +41,11 @@ def match(args: Namespace) -> bool:
     return _search(args, args.template or [], find, functools.partial(_draw_match, templates))
 
 
+@keeping_programs()
 def detect(args: Namespace) -> bool:
     """Runs a model on each image."""
     model = open_model(args.model)
-    if unknown := [label for label in args.label or () if label not in model.labels]:
-        raise JhoughError(f"{args.model} knows {', '.join(model.labels)}, but not {unknown[0]!r}")
+    some_labels(args.label, model.labels, f"{args.model} knows")
     options = given(args, "top", "min_score", "scales")
     find = functools.partial(jhough.detect, model=model, labels=args.label, **options)
     return _search(args, [args.model], find, plot.hits)

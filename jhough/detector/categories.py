@@ -4,14 +4,14 @@ import warnings
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jhough import ops
 from jhough.detector import judging
 from jhough.detector.corpus import Corpus, Folds
-from jhough.detector.detection import USUAL_OVERLAP
 from jhough.detector.fitting import Learning
 from jhough.detector.mining import Miner
-from jhough.detector.model import Category, Recipe, Settings
+from jhough.detector.model import USUAL_OVERLAP, Category, Recipe, Settings
 from jhough.detector.rounds import train_component
 from jhough.ops.boxes import stop_at_frame
 from jhough.records import JhoughWarning
@@ -29,12 +29,13 @@ def learn_category(
     learning: Learning,
     seed: Any,
     progress: bool,
+    mesh: Mesh | None = None,
 ) -> tuple[Category, dict[int, judging.Found]]:
     """Trains one class, from a start for each of its targets. Also gives its held-out hits."""
     survey, rng = corpus.survey, np.random.default_rng(seed)
     folds, trained = Folds.of(survey, label, rng), []
     for (target, positives), start in zip(corpus.of(label), starts, strict=True):
-        miner = Miner(corpus, target, folds, recipe, rng)
+        miner = Miner(corpus, target, folds, recipe, rng, mesh)
         trained.append(train_component(miner, positives, start, learning, progress=progress))
     box, frame = survey.box[survey.label == label], survey.size[survey.image[survey.label == label]]
     category = Category(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jhough import ops
-from jhough.detector.describing import conform
 from jhough.detector.encoder import Encoder
+from jhough.detector.rendering import conform
 from jhough.detector.shapes import Shape, pyramid_levels
 from jhough.detector.survey import Survey
 from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, WordMap
@@ -185,7 +185,7 @@ def gather(
             if first:
                 pixels = pixels or conform(example.image, encoder.channels)
                 seen = dataclasses.replace(pixels, values=pixels.values[:, :: -1 if flip else 1])
-                maps[source] = encoder.encode(seen, pyramid, *views)
+                maps[source] = encoder.encode(seen, pyramid, *views).on_host()
                 used += sum(array.nbytes for array in maps[source].cells)
     joined = [np.concatenate(windows) for windows in positives]
     return Corpus(survey=survey, encoder=encoder, maps=maps, targets=targets, positives=joined)

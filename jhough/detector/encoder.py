@@ -1,6 +1,7 @@
 """From pixels to words: a front end with its codebooks, which all classes of a model share."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 
 import jax
@@ -8,12 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough import isk
-from jhough.detector.describing import KEYPOINT_SCALES, describe
+from jhough.detector.describing import (
+    KEYPOINT_SCALES,
+    describe_tile,
+    descriptors_in,
+    find_keypoints,
+)
 from jhough.detector.front_ends import FrontEnd
+from jhough.detector.rendering import Source, Tiled, in_image, upload
 from jhough.detector.views import TILE, Cells, Views, WordMap
 from jhough.records import JhoughError
+from jhough.runtime.chunks import map_first, spread
+from jhough.runtime.devices import on_cpu
 from jhough.runtime.images import Pixels
-from jhough.runtime.sizes import bucket
+from jhough.runtime.programs import program
+from jhough.runtime.sizes import batches, bucket
 
 # Rows of a vote table are stored in 16 bits.
 MAX_WORDS = 4096
@@ -26,6 +36,7 @@ _LEAST_SAMPLE, _SAMPLE_PER_WORD = 16384, 8
 _DENSE_KINDS = ((1, 4), (1 / 4, 1), (1 / 8, 1))
 # Principal axes kept. More made no difference for dense descriptors; SIFT's are twice as long.
 _DENSE_AXES, _KEYPOINT_AXES = 16, 32
+_KEYPOINTS_AT_ONCE = 2048
 
 _learn_codebook = jax.jit(isk.learn_codebook, static_argnames=("words", "picks", "dimensions"))
 
@@ -48,26 +59,45 @@ class Encoder:
         """The grid of a window with this many rows and columns."""
         return isk.Grid(shape, self.front_end.stride, None if self.dense else KEYPOINT_SCALES)
 
-    def encode(self, pixels: Pixels, levels: np.ndarray, *more: Views) -> WordMap:
-        """The words in a pyramid and any more views, as rows of a vote table, all of weight 1."""
-        size = np.array(pixels.values.shape[1::-1])
+    def views(self, pixels: Pixels, levels: np.ndarray, *more: Views) -> Views:
+        """The views of a pyramid, and any more."""
+        size = pixels.size
         views = Views.joined([Views.pyramid(size, levels, self.front_end.stride), *more])
-        if (cells := views.shape.prod(axis=1, dtype=float).sum()) > MAX_CELLS:
+        if (cells := np.maximum(views.shape, TILE).prod(axis=1, dtype=float).sum()) > MAX_CELLS:
             raise JhoughError(
                 f"a {size[0]}x{size[1]} image at these scales has {cells:,.0f} cells, past the "
                 f"limit of {MAX_CELLS:,}; leave out the smallest scales, or cut the image"
             )
-        found = describe(pixels, views, self.front_end, self.channels)
-        words = np.concatenate([_words(self.codebooks, batch) for batch in found.batches])
-        scales = 1 if self.dense else len(KEYPOINT_SCALES)
+        return views
+
+    def encode(self, pixels: Pixels, levels: np.ndarray, *more: Views) -> WordMap:
+        """The words in a pyramid and any more views, as rows of a vote table, all of weight 1.
+
+        Dense ones are left on the device.
+        """
+        views = self.views(pixels, levels, *more)
+        if self.dense:
+            cells = self.dense_cells(upload(pixels, views, self.channels))
+        else:
+            cells = self._keypoint_cells(pixels, views)
+        return WordMap(size=pixels.size, levels=levels, views=views, cells=cells)
+
+    def dense_cells(self, image: Tiled) -> Cells:
+        """The words of an image's tiles. Also works under `jit`."""
+        encode = functools.partial(_encode_chunk, self, image.source, on_cpu())
+        return spread(encode, image.tiles, image.real)
+
+    def _keypoint_cells(self, pixels: Pixels, views: Views) -> Cells:
+        found = find_keypoints(pixels, views, self.front_end, self.channels)
+        some = batches(_KEYPOINTS_AT_ONCE, *found.descriptors)
+        words = np.concatenate([_words(self.codebooks, batch) for batch in some])
         slot = np.arange(len(found.cell)) - np.searchsorted(found.cell, found.cell)
-        slots = 1 if self.dense else bucket(slot.max(initial=0) + 1, least=6)
-        shape = (len(views.tiles().view) * TILE**2, slots, words.shape[1])
+        tiles, slots = len(views.tiles().view), bucket(slot.max(initial=0) + 1, least=6)
+        shape = tiles * TILE**2, slots, words.shape[1]
         word, weight = np.zeros(shape, np.uint16), np.zeros(shape, np.uint8)
-        word[found.cell, slot] = words[found.feature] * scales + found.scale_bin[:, None]
-        weight[found.cell, slot] = 1
-        cells = Cells(word.reshape(shape[0], -1), weight.reshape(shape[0], -1))
-        return WordMap(size=size, levels=levels, views=views, cells=cells)
+        rows = words[found.feature] * len(KEYPOINT_SCALES) + found.scale_bin[:, None]
+        word[found.cell, slot], weight[found.cell, slot] = rows, 1
+        return Cells(*(array.reshape(tiles, TILE, TILE, -1) for array in (word, weight)))
 
 
 @jax.jit
@@ -75,6 +105,18 @@ def _words(codebooks: tuple[isk.Codebook, ...], kinds: tuple[jax.Array, ...]) ->
     first = np.cumsum([0] + [len(codebook.centres) for codebook in codebooks]).tolist()
     words = [book(kind) + start for book, kind, start in zip(codebooks, kinds, first, strict=False)]
     return jnp.concatenate(words, axis=-1)
+
+
+@program(static=(2,))
+def _encode_chunk(
+    encoder: Encoder, source: Source, singly: bool, tiles: jax.Array, count: jax.Array
+) -> Cells:
+    def one(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
+        word = _words(encoder.codebooks, describe_tile(source, tile, encoder.front_end))
+        weight = in_image(source, tile)[..., None]
+        return word.reshape(TILE, TILE, -1).astype(jnp.uint16), weight.astype(jnp.uint8)
+
+    return Cells(*map_first(one, tiles, count, singly=singly))
 
 
 def learn_encoder(
@@ -89,9 +131,9 @@ def learn_encoder(
     wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_WORD * words)
     parts = []
     for pixels, views in samples:
-        found = describe(pixels, views, front_end, channels)
-        some = rng.permutation(np.unique(found.feature))[:wanted]
-        parts.append([np.concatenate(kind)[some] for kind in zip(*found.batches, strict=True)])
+        found = descriptors_in(pixels, views, front_end, channels)
+        some = rng.permutation(len(found[0]))[:wanted]
+        parts.append([kind[some] for kind in found])
     kinds = [np.concatenate(kind) for kind in zip(*parts, strict=True)]
     if not len(kinds[0]):
         raise JhoughError("the front end found no features in or near the labelled boxes")

@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 
 from jhough import isk, svm
 from jhough.detector.corpus import DENSITY_CONTEXT, FOLDS
 from jhough.detector.encoder import Encoder
 from jhough.detector.model import Recipe, Settings
 from jhough.detector.views import Cells
+from jhough.ops.sharding import everywhere
 from jhough.runtime.descent import Descent, descend
 from jhough.runtime.sizes import bucket, pad_to
 
@@ -38,12 +40,15 @@ class Kernel:
     grid: isk.Grid
     kind_sizes: tuple[int, ...]
     recipe: Recipe
+    mesh: Mesh | None
 
     @classmethod
-    def of(cls, encoder: Encoder, cells: tuple[int, int], recipe: Recipe) -> "Kernel":
+    def of(
+        cls, encoder: Encoder, cells: tuple[int, int], recipe: Recipe, mesh: Mesh | None = None
+    ) -> "Kernel":
         """The kernel on an encoder's words in a window of so many cells."""
         sizes = tuple(len(codebook.centres) for codebook in encoder.codebooks)
-        return cls(encoder.grid(cells), sizes, recipe)
+        return cls(encoder.grid(cells), sizes, recipe, mesh)
 
     def using(self, **changes: Any) -> "Kernel":
         """The same kernel with some of its recipe changed."""
@@ -108,25 +113,48 @@ class Kernel:
         return table * jnp.repeat(jnp.exp(settings.log_gain), rows)[:, None, None]
 
 
+class Fit(NamedTuple):
+    """The votes that were trained on some examples, and the decision value of each example."""
+
+    votes: isk.Votes
+    score: np.ndarray
+
+
 def fitter(
-    features: isk.Features, settings: Settings, kernel: Kernel
-) -> Callable[[np.ndarray], isk.Votes]:
+    cells: Cells, size: int, settings: Settings, kernel: Kernel
+) -> Callable[[np.ndarray], Fit]:
     """A function that trains on these examples, given their labels. Label 0 leaves one out."""
-    size = len(features.word)
+    features, count = kernel.features(cells, size), len(cells.word)
     if kernel.recipe.method != "isk":
-        return lambda labels: _baseline(features, pad_to(labels, size), settings, kernel)
+        padded = jax.device_put(Cells(*(pad_to(array, size) for array in cells)))
+
+        def fit_baseline(labels: np.ndarray) -> Fit:
+            votes = _baseline(features, pad_to(labels, size), settings, kernel)
+            return Fit(votes, np.asarray(_total_votes(*padded, votes))[:count])
+
+        return fit_baseline
     gram, unit = gram_and_size(features, settings, kernel)
     c, last = settings.c / float(unit), np.zeros(size, np.float32)
 
-    def fit(labels: np.ndarray) -> isk.Votes:
+    def fit(labels: np.ndarray) -> Fit:
         nonlocal last
         solution = svm.solve(gram, pad_to(labels, size), c=c, init=last)
         last = np.asarray(solution.coefficients)
-        return isk.Votes(
-            vote_table(features, solution.coefficients, settings, kernel), solution.bias
-        )
+        table = vote_table(features, solution.coefficients, settings, kernel)
+        return Fit(isk.Votes(table, solution.bias), np.asarray(_decisions(gram, solution))[:count])
 
     return fit
+
+
+@jax.jit
+def _decisions(gram: jax.Array, solution: svm.Solution) -> jax.Array:
+    return jnp.matmul(gram, solution.coefficients, precision="highest") + solution.bias
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
+def _total_votes(word: jax.Array, weight: jax.Array, votes: isk.Votes) -> jax.Array:
+    return isk.feature_votes(word.astype(int), weight, votes.table).sum() + votes.bias
 
 
 def fit_edges(
@@ -142,18 +170,26 @@ def fit_edges(
     system[-1, -1] = 0
     solved = np.linalg.solve(system, pad_to(moves, count + 1)).astype(np.float32)
     columns = pad_to(solved[:-1] / float(unit), len(gram)).T
-    tables = np.stack([vote_table(features, column, settings, kernel) for column in columns])
+    tables = np.stack([vote_table(features, column, settings, kernel) for column in columns], -1)
     return isk.Votes(jax.device_put(tables), jax.device_put(solved[-1]))
 
 
-@functools.partial(jax.jit, static_argnames="kernel")
 def gram_and_size(
     features: isk.Features, settings: Settings, kernel: Kernel
 ) -> tuple[jax.Array, ...]:
-    """The Gram matrix, and the `isk.kernel_size` that C is divided by."""
+    """The Gram matrix, on one device, and the `isk.kernel_size` that C is divided by."""
+    both = _gram_and_size(features, settings, kernel)
+    return both if kernel.mesh is None else jax.device_put(jax.device_get(both))
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def _gram_and_size(
+    features: isk.Features, settings: Settings, kernel: Kernel
+) -> tuple[jax.Array, ...]:
     features = kernel.gained(features, settings)
-    gram = isk.gram(features, features, **kernel.options(settings))
-    return gram, isk.kernel_size(features, kernel.grid)
+    gram = isk.gram(features, features, **kernel.options(settings), mesh=kernel.mesh)
+    both = gram, isk.kernel_size(features, kernel.grid)
+    return both if kernel.mesh is None else everywhere(both, kernel.mesh)
 
 
 @functools.partial(jax.jit, static_argnames="kernel")

@@ -8,9 +8,11 @@ import numpy as np
 
 from jhough import metrics
 from jhough.detector.corpus import Corpus, Folds
-from jhough.detector.detection import USUAL_OVERLAP, Scanned, best_boxes, scan_category
-from jhough.detector.model import Category, Recipe
+from jhough.detector.model import USUAL_OVERLAP, Category, Recipe
+from jhough.detector.picking import Limits, best_boxes
 from jhough.detector.rounds import Trained
+from jhough.detector.scanning import Scanned
+from jhough.detector.searching import scan_category
 from jhough.runtime.calibration import calibrate
 from jhough.runtime.progress import progress_bar
 from jhough.runtime.selection import distinct
@@ -43,15 +45,31 @@ def find_held_out(
 ) -> dict[int, Found]:
     """What is found in each image by the votes that were trained without it."""
 
-    def scanned(index: int) -> Iterable[Scanned]:
-        for fold in folds.within(index):
-            parts = [t.component.voting_with(t.held_out[fold]) for t in trained if t.held_out]
-            without = dataclasses.replace(category, components=tuple(parts))
-            for part in scan_category(corpus.maps[index], corpus.encoder, recipe, without):
-                own = folds(index, part.candidates.box) == fold
-                yield part._replace(candidates=part.candidates.take(own))
+    trained = [one for one in trained if one.held_out]
+    category = dataclasses.replace(category, components=tuple(one.component for one in trained))
 
-    return _find(corpus, category, scanned, progress) if any(t.held_out for t in trained) else {}
+    def without(index: int, fold: int) -> list[Scanned]:
+        parts = tuple(one.component.voting_with(one.held_out[fold]) for one in trained)
+        held = dataclasses.replace(category, components=parts)
+        return scan_category(corpus.maps[index], corpus.encoder, recipe, held)
+
+    def scanned(index: int) -> list[Scanned]:
+        by_fold = {fold: without(index, fold) for fold in folds.within(index).tolist()}
+        if len(by_fold) == 1:
+            return by_fold.popitem()[1]
+        # Each strip of an image takes its peaks from the votes that were trained without it.
+        joined = []
+        for one, *parts in zip(trained, *by_fold.values(), strict=True):
+            (sweep, cells, peaks), shape = parts[0], one.component.shape
+            places = sweep.windows(tuple(np.indices(peaks.shape).reshape(3, -1)), shape.cells)
+            fold = folds(index, shape.boxes(sweep.views, places)).reshape(peaks.shape)
+            peaks = np.select(
+                [fold == own for own in by_fold], [np.asarray(p.peaks) for p in parts]
+            )
+            joined.append(Scanned(sweep, cells, peaks))
+        return joined
+
+    return _find(corpus, category, scanned, progress) if trained else {}
 
 
 def find_as_given(
@@ -67,13 +85,14 @@ def find_as_given(
 
 
 def _find(
-    corpus: Corpus, category: Category, scanned: Callable[[int], Iterable[Scanned]], progress: bool
+    corpus: Corpus, category: Category, scanned: Callable[[int], list[Scanned]], progress: bool
 ) -> dict[int, Found]:
     found, loose = {}, dataclasses.replace(category, suppression="iou", overlap=_LOOSE)
     for index in progress_bar(corpus.searched, f"calibrating {category.label}", show=progress):
         objects = np.count_nonzero(corpus.survey.data[index].label == category.label)
         top = _LEAST_HITS + _HITS_PER_OBJECT * int(objects)
-        found[index] = Found(*best_boxes(list(scanned(index)), loose, -np.inf, top))
+        limits = Limits.of(loose, -np.inf, top)
+        found[index] = Found(*best_boxes(scanned(index), category.edges, limits, top))
     return found
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jhough import isk, ops
 from jhough.detector.corpus import (
@@ -14,8 +15,9 @@ from jhough.detector.corpus import (
     mirrored,
     places_of,
 )
+from jhough.detector.density import weighted
 from jhough.detector.model import Recipe, Settings
-from jhough.detector.scanning import scan, weighted
+from jhough.detector.scanning import scan_each
 from jhough.detector.views import Cells, Places, WordMap
 from jhough.runtime.progress import progress_bar
 from jhough.runtime.selection import distinct
@@ -45,6 +47,7 @@ class Miner:
     folds: Folds
     recipe: Recipe
     rng: np.random.Generator
+    mesh: Mesh | None
     # Keypoints' local weights are slow to find, so each source keeps them, with their settings.
     _weighted: dict[int, tuple[Settings, WordMap]] = dataclasses.field(default_factory=dict)
 
@@ -109,9 +112,11 @@ class Miner:
         sources, windows, scores = self._some_images(), [], []
         sources += [~index for index in sources if mirror and self.corpus.has_pyramid(~index)]
         most = max(_FEW, _MOST_SHARE * count // self._roomy(sources))
-        for source in progress_bar(sources, f"mining for {self.target.label}", show=progress):
+        shown = progress_bar(sources, f"mining for {self.target.label}", show=progress)
+        maps = (self._words(source, settings) for source in shown)
+        scanned = scan_each(maps, self.target.shape, votes, self.mesh)
+        for source, found in zip(sources, scanned, strict=True):
             index = max(source, ~source)  # a mirror image that is searched has no boxes
-            found = scan(self._words(source, settings), self.target.shape, votes)
             found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])

@@ -15,6 +15,8 @@ from jhough.runtime.calibration import Calibration
 
 Method = Literal["isk", "ism", "m2ht"]
 Rule = Literal["covered", "iou"]
+# The paper's overlap for its rule, and the IoU that comes to about the same for equal boxes.
+USUAL_OVERLAP: dict[Rule, float] = {"covered": 0.5, "iou": 0.3}
 
 
 def _static() -> Any:
@@ -79,7 +81,7 @@ class Component:
     settings: Settings
     table: Float[Array, "words rows cols"]
     bias: Float[Array, ""]
-    edge_table: Float[Array, "4 words rows cols"]
+    edge_table: Float[Array, "words rows cols 4"]
     edge_bias: Float[Array, " 4"]
     loss_curve: Float[np.ndarray, " steps"]
 
@@ -119,6 +121,11 @@ class Category:
     calibration: Calibration
     min_score: float
     seen: np.ndarray
+
+    @property
+    def edges(self) -> list[Votes]:
+        """Each component's table of the edges' moves, with its bias."""
+        return [Votes(part.edge_table, part.edge_bias) for part in self.components]
 
 
 @jax.tree_util.register_dataclass

@@ -1,5 +1,6 @@
 """Trains one component, by rounds of fitting and mining."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,10 @@ import numpy as np
 from jhough import isk
 from jhough.detector import fitting
 from jhough.detector.corpus import FOLDS, MOST_POSITIVES
-from jhough.detector.fitting import Kernel, Learning
+from jhough.detector.fitting import Fit, Kernel, Learning
 from jhough.detector.mining import Miner
 from jhough.detector.model import Component, Settings
-from jhough.detector.scanning import total_votes
 from jhough.detector.survey import no_background
-from jhough.detector.views import Cells
 
 # Rounds of mining. The settings are learned before the last.
 _ROUNDS = 3
@@ -49,36 +48,26 @@ def train_component(
     miner: Miner, positives: np.ndarray, settings: Settings, learning: Learning, *, progress: bool
 ) -> Trained:
     """Each round adds the false positives of the last; the first, the implicit shape model's."""
-    kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe)
-    positives = miner.partly_hidden(miner.with_folds(positives))
-    wanted = len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2)
-    size = -(-wanted // _BLOCK) * _BLOCK
-    negatives = miner.random_negatives((size - len(positives)) // 2)
-    if not len(negatives):
-        raise no_background(miner.target.label)
-    windows = np.concatenate([positives, negatives])
-    foldable = min(len(np.unique(part["fold"])) for part in (positives, negatives)) > 1
-    suspects, curve = windows[:0], np.zeros(0)
-    undecided = miner.recipe.mirror is None
+    kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe, miner.mesh)
+    windows, size = _first_windows(miner, positives)
+    foldable = all(len(np.unique(windows["fold"][windows["label"] == y])) > 1 for y in (1, -1))
+    suspects, curve, undecided = windows[:0], np.zeros(0), miner.recipe.mirror is None
     for turn in range(_ROUNDS + 1):
         if turn == _ROUNDS - 1 and foldable and learning.steps and miner.recipe.method == "isk":
             settings, curve = _learn(miner, windows, settings, kernel, learning, progress)
-        cells = miner.cut(windows, settings)
         learner = kernel if turn else kernel.using(method="ism")
-        fit = fitting.fitter(kernel.features(cells, size), settings, learner)
+        fit = fitting.fitter(miner.cut(windows, settings), size, settings, learner)
         labels = np.where(undecided & (windows["source"] < 0), 0, windows["label"])
         if turn and foldable:
-            held_out = [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS)]
-            score = _scores(cells, held_out)[np.arange(len(windows)), windows["fold"]]
+            score = np.choose(windows["fold"], [f.score for f in _held_out(fit, labels, windows)])
             if undecided and _mirror_helps(windows, score):
                 labels = windows["label"].copy()
             doubted = _suspects(miner, windows, labels, score, len(suspects))
             suspects, undecided = np.concatenate([suspects, windows[doubted]]), False
             labels[doubted] = 0
-        votes, mirror = fit(labels), bool(labels[windows["source"] < 0].any())
+        (votes, score), mirror = fit(labels), bool(labels[windows["source"] < 0].any())
         if turn < _ROUNDS:
-            score, keep = _scores(cells, [votes])[:, 0], (labels != 0) | undecided
-            known = np.concatenate([windows, suspects])
+            keep, known = (labels != 0) | undecided, np.concatenate([windows, suspects])
             mined = miner.hard_negatives(
                 votes, settings, size // 3, known, mirror=mirror, progress=progress
             )
@@ -94,13 +83,29 @@ def train_component(
         edge_bias=edges.bias,
         loss_curve=curve,
     )
-    held_out = [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS * foldable)]
+    held_out = [one.votes for one in _held_out(fit, labels, windows)] if foldable else []
     return Trained(component, held_out, miner.boxes(suspects))
 
 
-def _scores(cells: Cells, votes: list[isk.Votes]) -> np.ndarray:
-    """``[windows, votes]``."""
-    return np.hstack([total_votes(cells, table[None]) + float(bias) for table, bias in votes])
+def _first_windows(miner: Miner, positives: np.ndarray) -> tuple[np.ndarray, int]:
+    """The positives with random negatives, and how many windows the rounds have room for."""
+    positives = miner.partly_hidden(miner.with_folds(positives))
+    size = _padded(len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2))
+    negatives = miner.random_negatives((size - len(positives)) // 2)
+    if not len(negatives):
+        raise no_background(miner.target.label)
+    return np.concatenate([positives, negatives]), size
+
+
+def _padded(count: int) -> int:
+    return -(-count // _BLOCK) * _BLOCK
+
+
+def _held_out(
+    fit: Callable[[np.ndarray], Fit], labels: np.ndarray, windows: np.ndarray
+) -> list[Fit]:
+    """A fit without each fold in turn."""
+    return [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS)]
 
 
 def _mirror_helps(windows: np.ndarray, score: np.ndarray) -> bool:
@@ -144,7 +149,7 @@ def _learn(
     progress: bool,
 ) -> tuple[Settings, np.ndarray]:
     """Learns the settings on a random sample of the windows."""
-    size = min(-(-len(windows) // _BLOCK) * _BLOCK, _MOST_SAMPLE)
+    size = min(_padded(len(windows)), _MOST_SAMPLE)
     some = miner.rng.permutation(windows)[:size]
     features = kernel.features(miner.cut(some, None, fitting.context(kernel)), size)
     descent = fitting.learn_settings(

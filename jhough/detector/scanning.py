@@ -1,33 +1,71 @@
-"""Voting over a pyramid of words: from a word map to scored, fitted and distinct boxes."""
+"""Voting over a pyramid of words: from a word map to the peaks of one window's Hough maps."""
 
-import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
-from jhough import isk, ops
-from jhough.detector.describing import TILES_AT_ONCE
-from jhough.detector.encoder import Encoder
-from jhough.detector.model import Component, Recipe, Settings
+from jhough import isk
 from jhough.detector.shapes import Shape
-from jhough.detector.views import TILE, Cells, Places, WordMap
-from jhough.runtime.sizes import batches, bucket, pad_to
+from jhough.detector.views import TILE, Cells, Places, Views, WordMap
+from jhough.ops.fusion import stored
+from jhough.ops.maxima import is_peak
+from jhough.runtime.chunks import map_first, room_for, spread
+from jhough.runtime.devices import on_cpu, one_each, read_each
+from jhough.runtime.pipeline import in_batches
+from jhough.runtime.programs import program
+from jhough.runtime.sizes import bucket, pad_to
 
-# A tile cannot hold more local maxima than this.
-_PEAKS = (TILE // 2) ** 2
 # At least this share of an object must lie within the frame.
 _LEAST_VISIBLE = 0.5
-# An edge moves by at most this share of the box's side, so that no box turns inside out.
-_MOST_MOVE = 0.4
-# Windows whose boxes are fitted in one call.
-_WINDOWS_AT_ONCE = 64
-# Views with fewer keypoints share one program for their local weights.
-_LEAST_KEYPOINTS = 256
-# Batches of tiles that are cut at a time, which bounds memory on large images.
-_BATCHES_AT_ONCE = 32
+# Pyramids with fewer levels share one program.
+_LEAST_VIEWS = 32
+
+
+class Sweep(NamedTuple):
+    """Where one window goes in one image, in arrays of few sizes.
+
+    Attributes:
+        size: the image's width and height.
+        views: the pyramid.
+        extent: the width and height of the object in the window, in cells.
+        tiles: those at the window's levels. Each stands for the windows whose centres lie in it.
+        number: of each, among all the image's tiles.
+        real: how many of them are not padding.
+    """
+
+    size: np.ndarray
+    views: Views
+    extent: np.ndarray
+    tiles: Places
+    number: np.ndarray
+    real: np.int32
+
+    @classmethod
+    def of(cls, size: np.ndarray, levels: np.ndarray, views: Views, shape: Shape) -> Self:
+        """The sweep of a shape over some views, of which the first are at these levels."""
+        views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
+        tiles, (first, last) = views.tiles(), shape.levels
+        number = np.flatnonzero((levels[tiles.view] >= first) & (levels[tiles.view] <= last))
+        room, most = room_for(len(number)), bucket(len(levels), least=_LEAST_VIEWS, steps=1)
+        return cls(
+            size=size,
+            views=jax.tree.map(lambda leaf: pad_to(leaf, most), views),
+            extent=np.array(shape.extent),
+            tiles=Places(*(pad_to(column[number], room) for column in tiles)),
+            number=pad_to(number, room),
+            real=np.int32(len(number)),
+        )
+
+    def windows(self, entries: tuple[Any, ...], cells: tuple[int, ...]) -> Places:
+        """The windows of so many cells that some entries of the tiles stand for."""
+        tile, row, col = entries
+        view, top, left = self.tiles.take(tile)
+        return Places(view, top + row - cells[0] // 2, left + col - cells[1] // 2)
 
 
 class Candidates(NamedTuple):
@@ -42,87 +80,101 @@ class Candidates(NamedTuple):
         return Candidates(self.places.take(index), self.score[index], self.box[index])
 
 
-def scan(words: WordMap, shape: Shape, votes: isk.Votes) -> Candidates:
-    """The local maxima of the Hough maps at a shape's levels, each tile being searched alone."""
-    tiles = words.views.tiles()
-    tiles = tiles.take(np.isin(tiles.view, words.between(*shape.levels)))
-    rows, cols = shape.cells
-    # A tile stands for the windows whose centres lie in it.
-    tiles = Places(tiles.view, tiles.row - rows // 2, tiles.col - cols // 2)
-    found, chunk = [], _BATCHES_AT_ONCE * TILES_AT_ONCE
-    for start in range(0, max(len(tiles.view), 1), chunk):
-        some = tiles.take(slice(start, start + chunk))
-        cells = words.cut(some, (TILE + rows - 1, TILE + cols - 1))
-        visible = _visible(words, shape, some)
-        found += [_tile_peaks(*batch, votes) for batch in batches(TILES_AT_ONCE, *cells, *visible)]
-    xy, score = map(np.concatenate, zip(*found, strict=True))
-    tile, peak = np.nonzero(score > -np.inf)
-    (x, y), score, tiles = xy[tile, peak].T, score[tile, peak], tiles.take(tile)
-    places = Places(tiles.view, tiles.row + y, tiles.col + x)
-    candidates = Candidates(places, score, shape.boxes(words.views, places))
-    return candidates.take(np.argsort(-score, kind="stable"))
+class Scanned(NamedTuple):
+    """A sweep, the words that voted, and ``[tiles, TILE, TILE]`` scores, -inf but at peaks."""
+
+    sweep: Sweep
+    cells: Cells
+    peaks: Any
 
 
-def _visible(words: WordMap, shape: Shape, tiles: Places) -> tuple[np.ndarray, np.ndarray]:
-    """The share of the object's width, and of its height, in the frame at each step over a tile."""
-    box = shape.boxes(words.views, tiles)[:, None]
-    box = box + (words.views.pitch[tiles.view, None] * np.arange(TILE))[..., None]
-    inside = box[..., 2:].clip(0, words.size) - box[..., :2].clip(0, words.size)
-    share = (inside / (box[..., 2:] - box[..., :2])).astype(np.float32)
-    return share[..., 0], share[..., 1]
+def sweep_over(words: WordMap, shape: Shape) -> tuple[Sweep, Cells]:
+    """What `scan` needs of a word map."""
+    sweep, cells = Sweep.of(words.size, words.levels, words.views, shape), words.cells
+    if isinstance(cells.word, np.ndarray):
+        cells = jax.device_put(Cells(*(pad_to(array, room_for(len(array))) for array in cells)))
+    return sweep, cells
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(0, 0, 0, 0, None))
-def _tile_peaks(
-    word: jax.Array, weight: jax.Array, across: jax.Array, down: jax.Array, votes: isk.Votes
-) -> ops.Peaks:
-    hough = isk.vote(word.astype(int), weight.astype(votes.table.dtype), votes.table) + votes.bias
-    visible = down[:, None] * across >= _LEAST_VISIBLE
-    return ops.peaks(jnp.where(visible, hough, -np.inf), count=_PEAKS)
+def scan(sweep: Sweep, cells: Cells, votes: isk.Votes) -> Scanned:
+    """The local maxima of the Hough maps, each tile being searched alone. Works under `jit`."""
+    vote = functools.partial(_vote_chunk, cells, votes.table, on_cpu())
+    pieces = spread(vote, sweep.number, sweep.real)
+    return Scanned(sweep, cells, _peaks(sweep, pieces, votes.bias, on_cpu()))
 
 
-def fitted_boxes(words: WordMap, component: Component, found: Candidates) -> np.ndarray:
-    """Moves the edges of the candidates' boxes to where their features vote for them."""
-    cells = words.cut(found.places, component.shape.cells)
-    move = total_votes(cells, component.edge_table) + np.asarray(component.edge_bias)
-    sides = np.tile(found.box[:, 2:] - found.box[:, :2], 2)
-    return found.box + move.clip(-_MOST_MOVE, _MOST_MOVE) * sides
+def candidates(sweep: Sweep, peaks: Any, shape: Shape) -> Candidates:
+    """All the peaks of a scan, on the host."""
+    peaks = np.asarray(peaks)
+    entries = np.nonzero(peaks > -np.inf)
+    places = sweep.windows(entries, shape.cells)
+    found = Candidates(places, peaks[entries], shape.boxes(sweep.views, places))
+    return found.take(np.argsort(-found.score, kind="stable"))
 
 
-def total_votes(cells: Cells, tables: jax.Array) -> np.ndarray:
-    """``[n, k]``: the sum of the votes of each of n windows in each of k tables."""
-    totals = [_total_votes(*batch, tables) for batch in batches(_WINDOWS_AT_ONCE, *cells)]
-    return np.concatenate(totals)[: len(cells.word)]
+def scan_each(
+    maps: Iterable[WordMap], shape: Shape, votes: isk.Votes, mesh: Mesh | None = None
+) -> Iterator[Candidates]:
+    """The candidates in each of some word maps, one to a device."""
+    for batch in in_batches((sweep_over(words, shape) for words in maps), mesh.size if mesh else 1):
+        if mesh is None:
+            found = [_just_peaks(batch[0], votes)]
+        else:
+            found = read_each(one_each(_just_peaks, batch, mesh, votes), len(batch))
+        for (sweep, _), peaks in zip(batch, found, strict=True):
+            yield candidates(sweep, peaks, shape)
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(0, 0, None))
-@functools.partial(jax.vmap, in_axes=(None, None, 0))
-def _total_votes(word: jax.Array, weight: jax.Array, table: jax.Array) -> jax.Array:
-    return isk.feature_votes(word.astype(int), weight, table).sum()
+def _just_peaks(over: tuple[Sweep, Cells], votes: isk.Votes) -> jax.Array:
+    return scan(*over, votes).peaks
 
 
-_local_weights = jax.jit(isk.local_weights, static_argnames="window")
+@program(static=(2,))
+def _vote_chunk(
+    cells: Cells, table: jax.Array, singly: bool, number: jax.Array, count: jax.Array
+) -> jax.Array:
+    def one(tile: jax.Array) -> jax.Array:
+        word, weight = cells.word[tile].astype(int), cells.weight[tile].astype(table.dtype)
+        return isk.vote(word, jnp.broadcast_to(weight, word.shape), table, full=True)
+
+    return map_first(one, number, count, singly=singly)
 
 
-def weighted(words: WordMap, encoder: Encoder, recipe: Recipe, settings: Settings) -> WordMap:
-    """Section 2.5, among all the keypoints of each view, as rounded to its cells.
+@program(static=(3,))
+def _peaks(sweep: Sweep, pieces: jax.Array, bias: jax.Array, singly: bool) -> jax.Array:
+    """Adds up the votes that tiles cast into one another, and keeps the visible maxima."""
+    cells = tuple(side - TILE + 1 for side in pieces.shape[1:])
+    hough = _gathered(sweep, _gathered(sweep, pieces, axis=1), axis=2) + bias
 
-    Dense features all have the same local weight, which cancels in the SVM, so theirs stays 1.
-    """
-    if encoder.dense or not recipe.normalise:
-        return words
-    stride, bandwidth, window = encoder.front_end.stride, settings.bandwidth, recipe.window
-    cell, slot = np.nonzero(words.cells.weight)
-    tiles = words.views.tiles().take(cell // TILE**2)
-    row, col = np.divmod(cell % TILE**2, TILE)
-    xy = np.stack([tiles.col + col, tiles.row + row], axis=1).astype(np.float32) * stride
-    weight = np.zeros(words.cells.weight.shape, np.float32)
-    for view in np.unique(tiles.view):
-        own = np.flatnonzero(tiles.view == view)
-        size = bucket(len(own), least=_LEAST_KEYPOINTS)
-        present = np.arange(size) < len(own)
-        local = _local_weights(pad_to(xy[own], size), present, bandwidth=bandwidth, window=window)
-        weight[cell[own], slot[own]] = np.asarray(local)[present]
-    return dataclasses.replace(words, cells=Cells(words.cells.word, weight))
+    def one(tile: jax.Array) -> jax.Array:
+        step = np.arange(TILE)
+        box = sweep.views.boxes(sweep.windows((tile, step, step), cells), cells, sweep.extent)
+        inside = box[:, 2:].clip(0, sweep.size) - box[:, :2].clip(0, sweep.size)
+        across, down = stored((inside / (box[:, 2:] - box[:, :2])).T)
+        own = stored(jnp.where(down[:, None] * across >= _LEAST_VISIBLE, hough[tile], -np.inf))
+        return jnp.where(is_peak(own), own, -np.inf)
+
+    tiles = jnp.arange(len(pieces))
+    peaks = map_first(one, tiles, sweep.real, singly=singly)
+    return jnp.where(tiles[:, None, None] < sweep.real, peaks, -np.inf)
+
+
+def _gathered(sweep: Sweep, pieces: jax.Array, axis: int) -> jax.Array:
+    """Cuts each piece down to its own tile along one axis, and adds what the neighbours cut off."""
+    length, (view, row, col) = pieces.shape[axis], sweep.tiles
+    before = (length - TILE) // 2
+    total = jax.lax.slice_in_dim(pieces, before, before + TILE, axis=axis)
+    reach = -(-(length - TILE - before) // TILE)
+    for step in (*range(-reach, 0), *range(1, reach + 1)):
+        first = before - step * TILE  # where the neighbour's piece meets this tile
+        start, end = max(first, 0), min(first + TILE, length)
+        cell = sweep.views.index(
+            view, row + step * TILE * (axis == 1), col + step * TILE * (axis == 2)
+        )
+        other = jnp.where(cell < 0, len(pieces), cell // TILE**2 - sweep.number[0])
+        if start < end:
+            part = jnp.take(
+                jax.lax.slice_in_dim(pieces, start, end, axis=axis), stored(other), 0, fill_value=0
+            )
+            total = total.at[(slice(None),) * axis + (slice(start - first, end - first),)].add(part)
+    return stored(total)

@@ -48,9 +48,7 @@ class Shape:
 
     def boxes(self, views: Views, places: Places) -> np.ndarray:
         """The box in the image of the object that each window would hold."""
-        pitch = views.pitch[places.view][:, None]
-        centre = views.corner(places) + pitch * self.cells[::-1] / 2
-        return np.hstack([centre - pitch * self.extent / 2, centre + pitch * self.extent / 2])
+        return views.boxes(places, self.cells, np.array(self.extent))
 
     def level_of(self, size: np.ndarray, stride: int) -> np.ndarray:
         """The level at which objects whose areas have these roots fit best."""
@@ -98,12 +96,17 @@ def size_range(sizes: np.ndarray) -> np.ndarray:
     return 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
 
 
-def choose_shape(sides: np.ndarray, *, stride: int, context: bool) -> Shape:
-    """The window for boxes of these widths and heights, with or without a ring of context."""
+def choose_shape(
+    sides: np.ndarray, *, stride: int, context: bool, size: float | None = None
+) -> Shape:
+    """The window for boxes of these widths and heights, with or without a ring of context.
+
+    `size` is about the root of the object's area in it, in model pixels.
+    """
     octaves = np.log2(sides.prod(axis=1)) / 2
     smallest, largest = size_range(2**octaves)
     most = _MOST_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MOST_SIZE
-    size = min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, most), _MOST_ZOOM * smallest)
+    size = size or min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, most), _MOST_ZOOM * smallest)
     proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))
     size = min(size, _MOST_CELLS * stride / proportions.max())
     # The typical box falls exactly on a level, which matters when all boxes are alike.

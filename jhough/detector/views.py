@@ -5,8 +5,9 @@ in square tiles, so that one compiled program serves views of every size.
 """
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -33,9 +34,10 @@ class Places(NamedTuple):
         return Places(*(column[index] for column in self))
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Views:
-    """Grids over one image.
+    """Grids over one image. All but the making of grids and tiles also works under `jit`.
 
     Attributes:
         origin: ``[v, 2]``, the top-left corner of each grid in the image.
@@ -72,8 +74,14 @@ class Views:
 
     def corner(self, places: Places) -> np.ndarray:
         """Where in the image each place has its top-left corner."""
-        cells = np.stack([places.col, places.row], axis=-1)
+        cells = self._xp.stack([places.col, places.row], axis=-1)
         return self.origin[places.view] + cells * self.pitch[places.view][..., None]
+
+    def boxes(self, places: Places, cells: tuple[int, ...], extent: Any) -> np.ndarray:
+        """The box in the image, `extent` cells wide and high, in the middle of each block."""
+        pitch = self.pitch[places.view][..., None]
+        centre, half = self.corner(places) + pitch * np.flip(cells) / 2, pitch * extent / 2
+        return self._xp.concat([centre - half, centre + half], axis=-1)
 
     def index(self, view: np.ndarray, row: np.ndarray, col: np.ndarray) -> np.ndarray:
         """The position of cells among those of all tiles; -1 for a cell outside its view."""
@@ -81,7 +89,21 @@ class Views:
         across = col // TILE * TILE**2 + col % TILE
         inside_rows = (row >= 0) & (row < self.shape[view, 0])
         inside_cols = (col >= 0) & (col < self.shape[view, 1])
-        return np.where(inside_rows & inside_cols, down * TILE + across, -1)
+        return self._xp.where(inside_rows & inside_cols, down * TILE + across, -1)
+
+    def cut(self, cells: "Cells", places: Places, shape: tuple[int, ...]) -> "Cells":
+        """The ``[..., rows, cols, slots]`` words of blocks, out of those of all tiles.
+
+        Training and detection both take their windows from here, so they see the same numbers.
+        """
+        view, top, left = (column[..., None, None] for column in places)
+        index = self.index(view, top + np.arange(shape[0])[:, None], left + np.arange(shape[1]))
+        word, weight = (a.reshape(-1, a.shape[-1]).take(index, axis=0, mode="clip") for a in cells)
+        return Cells(word, weight * self._xp.broadcast_to(index[..., None] >= 0, word.shape))
+
+    @property
+    def _xp(self) -> Any:
+        return self.pitch.__array_namespace__()
 
     @property
     def _tiling(self) -> np.ndarray:
@@ -90,11 +112,14 @@ class Views:
     @property
     def _first_tile(self) -> np.ndarray:
         counts = self._tiling.prod(axis=1)
-        return np.cumsum(counts) - counts
+        return counts.cumsum() - counts
 
 
 class Cells(NamedTuple):
-    """The words in some cells. The last axis holds a cell's slots; an empty one has weight 0."""
+    """The words in some cells. The last axis holds a cell's slots; an empty one has weight 0.
+
+    Where all of a cell's slots have the same weight, it may be stored once.
+    """
 
     word: np.ndarray
     weight: np.ndarray
@@ -108,7 +133,8 @@ class WordMap:
         size: the image's width and height.
         levels: the level of each of the first views, which are the pyramid.
         views: the grids.
-        cells: ``[tiles * TILE², slots]``, in the order of `Views.index`.
+        cells: ``[tiles, TILE, TILE, slots]``, in the order of `Views.index`. On the device, they
+            are followed by padding.
     """
 
     size: np.ndarray
@@ -120,15 +146,13 @@ class WordMap:
         """The views of the pyramid from one level to another."""
         return np.flatnonzero((self.levels >= first) & (self.levels <= last))
 
-    def cut(self, places: Places, shape: tuple[int, ...]) -> Cells:
-        """The ``[n, rows, cols, slots]`` words of blocks of cells.
-
-        Training and detection both take their windows from here, so they see the same numbers.
-        """
-        view, top, left = (column[:, None, None] for column in places)
-        index = self.views.index(
-            view, top + np.arange(shape[0])[:, None], left + np.arange(shape[1])
+    def on_host(self) -> "WordMap":
+        """The same words in NumPy arrays, without padding."""
+        count = len(self.views.tiles().view)
+        return dataclasses.replace(
+            self, cells=Cells(*(np.asarray(a)[:count].copy() for a in self.cells))
         )
-        word, weight = (array.take(index, axis=0) for array in self.cells)
-        weight[index < 0] = 0
-        return Cells(word, weight)
+
+    def cut(self, places: Places, shape: tuple[int, ...]) -> Cells:
+        """The ``[n, rows, cols, slots]`` words of blocks of cells."""
+        return self.views.cut(self.cells, places, shape)

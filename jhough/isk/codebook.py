@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jhough.ops.fusion import stored
 from jhough.ops.kmeans import kmeans, nearest
 
 # Each principal axis is divided by its variance to this power. On validation images, half of a
@@ -23,7 +24,8 @@ class Codebook:
     Attributes:
         projection: takes a descriptor to the space of the centres.
         centres: one for each word.
-        picks: how many of the nearest words a feature gets.
+        picks: how many words a feature gets: the nearest in each of so many interleaved groups,
+            which takes one pass over the distances.
     """
 
     projection: Float[Array, "d dimensions"]
@@ -31,9 +33,11 @@ class Codebook:
     picks: int = dataclasses.field(metadata={"static": True})
 
     def __call__(self, descriptors: Float[Array, "*n d"]) -> Int[Array, "*n picks"]:
-        """The nearest words of each descriptor, nearest first. Not differentiable."""
-        points = jnp.matmul(descriptors, self.projection, precision="highest")
-        return nearest(points, self.centres, count=self.picks)[0]
+        """The words of each descriptor. Not differentiable."""
+        # Dense descriptors lie in memory with the features last, and stay so.
+        points = jnp.einsum("da,...d->a...", self.projection, descriptors, precision="highest")
+        points = jnp.moveaxis(stored(points), 0, -1)
+        return nearest(points, self.centres, groups=self.picks)[0]
 
 
 def learn_codebook(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.ops.fusion import stored
 from jhough.records import JhoughError
 
 # Edge directions in half a turn. The sign is dropped: objects come both dark and light.
@@ -19,9 +20,6 @@ _WIDE, _NARROW = 4, 2
 _FLAT_GRADIENT, _FLAT_COLOUR = 0.02, 0.03
 # Hue varies far less than brightness in photographs, and tells as much.
 _CHROMA_GAIN = 3
-
-# XLA would otherwise compute an array again for each of its readers, at four times the cost.
-_once = jax.lax.optimization_barrier
 
 
 class LocalFeatures(NamedTuple):
@@ -61,24 +59,24 @@ def dense_features(image: ArrayLike, *, stride: int = 5) -> LocalFeatures:
         least = 2 * margin + stride
         raise JhoughError(f"the image must be {least} px each way or more, not {pixels.shape[:2]}")
     pixels = pixels[: rows * stride + 2 * margin, : cols * stride + 2 * margin]
-    planes = _once(jnp.moveaxis(pixels, -1, 0))
+    planes = stored(jnp.moveaxis(pixels, -1, 0))
 
-    edges = _pool(_edge_strengths, _once(_strongest_gradient(planes)), stride)
-    energy = _blocks(edges.sum(axis=-1, keepdims=True), _WIDE).sum(axis=1, keepdims=True)
-    roots = _once(edges * jax.lax.rsqrt(edges + 1e-12))  # a square root with a finite gradient
-    shape = _blocks(roots, _WIDE) * jax.lax.rsqrt(energy + _FLAT_GRADIENT * _WIDE**2)
+    edges = _pool(_edge_strengths, stored(_strongest_gradient(planes)), stride)
+    energy = _blocks(edges.sum(axis=0, keepdims=True), _WIDE).sum(axis=0)
+    roots = stored(edges * jax.lax.rsqrt(edges + 1e-12))  # a square root with a finite gradient
+    shape = _blocks(roots, _WIDE) * stored(jax.lax.rsqrt(energy + _FLAT_GRADIENT * _WIDE**2))
 
     colour = _pool(lambda band: band, (planes[:, 1:-1, 1:-1],), stride)
-    light = colour.mean(axis=-1, keepdims=True)
-    colour = _once(jnp.concatenate([light, _CHROMA_GAIN * (colour - light)], axis=-1))
+    light = colour.mean(axis=0, keepdims=True)
+    colour = stored(jnp.concatenate([light, _CHROMA_GAIN * (colour - light)]))
     pattern = _blocks(colour, _WIDE)
-    pattern -= pattern.mean(axis=1, keepdims=True)
-    contrast = jnp.sum(pattern**2, axis=(1, 2), keepdims=True)
+    pattern -= pattern.mean(axis=0)
+    contrast = jnp.sum(pattern**2, axis=(0, 1))
     pattern *= jax.lax.rsqrt(contrast + (_FLAT_COLOUR * _WIDE) ** 2)
 
     xy = margin + stride * (np.indices((rows, cols))[::-1].reshape(2, -1).T + 0.5)
     kinds = shape, pattern, _blocks(colour, _NARROW)
-    return LocalFeatures(jnp.asarray(xy), tuple(kind.reshape(len(xy), -1) for kind in kinds))
+    return LocalFeatures(jnp.asarray(xy), tuple(kind.reshape(-1, len(xy)).T for kind in kinds))
 
 
 def _strongest_gradient(planes: Float[Array, "c h w"]) -> tuple[Array, Array, Array]:
@@ -102,7 +100,7 @@ def _edge_strengths(x: Array, y: Array, length: Array) -> Float[Array, "orientat
 
 def _pool(
     channels: Callable[..., Array], planes: tuple[Array, ...], stride: int
-) -> Float[Array, "rows cols c"]:
+) -> Float[Array, "c rows cols"]:
     """Averages ``channels(*planes)`` under tents two cells wide, centred on the cells' corners.
 
     The channels are computed inside the sum over rows, so they never exist at full size.
@@ -115,13 +113,15 @@ def _pool(
     rows = sum(rising[1:] + falling, rising[0])
     offset = np.arange(width)[:, None] + 0.5 - np.arange(stride, width, stride)
     tents = np.maximum(stride - np.abs(offset), 0).astype(rows.dtype) / stride**2
-    return jnp.moveaxis(jnp.matmul(rows, tents, precision="highest"), 0, -1)
+    return jnp.matmul(rows, tents, precision="highest")
 
 
-def _blocks(cells: Float[Array, "rows cols c"], side: int) -> Float[Array, "f side*side c"]:
-    """The ``side × side`` cells round each feature."""
-    rows, cols, channels = cells.shape
-    near = np.arange(side) + (_WIDE - side) // 2
-    row, col = (np.arange(size - _WIDE + 1)[:, None] + near for size in (rows, cols))
-    index = row[:, None, :, None] * cols + col[None, :, None, :]
-    return cells.reshape(-1, channels)[index.reshape(-1, side**2)]
+def _blocks(cells: Float[Array, "c rows cols"], side: int) -> Float[Array, "side*side c f"]:
+    """The ``side × side`` cells round each feature. With features last, all of it vectorises."""
+    channels, rows, cols = cells.shape
+    size = channels, rows - _WIDE + 1, cols - _WIDE + 1
+    corners = (
+        np.indices((1, side, side)).reshape(3, -1).T + np.array([0, 1, 1]) * (_WIDE - side) // 2
+    )
+    shifted = jax.vmap(lambda corner: jax.lax.dynamic_slice(cells, corner, size))(corners)
+    return shifted.reshape(side**2, channels, -1)

@@ -4,31 +4,37 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-# Distances stay above this, since hardware flushes smaller floats to zero, low bits and all.
-_LEAST = 1e-30
+# Points that are compared with all centres at a time, so that their distances stay in cache.
+_AT_ONCE = 64
 
 
 def nearest(
-    points: Float[Array, "*n d"], centres: Float[Array, "k d"], *, count: int = 1
-) -> tuple[Int[Array, "*n count"], Float[Array, "*n count"]]:
-    """The `count` nearest centres of each point, and their squared distances. Not differentiable.
+    points: Float[Array, "*n d"], centres: Float[Array, "k d"], *, groups: int = 1
+) -> tuple[Int[Array, "*n groups"], Float[Array, "*n groups"]]:
+    """The nearest centre of each point in each group, and its squared distance. Not differentiable.
 
-    Works in float32. The index rides in the low bits of the distance, because a plain minimum is
-    four times as fast as ``argmin`` on a CPU. So distances that agree to within ``k / 2**23`` of
-    their size count as equal, and the first wins.
+    Centre i is in group ``i % groups``. Works in float32. The index rides in the low bits of the
+    distance, because a plain minimum is four times as fast as ``argmin`` on a CPU. So distances
+    that agree to within ``k / 2**23`` of their size count as equal, and the first wins.
     """
     middle = centres.mean(axis=0)  # far from the origin, the expanded square would lose digits
     points, centres = ((a - middle).astype(jnp.float32) for a in (points, centres))
-    products = jnp.matmul(points, -2 * centres.T, precision="highest")
-    squared = products + jnp.sum(centres**2, axis=-1) + jnp.sum(points**2, axis=-1, keepdims=True)
-    low_bits = (1 << (len(centres) - 1).bit_length()) - 1
-    bits = jnp.maximum(squared, _LEAST).view(jnp.int32)
-    tagged = (bits & ~low_bits | jnp.arange(len(centres), dtype=jnp.int32)).view(jnp.float32)
-    found = [tagged.min(axis=-1, keepdims=True)]
-    for _ in range(count - 1):
-        found.append(jnp.where(tagged > found[-1], tagged, jnp.inf).min(axis=-1, keepdims=True))
-    least = jnp.concatenate(found, axis=-1)
-    return least.view(jnp.int32) & low_bits, least
+    spare = -len(centres) % groups
+    lengths = jnp.pad(jnp.sum(centres**2, axis=-1), (0, spare), constant_values=jnp.inf)
+    doubled = jnp.pad(-2 * centres, ((0, spare), (0, 0)))
+    low_bits = (1 << (len(lengths) - 1).bit_length()) - 1
+
+    def search(some: Float[Array, "d m"]) -> Int[Array, "groups m"]:
+        products = jnp.matmul(doubled, some, precision="highest")
+        bits = (products + lengths[:, None] + jnp.sum(some**2, axis=0)).view(jnp.int32)
+        tagged = bits & ~low_bits | jnp.arange(len(lengths), dtype=jnp.int32)[:, None]
+        return tagged.reshape(-1, groups, some.shape[1]).min(axis=0)
+
+    flat = points.reshape(-1, points.shape[-1])
+    at_once = len(flat) if len(flat) % _AT_ONCE else _AT_ONCE
+    least = jax.lax.map(search, flat.T.reshape(flat.shape[1], -1, at_once).swapaxes(0, 1))
+    least = least.swapaxes(1, 2).reshape(*points.shape[:-1], groups)
+    return least & low_bits, jnp.maximum(least, 0).view(jnp.float32)
 
 
 def kmeans(

@@ -1,75 +1,126 @@
 """An image at every halving of its size, sampled at any zoom without aliasing.
 
 The pixels lie in one flat array and the sizes are data, so that one compiled program serves all
-images of about the same area, whatever their shapes.
+images that fit, whatever their shapes. They are kept in 16 bits, which halves the memory.
 """
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
+from jaxtyping import Array, ArrayLike, Float, Int, UInt16
+
+from jhough.ops.fusion import stored
 
 # The last is 128 times smaller than the image, where a 10,000 px object still spans 80 px.
 _OCTAVES = 8
+# Rows are padded to a multiple of this many pixels, and come in bands of as many, so that every
+# octave halves exactly.
+BLOCK = 2 ** (_OCTAVES - 1)
+_WHITE = 2**16 - 1
+# Pixels after the last octave, into which a sample's rows may run on.
+_SPARE = 4096
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mipmap:
-    """The octaves one after another, row by row, with where each starts and its size."""
+    """The octaves one after another, row by row, with where each starts and the image's size."""
 
-    pixels: Float[Array, "n channels"]
+    pixels: UInt16[Array, "n channels"]
     start: Int[Array, " octaves"]
-    height: Int[Array, " octaves"]
-    width: Int[Array, " octaves"]
+    height: Int[Array, ""]
+    width: Int[Array, ""]
+
+    def sizes(self, octave: Array | int) -> tuple[Array, Array, Array]:
+        """The height and the width of an octave, and the length of its padded rows."""
+        height, width = (jnp.maximum(side >> octave, 1) for side in (self.height, self.width))
+        return height, width, -(-self.width // BLOCK) * BLOCK >> octave
 
 
-def build_mipmap(
-    pixels: Float[Array, "n channels"], height: Int[Array, ""], width: Int[Array, ""]
-) -> Mipmap:
-    """Halves an image again and again. `pixels` holds its rows end to end, then any padding."""
-    octaves, heights, widths, starts = [pixels], [height], [width], [0]
-    for _ in range(_OCTAVES - 1):
-        above, height, width = octaves[-1], heights[-1], widths[-1]
-        heights.append(jnp.maximum(height // 2, 1))
-        widths.append(jnp.maximum(width // 2, 1))
-        starts.append(starts[-1] + len(above))
-        row, col = jnp.divmod(jnp.arange(max(len(above) // 4, 1)), widths[-1])
-        corner = 2 * (row * width + col)
-        right, down = jnp.minimum(width - 1, 1), jnp.minimum(height - 1, 1) * width
-        four = [_rows(above, corner + step) for step in (0, right, down, down + right)]
-        octaves.append((four[0] + four[1] + four[2] + four[3]) / 4)
+def empty_mipmap(height: ArrayLike, width: ArrayLike, *, channels: int, capacity: int) -> Mipmap:
+    """Room for an image whose bands, with their padding, hold at most `capacity` pixels."""
+    ends = np.cumsum([0] + [capacity >> 2 * octave for octave in range(_OCTAVES)])
     return Mipmap(
-        pixels=jnp.concatenate(octaves),
-        start=jnp.array(starts),
-        height=jnp.array(heights),
-        width=jnp.array(widths),
+        pixels=jnp.zeros((ends[-1] + _SPARE, channels), jnp.uint16),
+        start=jnp.array(ends[:-1]),
+        height=jnp.asarray(height),
+        width=jnp.asarray(width),
     )
+
+
+def add_band(mipmap: Mipmap, band: Float[Array, "n channels"], top: Int[Array, ""]) -> Mipmap:
+    """Writes some rows into every octave. The bands must come from the top down.
+
+    Args:
+        mipmap: with the rows above.
+        band: values in 0..1, row after row, each with its last pixel repeated up to a multiple of
+            `BLOCK`; then any padding, up to a multiple of ``BLOCK**2``.
+        top: the first row, a multiple of `BLOCK`.
+    """
+    pixels, own = mipmap.pixels, (band.clip(0, 1) * _WHITE + 0.5).astype(jnp.uint16)
+    for octave in range(_OCTAVES):
+        height, _, pitch = mipmap.sizes(octave)
+        at = mipmap.start[octave] + (top >> octave) * pitch
+        pixels = jax.lax.dynamic_update_slice_in_dim(pixels, own := stored(own), at, axis=0)
+        if (run := BLOCK >> octave) > 1:
+            own = _halved(own, run, pitch // run, height > 1)
+    return dataclasses.replace(mipmap, pixels=pixels)
+
+
+def _halved(pixels: Array, run: int, runs_in_row: Array, two_rows: Array) -> Array:
+    """The means of 2 × 2 pixels. Those of the two rows are fetched in runs, at vector speed."""
+    runs = pixels.reshape(-1, run * pixels.shape[1])
+    index = jnp.arange(len(runs) // 2)
+    upper = 2 * index - jax.lax.rem(index, runs_in_row)
+    rows = (
+        _take(runs, at).astype(jnp.int32) for at in stored((upper, upper + runs_in_row * two_rows))
+    )
+    pairs = stored(jnp.add(*rows)).reshape(-1, 2, pixels.shape[1])
+    return ((pairs[:, 0] + pairs[:, 1] + 2) >> 2).astype(jnp.uint16)
+
+
+def value_range(mipmap: Mipmap, octave: int) -> tuple[Array, Array]:
+    """The least and the greatest value in one octave."""
+    height, width, pitch = mipmap.sizes(octave)
+    (room, channels), run = mipmap.pixels.shape, BLOCK >> octave
+    count = room * 3 // 4 // BLOCK**2 * BLOCK**2 >> 2 * octave
+    runs = jax.lax.dynamic_slice_in_dim(mipmap.pixels, mipmap.start[octave], count)
+    runs = runs.reshape(-1, run * channels)
+    first = jnp.arange(len(runs))[:, None] * run
+    col = jax.lax.rem(first, pitch) + np.arange(run).repeat(channels)
+    real = jnp.where((first < height * pitch) & (col < width), runs, runs[0, 0]) / _WHITE
+    return real.min(), real.max()
 
 
 def sample_mipmap(
     mipmap: Mipmap, origin: Float[Array, " 2"], step: Float[Array, ""], *, size: int
-) -> Float[Array, "size size channels"]:
-    """A square of pixels `step` apart whose top-left corner lies at `origin`.
+) -> Float[Array, "channels size size"]:
+    """A square of pixels `step` apart, with a step below 256, whose top-left corner is `origin`.
 
     Interpolates bilinearly in the coarsest octave that is no coarser than the step. The image's
     edge is repeated beyond its frame.
     """
     # The nudge keeps a step of exactly 2, however it was rounded, in the same octave.
     octave = jnp.clip(jnp.floor(jnp.log2(step) + 1e-3).astype(int), 0, _OCTAVES - 1)
-    height, width = mipmap.height[octave], mipmap.width[octave]
-    x, y = (origin[:, None] + step * (jnp.arange(size) + 0.5)) / 2**octave - 0.5
-    (left, right), across = _neighbours(x, width)
+    height, width, pitch = mipmap.sizes(octave)
+    x, y = (origin[:, None] + step * (jnp.arange(size) + 0.5)) / (1 << octave) - 0.5
+    cols, across = _neighbours(x, width)
     rows, down = _neighbours(y, height)
-
-    def along(row: Array) -> Array:
-        first = mipmap.start[octave] + row[:, None] * width
-        a, b = _rows(mipmap.pixels, first + left), _rows(mipmap.pixels, first + right)
-        return a + across[:, None] * (b - a)
-
-    top, bottom = map(along, rows)
-    return top + down[:, None, None] * (bottom - top)
+    # Only whole rows are fetched at vector speed, so the columns are turned into rows for a moment.
+    channels, first = mipmap.pixels.shape[1], cols[0][0]
+    starts, down = stored(([mipmap.start[octave] + row * pitch + first for row in rows], down))
+    offsets, across = stored(([col - first for col in cols], across))
+    fetch = jax.vmap(
+        lambda at: jax.lax.dynamic_slice_in_dim(mipmap.pixels, at, 2 * size + 2).ravel()
+    )
+    top, bottom = (fetch(start).astype(x.dtype) for start in starts)
+    turned = _turn(top + down[:, None] * (bottom - top)).reshape(-1, channels * size)
+    left, right = (_take(turned, offset) for offset in offsets)
+    square = (left + across[:, None] * (right - left)) * (1 / _WHITE)
+    return _turn(square).reshape(channels, size, size)
 
 
 def _neighbours(position: Array, size: Array) -> tuple[tuple[Array, Array], Array]:
@@ -78,5 +129,10 @@ def _neighbours(position: Array, size: Array) -> tuple[tuple[Array, Array], Arra
     return (below, jnp.minimum(below + 1, size - 1)), position - below
 
 
-def _rows(pixels: Array, index: Array) -> Array:
-    return jnp.take(pixels, index, axis=0, mode="clip")
+def _take(rows: Array, index: Array) -> Array:
+    return jnp.take(rows, index, axis=0, mode="clip")
+
+
+def _turn(matrix: Array) -> Array:
+    """The transpose, really stored row after row: XLA would read it in place, slowly."""
+    return stored(with_layout_constraint(stored(matrix).T, Layout((0, 1))))

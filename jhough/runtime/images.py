@@ -36,6 +36,11 @@ class Pixels:
     low: np.float32
     gain: np.float32
 
+    @property
+    def size(self) -> np.ndarray:
+        """The width and the height."""
+        return np.array(self.values.shape[1::-1])
+
     def unit(self) -> Any:
         """The pixels as float32 in 0..1, NaN where they were not finite; NumPy outside `jit`."""
         unit = (self.values.astype(np.float32) - self.low) * self.gain

@@ -1,7 +1,7 @@
 """Runs independent pieces of one job side by side."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Beyond this, threads wait for the interpreter's lock rather than for the device.
-_MOST_THREADS = 4
+THREADS = min(4, os.cpu_count() or 1)
+_POOL = ThreadPoolExecutor(THREADS, "jhough")
 
 
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -19,12 +20,31 @@ def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
     The first item runs alone, so whatever it compiles or caches is made once.
     """
-    first = [function(item) for item in items[:1]]
+    return [function(item) for item in items[:1]] + list(in_threads(function, items[1:]))
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map` over brief calls that start no threads themselves, with a thread for each core."""
+    return _POOL.map(_on_this_device(function), items) if len(items) > 1 else map(function, items)
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map` over long calls, of which one can compile while another computes."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(THREADS + 1)  # so that three calls on two cores end together
+    try:
+        yield from pool.map(_on_this_device(function), items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _on_this_device(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     device = jax.default_device.value  # this setting belongs to the calling thread
 
     def on_device(item: Item) -> Result:
         with jax.default_device(device):
             return function(item)
 
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        return first + list(pool.map(on_device, items[1:]))
+    return on_device

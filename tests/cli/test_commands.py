@@ -255,6 +255,24 @@ def test_closed_pipe_ends_quietly_and_compilations_are_kept():
     assert list(Path("cache/jhough").iterdir())
 
 
+@pytest.mark.usefixtures("run")
+def test_a_second_command_traces_nothing_and_survives_a_damaged_cache():
+    environment = {k: v for k, v in os.environ.items() if "CACHE_DIR" not in k}
+    command = [sys.executable, "-m", "jhough", "detect", "model.npz", "scenes/20.png"]
+
+    def detect():
+        logging = environment | {"JAX_LOG_COMPILES": "1"}
+        ended = subprocess.run(command, capture_output=True, text=True, env=logging, check=True)
+        return ended.stdout, ended.stderr.count("Finished tracing flat")
+
+    first, traced = detect()
+    assert "ring" in first
+    assert traced > 3
+    assert detect() == (first, 0)
+    write(next(Path("cache/jhough").glob("*.program")), "cut off")
+    assert detect() == (first, 1)
+
+
 def test_help_imports_no_jax():
     command = [sys.executable, "-X", "importtime", "-m", "jhough", "match", "--help"]
     ended = subprocess.run(command, capture_output=True, text=True, check=True)

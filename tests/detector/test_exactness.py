@@ -3,14 +3,16 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jhough
 from jhough import isk
 from jhough.detector import fitting
-from jhough.detector.describing import conform
-from jhough.detector.scanning import scan, weighted
+from jhough.detector.density import weighted
+from jhough.detector.rendering import conform
+from jhough.detector.scanning import scan_each
 from jhough.detector.shapes import pyramid_levels
 from jhough.detector.views import Places, Views
 from tests.detector import scenes
@@ -36,7 +38,7 @@ def trained(request):
 
 
 def pyramid(model, component, image):
-    words = model.encoder.encode(conform(image, 1), np.array([-1, 0, 3]))
+    words = model.encoder.encode(conform(image, 1), np.array([-1, 0, 3])).on_host()
     return weighted(words, model.encoder, model.recipe, component.settings)
 
 
@@ -71,10 +73,29 @@ def test_the_scores_of_detect_are_decision_values(trained):
     model, component = trained[:2]
     image = scenes.scene(51)[0]
     words = pyramid(model, component, image)
-    candidates = scan(words, component.shape, component.votes)
+    (candidates,) = scan_each([words], component.shape, component.votes)
     expected = decision_values(trained, words.cut(candidates.places, component.shape.cells))
     np.testing.assert_allclose(candidates.score, expected, atol=5e-5)
     assert np.isin(jhough.detect(image, model, top=10).score, candidates.score).all()
+
+
+def test_tiles_find_every_peak_of_the_whole_hough_map(trained):
+    model, component = trained[:2]
+    image = np.tile(scenes.scene(55)[0], (2, 2))
+    words = pyramid(model, component, image)
+    level_0 = dataclasses.replace(component.shape, levels=(0, 0))
+    (found,) = scan_each([words], level_0, component.votes)
+    word, weight = (
+        a[0] for a in words.cut(Places(*np.array([[1], [0], [0]])), words.views.shape[1])
+    )
+    hough = isk.vote(word, weight.astype("f"), component.table) + component.bias
+    xy, score = jhough.ops.peaks(jnp.pad(hough, 1, constant_values=np.inf), count=30)
+    wanted = {
+        (y - 1, x - 1): s for (x, y), s in zip(xy.tolist(), score, strict=True) if np.isfinite(s)
+    }
+    seen = dict(zip(zip(found.places.row, found.places.col, strict=True), found.score, strict=True))
+    assert len(wanted) > 10
+    np.testing.assert_allclose([seen[place] for place in wanted], [*wanted.values()], atol=1e-5)
 
 
 def test_a_training_view_holds_the_words_that_detection_sees_there(trained):
@@ -83,7 +104,9 @@ def test_a_training_view_holds_the_words_that_detection_sees_there(trained):
     place = Places(np.array([0]), np.array([9]), np.array([11]))  # across a corner of four tiles
     whole = pyramid(model, component, image).views
     own = Views(origin=whole.corner(place), pitch=whole.pitch[:1], shape=np.array([cells]))
-    words = model.encoder.encode(conform(image, 1), pyramid_levels([component.shape]), own)
+    words = model.encoder.encode(
+        conform(image, 1), pyramid_levels([component.shape]), own
+    ).on_host()
     both = Places(np.array([0, len(words.levels)]), np.array([9, 0]), np.array([11, 0]))
     word, weight = words.cut(both, cells)
     assert weight.sum() > 20

@@ -18,9 +18,10 @@ def changed(data, change):
     return jhough.Dataset(tuple(dataclasses.replace(e, **change(e)) for e in data))
 
 
-def test_the_same_seed_gives_the_same_model():
-    again, other = (scenes.train(scenes.scenes(range(6)), seed=seed) for seed in (0, 1))
-    jax.tree.map(np.testing.assert_array_equal, again, scenes.ring_model())
+def test_the_same_seed_gives_the_same_model_on_a_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):  # a GPU adds in no fixed order
+        first, again, other = (scenes.train(scenes.scenes(range(6)), seed=s) for s in (0, 0, 1))
+    jax.tree.map(np.testing.assert_array_equal, again, first)
     assert not np.array_equal(*(m.components["ring"].table for m in (again, other)))
 
 
@@ -211,3 +212,14 @@ def test_data_without_boxes_is_refused():
 def test_bad_options_are_named(options, message):
     with pytest.raises(JhoughError, match=message):
         jhough.train(scenes.scenes([0]), **options)
+
+
+def test_training_on_images_of_many_sizes_compiles_a_handful_of_programs(caplog):
+    rng, images, boxes = np.random.default_rng(0), [], []
+    for image, box in map(scenes.scene, range(30)):
+        images.append(np.pad(image, [(0, n) for n in rng.integers(0, 200, 2)], "edge"))
+        boxes.append(box)
+    # A codebook of another size shares hardly a program with the other tests.
+    with jax.log_compiles():
+        scenes.train(jhough.make_dataset(images, boxes), words=28)
+    assert 5 < sum("Finished XLA compilation" in line for line in caplog.messages) <= 25

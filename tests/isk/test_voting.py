@@ -25,3 +25,12 @@ def test_the_gradient_in_the_table_counts_the_words():
         np.zeros((2, 1, 2), "f")
     )
     np.testing.assert_array_equal(grad[:, 0], [[1, 0], [1, 2]])
+
+
+def test_the_full_map_is_that_of_the_grid_among_empty_cells():
+    rng = np.random.default_rng(1)
+    word, weight = rng.integers(0, 7, (4, 6, 2)), rng.random((4, 6, 2), np.float32)
+    table = rng.normal(size=(7, 5, 3)).astype(np.float32)
+    padded = (np.pad(array, [(4, 4), (2, 2), (0, 0)]) for array in (word, weight))
+    full = isk.vote(word, weight, table, full=True)
+    np.testing.assert_allclose(full, isk.vote(*padded, table), atol=1e-5)

@@ -5,14 +5,16 @@ from sklearn.cluster import KMeans
 from jhough.ops.kmeans import kmeans, nearest
 
 
-def test_nearest_equals_a_sort_in_float64_even_far_from_the_origin():
+def test_the_nearest_of_each_group_is_that_in_float64_even_far_from_the_origin():
     rng = np.random.default_rng(0)
-    points, centres = (1000 + rng.normal(size=(n, 5)).astype("f") for n in (200, 37))
+    points, centres = (1000 + rng.normal(size=(n, 5)).astype("f") for n in (192, 37))
     points[0] = centres[20]
     squared = ((points[:, None].astype(float) - centres) ** 2).sum(axis=-1)
-    index, distance = nearest(points, centres, count=3)
-    np.testing.assert_array_equal(index, squared.argsort(axis=1)[:, :3])
-    np.testing.assert_allclose(distance, np.sort(squared, axis=1)[:, :3], atol=1e-3)
+    index, distance = nearest(points, centres, groups=3)
+    for group in range(3):
+        own = squared[:, group::3]
+        np.testing.assert_array_equal(index[:, group], group + 3 * own.argmin(axis=1))
+        np.testing.assert_allclose(distance[:, group], own.min(axis=1), atol=1e-3)
 
 
 def test_kmeans_ends_where_scikit_learn_would_stay():

@@ -1,0 +1,120 @@
+"""Takes an image to the device, where the pixels of any of its tiles can be drawn."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jhough.detector.views import TILE, Views
+from jhough.ops import mipmap as mipmaps
+from jhough.ops.mipmap import BLOCK, Mipmap
+from jhough.records import MAX_PIXELS, JhoughError
+from jhough.runtime.chunks import room_for
+from jhough.runtime.images import Pixels, prepare_image
+from jhough.runtime.programs import program
+from jhough.runtime.sizes import bucket, pad_to
+
+# The pixels that a mipmap has room for. Each capacity compiles again, so there are few until the
+# padding would matter. An image goes up in quarters of that, or in bands of the last of these.
+_CAPACITIES = (2**19, 2**21, 2**23)
+# The range of values is measured on means of 4 × 4 pixels, so that a glint does not set it.
+_RANGE_OCTAVE = 2
+# It is never taken as less than this share of the full range.
+_LEAST_RANGE = 1 / 64
+
+
+class Source(NamedTuple):
+    """An image's octaves, with the line that takes the range of its values to 0..1."""
+
+    mipmap: Mipmap
+    low: jax.Array
+    gain: jax.Array
+
+
+class Tiled(NamedTuple):
+    """An image on the device, the x, y and pitch of its tiles, and how many are not padding."""
+
+    source: Source
+    tiles: np.ndarray
+    real: np.int32
+
+
+def conform(image: Any, channels: int) -> Pixels:
+    """Checks an image, and that it has this many channels or can be given them."""
+    pixels, _ = prepare_image(image)
+    if (own := pixels.values.shape[2]) != channels and 1 not in (own, channels):
+        raise JhoughError(f"the image has {own} channels, but the model is for {channels}")
+    return pixels
+
+
+def unit_values(pixels: Pixels, channels: int) -> Any:
+    """Values in 0..1 with the model's channels; NumPy outside `jit`. Missing ones are mid-grey."""
+    xp = (unit := pixels.unit()).__array_namespace__()
+    unit = xp.where(xp.isnan(unit), 0.5, unit).clip(0, 1)
+    if channels == 1:
+        return unit.mean(axis=-1, keepdims=True)
+    return xp.broadcast_to(unit, (*unit.shape[:-1], channels))
+
+
+def upload(pixels: Pixels, views: Views, channels: int) -> Tiled:
+    """Sends an image up band by band, so that no second copy of a large one is made."""
+    height, width, own = pixels.values.shape
+    pitch = -(-width // BLOCK) * BLOCK
+    if pitch * max(height, BLOCK) > 2 * MAX_PIXELS:
+        raise JhoughError(f"the image is {width}x{height}, which is too long and thin; cut it")
+    capacity, size, rows = _layout(height, pitch)
+    mipmap = _empty(height, width, channels, capacity)
+    for top in range(0, height, rows):
+        real, band = pixels.values[top : top + rows], np.zeros((size, own), pixels.values.dtype)
+        padded = band[: len(real) * pitch].reshape(-1, pitch, own)
+        padded[:, :width] = real
+        # Only in an image narrower than a block does the padding count.
+        padded[:, width:BLOCK] = real[:, -1:]
+        mipmap = _add_band(mipmap, dataclasses.replace(pixels, values=band), top)
+    places = views.tiles()
+    tiles = np.column_stack([views.corner(places), views.pitch[places.view]]).astype(np.float32)
+    source = Source(mipmap, *_line(mipmap))
+    return Tiled(source, pad_to(tiles, room_for(len(tiles))), np.int32(len(tiles)))
+
+
+def _layout(height: int, pitch: int) -> tuple[int, int, int]:
+    """The pixels in the mipmap and in a band, and the rows in a band."""
+    for capacity in (*_CAPACITIES, None):
+        size = capacity // 4 if capacity else bucket(BLOCK * pitch, least=_CAPACITIES[-1] // 4)
+        rows = size // pitch // BLOCK * BLOCK
+        needed = (height - 1) // rows * rows * pitch + size if rows else np.inf
+        if capacity and needed <= capacity:
+            break
+    return capacity or bucket(int(needed), steps=8), size, rows
+
+
+@program(static=(2, 3))
+def _empty(height: jax.Array, width: jax.Array, channels: int, capacity: int) -> Mipmap:
+    return mipmaps.empty_mipmap(height, width, channels=channels, capacity=capacity)
+
+
+@program(donate_first=True)
+def _add_band(mipmap: Mipmap, band: Pixels, top: jax.Array) -> Mipmap:
+    return mipmaps.add_band(mipmap, unit_values(band, mipmap.pixels.shape[1]), top)
+
+
+@program()
+def _line(mipmap: Mipmap) -> tuple[jax.Array, jax.Array]:
+    low, high = mipmaps.value_range(mipmap, _RANGE_OCTAVE)
+    return low, 1 / jnp.maximum(high - low, _LEAST_RANGE)
+
+
+def render(source: Source, tile: jax.Array, *, stride: int, margin: int) -> jax.Array:
+    """The ``[channels, side, side]`` model pixels of a tile and its margin."""
+    step = tile[2] / stride
+    origin, side = tile[:2] - margin * step, TILE * stride + 2 * margin
+    planes = mipmaps.sample_mipmap(source.mipmap, origin, step, size=side)
+    return (planes - source.low) * source.gain
+
+
+def in_image(source: Source, tile: jax.Array) -> jax.Array:
+    """``[TILE, TILE]``: which cells of a tile have their centres within the image."""
+    x, y = tile[:2, None] + tile[2] * (jnp.arange(TILE) + 0.5)
+    return ((y >= 0) & (y <= source.mipmap.height))[:, None] & (x >= 0) & (x <= source.mipmap.width)

@@ -1,0 +1,52 @@
+"""Where a job runs: on the default device, or on all the devices of a mesh."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jhough.ops.sharding import everywhere, shard
+
+
+def on_cpu(mesh: Mesh | None = None) -> bool:
+    """Whether a mesh, or else the default device, is a CPU."""
+    device = mesh.devices.flat[0] if mesh else jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
+def one_each(function: Callable[..., Any], items: Sequence[Any], mesh: Mesh, *shared: Any) -> Any:
+    """Starts ``function(item, *shared)`` for up to one item on each device of a mesh.
+
+    The items' arrays are padded with zeros to common shapes. The results are stacked, and every
+    device gets all of them.
+    """
+
+    def stack(*arrays: Any) -> Any:
+        xp = jnp if isinstance(arrays[0], jax.Array) else np
+        shape = np.max([np.shape(array) for array in arrays], axis=0)
+        return xp.stack(
+            [xp.pad(a, [(0, n) for n in shape - a.shape]) if len(shape) else a for a in arrays]
+        )
+
+    batch = jax.tree.map(stack, *items, *[items[-1]] * (mesh.size - len(items)))
+    batch = jax.device_put(batch, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
+    return _one_each(function, mesh, batch, shared)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _one_each(function: Callable[..., Any], mesh: Mesh, batch: Any, shared: Any) -> Any:
+    def alone(batch: Any, *shared: Any) -> Any:
+        result = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    return everywhere(shard(alone, mesh)(batch, *shared), mesh)
+
+
+def read_each(results: Any, count: int) -> list[Any]:
+    """The first few of the stacked results of `one_each`, in NumPy."""
+    leaves, tree = jax.tree.flatten(jax.device_get(results))
+    return [jax.tree.unflatten(tree, [leaf[index] for leaf in leaves]) for index in range(count)]

@@ -1,0 +1,76 @@
+"""Several devices, an accelerator's large steps and a large image's bands change no result."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh
+
+import jhough
+from jhough.detector import encoder, picking, rendering, scanning
+from jhough.runtime import chunks
+from tests.detector import scenes
+
+MESH = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("x", "y"))
+# They leave the last batch short, and the third has more peaks than a first pick takes.
+FRAMES = [
+    np.tile(scenes.scene(100 + k)[0], tiling)
+    for k, tiling in enumerate([(1, 1), (2, 1), (3, 3), (1, 2), (1, 1)])
+]
+
+
+def assert_same(found, wanted):
+    assert len(found) == len(wanted) > 0
+    np.testing.assert_allclose(found.score, wanted.score, atol=1e-4)
+    apart = np.abs(found.box[:, None] - wanted.box).max(axis=2)  # copies tie, in any order
+    assert max(apart.min(axis=0).max(), apart.min(axis=1).max()) < 0.01
+
+
+@pytest.mark.parametrize("options", [{}, {"min_score": -9}], ids=["default", "overflowing"])
+def test_frames_shard_over_four_devices(options):
+    model = scenes.ring_model()
+    results = jhough.detect_each(iter(FRAMES), model, mesh=MESH, **options)
+    for frame, found in zip(FRAMES, results, strict=True):
+        assert_same(found, jhough.detect(frame, model, **options))
+
+
+def test_training_shards_its_gram_matrices_and_its_mining():
+    with jax.default_device(jax.devices("cpu")[0]):
+        shared, alone = (scenes.train(scenes.scenes(range(6)), mesh=m) for m in (MESH, None))
+    found, wanted = (jhough.detect(FRAMES[0], model) for model in (shared, alone))
+    np.testing.assert_allclose(found.score, wanted.score, atol=0.01)
+    np.testing.assert_allclose(found.box, wanted.box, atol=0.1)
+
+
+def test_an_accelerators_steps_give_the_same_hits(monkeypatch):
+    wanted = jhough.detect(FRAMES[1], model := scenes.ring_model())
+    for module in (chunks, encoder, picking, scanning):
+        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    assert_same(jhough.detect(FRAMES[1], model), wanted)
+
+
+def test_an_image_in_many_bands_gives_the_hits_of_one_band(monkeypatch):
+    image, model = np.tile(scenes.scene(100)[0], (6, 4)), scenes.ring_model()
+    wanted = jhough.detect(image, model)
+    monkeypatch.setattr(rendering, "_CAPACITIES", (2**21,))
+    assert_same(jhough.detect(image, model), wanted)
+
+
+def test_frames_before_a_bad_one_are_still_yielded():
+    results = jhough.detect_each([FRAMES[0], "a path", FRAMES[0]], scenes.ring_model())
+    assert len(next(results)) == 3
+    with pytest.raises(jhough.JhoughError, match="array of pixels"):
+        next(results)
+
+
+def test_a_frame_never_comes_back_to_the_host(monkeypatch):
+    model, fetched, fetch = scenes.ring_model(), [], np.asarray
+
+    def watching(array, *args, **kwargs):
+        fetched.extend([array.size] * isinstance(array, jax.Array))
+        return fetch(array, *args, **kwargs)
+
+    jhough.detect(FRAMES[0], model)
+    monkeypatch.setattr(np, "asarray", watching)
+    (found,) = jhough.detect_each(FRAMES[:1], model)
+    assert len(found) == 3
+    assert 0 < max(fetched) <= 4 * 256  # the boxes that a pick has room for
