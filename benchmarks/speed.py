@@ -1,6 +1,6 @@
-"""Whole jobs, from a NumPy image to NumPy results, beside OpenCV, corrmatch and dlib.
+"""Matching, from a NumPy image to NumPy results, beside OpenCV and corrmatch, or PyTorch.
 
-    python -m benchmarks.speed [score_map] [match] [detect]
+    python -m benchmarks.speed [score_map] [match] [stream] [angles] [command]
 
 Each contender runs in a fresh process with all cores. Its first call includes compilation, unless
 JAX_COMPILATION_CACHE_DIR is set, and its peak memory is that whole process's.
@@ -8,17 +8,18 @@ JAX_COMPILATION_CACHE_DIR is set, and its peak memory is that whole process's.
 
 import functools
 import sys
-import time
+import tempfile
 
 import corrmatch
 import cv2
 import numpy as np
 
 import jhough
-from benchmarks import matching_scenes, peer_dlib, sets
-from benchmarks.timing import machine, measure
+from benchmarks import matching_scenes, sets, timing
+from benchmarks.timing import report
 
 HD, TWELVE_MPX = (1080, 1920), (3000, 4000)
+FRAMES = 32
 
 
 def photographs():
@@ -71,73 +72,88 @@ def corrmatch_match(pairs, rotation="disabled"):
     return lambda: [one.match_image(image).x for one, image in ready]
 
 
-def our_detect(images, model, _):
-    return lambda: sum(len(jhough.detect(image, model)) for image in images)
+def our_stream(frames, crop):
+    template = jhough.make_template(crop)
+    return lambda: [found.xy for found in jhough.match_each(frames, template)]
 
 
-def dlib_detect(images, _, saved):
-    detector = peer_dlib.load(saved)
-    return lambda: sum(len(detector(image, 0)) for image in images)
+def one_by_one(contender, frames, crop):
+    return contender([(frame, crop) for frame in frames])
 
 
-def report(work, problem, contenders, each=1):
-    """One row a contender; the first is ours. The warm time is for one of `each` images."""
-    ours = None
-    for name, prepare in contenders.items():
-        first, warm, peak, _ = measure(prepare, problem)
-        ours = ours or warm
-        ratio = f"{warm / ours:.2f}"
-        sets.row(work, name, f"{first:.2f}", f"{1000 * warm / each:.0f}", ratio, round(peak))
+def torch_maps(image, crops):
+    from benchmarks.peer_torch import Correlator
+
+    correlator = Correlator(crops, image.shape)
+    return lambda: len(correlator.maps(image))
+
+
+def torch_match(pairs, angles=(0,)):
+    from benchmarks.peer_torch import Correlator, turned
+
+    ready = [(Correlator(turned(crop, angles), image.shape), image) for image, crop in pairs]
+    return lambda: [correlator.best(image) for correlator, image in ready]
+
+
+def peers(on_cpu, in_torch):
+    """On a GPU, the baseline is the same correlations in PyTorch."""
+    return {"PyTorch": in_torch} if timing.on_gpu() else on_cpu
 
 
 def score_map():
-    image, contenders = mosaic(HD), {"jhough": our_maps, "cv2.matchTemplate": opencv_maps}
+    image = mosaic(HD)
+    contenders = {"jhough": our_maps} | peers({"cv2.matchTemplate": opencv_maps}, torch_maps)
     for count in (1, 8):
         crops = [image[150:214, 100 + 200 * k :][:, :64].copy() for k in range(count)]
         report(f"`score_map`, 1080p, {count} of 64 px", (image, crops), contenders)
 
 
 def match():
-    images = {
-        "1080p": mosaic(HD),
-        "12 Mpx": mosaic(TWELVE_MPX),
-        "1080p, colour": mosaic(HD, grey=False),
-    }
-    for name, image in images.items():
-        contenders = {"jhough": our_match, "cv2.matchTemplate": opencv_match}
-        contenders |= {"corrmatch": corrmatch_match} if image.ndim == 2 else {}
+    opencv = {"cv2.matchTemplate": opencv_match}
+    grey = {"jhough": our_match} | peers(opencv | {"corrmatch": corrmatch_match}, torch_match)
+    cases = [("1080p", mosaic(HD), grey), ("12 Mpx", mosaic(TWELVE_MPX), grey)]
+    if not timing.on_gpu():
+        cases.append(("1080p, colour", mosaic(HD, grey=False), {"jhough": our_match} | opencv))
+    for name, image, contenders in cases:
         report(f"`match`, 64 px, {name}", ([(image, image[150:214, 700:764].copy())],), contenders)
+
+
+def stream():
+    image = mosaic(HD)
+    frames = [np.roll(image, 7 * k, axis=1) for k in range(FRAMES)]
+    others = peers({"cv2.matchTemplate": opencv_match}, torch_match).items()
+    contenders = {name: functools.partial(one_by_one, other) for name, other in others}
+    work, problem = (
+        f"`match_each`, each of {FRAMES} of 1080p",
+        (frames, image[150:214, 700:764].copy()),
+    )
+    report(work, problem, {"jhough": our_stream} | contenders, each=FRAMES)
+
+
+def angles():
     greys = [matching_scenes.grey(path) for path in photographs()]
     pairs = [
         (case.scene, case.crop) for case in (matching_scenes.pasted(greys, s) for s in range(8))
     ]
-    contenders = {
-        "jhough": functools.partial(our_match, angles=(-180, 180)),
-        "corrmatch": functools.partial(corrmatch_match, rotation="enabled"),
-    }
+    contenders = {"jhough": functools.partial(our_match, angles=(-180, 180))} | peers(
+        {"corrmatch": functools.partial(corrmatch_match, rotation="enabled")},
+        functools.partial(torch_match, angles=range(0, 360, 2)),
+    )
     report("`match`, all angles, 96 px, each of 8 of 1024²", (pairs,), contenders, each=8)
 
 
-def detect():
-    data, trained = sets.read("horses", "train"), []
-    trainers = {
-        "jhough": lambda: jhough.train(data, progress=False),
-        "dlib": lambda: peer_dlib.train(data, "horse"),
-    }
-    for name, train in trainers.items():
-        start = time.perf_counter()
-        trained.append(train())
-        sets.row("`train`, horses", name, f"{time.perf_counter() - start:.0f}", "", "", "")
-    images = [peer_dlib.pixels(example) for example in sets.read("horses", "test")[::4]]
-    contenders = {"jhough": our_detect, "dlib": dlib_detect}
-    work = f"`detect`, each of {len(images)} horse images"
-    report(work, (images, *trained), contenders, each=len(images))
+def command():
+    """The second run finds the first one's compilations."""
+    with tempfile.TemporaryDirectory() as scratch:
+        cv2.imwrite(image := f"{scratch}/image.png", pixels := mosaic(HD))
+        cv2.imwrite(crop := f"{scratch}/crop.png", pixels[150:214, 700:764])
+        first, second = (timing.command(scratch, "match", image, "--template", crop) for _ in "12")
+    sets.row("`jhough match`, 1080p", "the command", f"{first:.1f}", round(1000 * second), "", "")
 
 
 def main(names):
-    print(f"\n{machine()}")
-    sets.heading("work", "by", "first call, s", "warm, ms", "time over ours", "peak MB")
-    sets.run({"score_map": score_map, "match": match, "detect": detect}, names)
+    timing.heading()
+    sets.run({part.__name__: part for part in (score_map, match, stream, angles, command)}, names)
 
 
 if __name__ == "__main__":
