@@ -141,13 +141,14 @@ def _colour_agreement(window: Array, picture: Array) -> Array:
     """The share of the picture whose colour the window has near the same place."""
     rows, columns = (_cells(~jnp.isnan(picture[0]).all(axis)) for axis in (1, 0))
     known = ~jnp.isnan(window[:1] + picture[:1])
-    planes = jnp.where(known, jnp.concatenate([window, picture, known]), 0)
-    means = gaussian_means(planes, rows, columns)
-    colours = means[:-1].reshape(2, -1, _GRID, _GRID) / jnp.maximum(means[-1], 0.5)
+    means = gaussian_means(jnp.where(known, jnp.concatenate([window, known]), 0), rows, columns)
+    # Kept apart, so that a gradient in the picture need not pass through the window's shifts.
+    own = gaussian_means(jnp.where(known, picture, 0), rows, columns)
+    colours = [planes / jnp.maximum(means[-1], 0.5) for planes in (means[:-1], own)]
     inside = means[-1] > 0.5
     # The middle of a box is the object; its rim is often background.
     bell = np.sin(np.pi * (np.arange(_GRID) + 0.5) / _GRID)
-    weight = inside * jnp.asarray(np.outer(bell, bell), colours.dtype)
+    weight = inside * jnp.asarray(np.outer(bell, bell), means.dtype)
     weight /= weight.sum() + TINY
     seen, wanted = (_standardised(planes, weight) for planes in colours)
     far = 1 / _SAME_COLOUR

@@ -5,7 +5,9 @@ pairs. The band is covered by square tiles. Their number depends on the words, s
 loop of unknown length, and the gradient is a second such loop.
 """
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,13 +16,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jhough.isk.features import Features
+from jhough.isk.gridded import look_up
 from jhough.isk.windows import Window
 from jhough.records import JhoughError
 
 # The side of a tile: larger ones overhang the band, smaller ones pay more for the loop.
 _TILE = 32
 # The gradient does more for each tile, so its best side is longer.
-_GRADIENT_TILE = 96
+_GRADIENT_TILE = 64
 
 
 class _Values(NamedTuple):
@@ -123,14 +126,59 @@ def _cut(lists: Any, corner: Array, side: int) -> Any:
     return jax.tree.map(cut, lists)
 
 
-def _terms(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys) -> Array:
-    """The terms of Eq. 9 in one tile."""
-    terms = a.weight[:, None] * b.weight * window(a.x[:, None] - b.x, a.y[:, None] - b.y)
-    if a.scale is not None and b.scale is not None:
-        terms *= window.between_scales(a.scale, b.scale)
-    elif a.scale is not None or b.scale is not None:
+def _offsets(a: _Values, b: _Values) -> tuple[Array, Array]:
+    return a.x[:, None] - b.x, a.y[:, None] - b.y
+
+
+def _meeting(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys) -> Array:
+    """How far the features in one tile meet, by their words and their scales."""
+    if (a.scale is None) != (b.scale is None):
         raise JhoughError("give scales to both sets of features, or to neither")
-    return jnp.where(keys_a.rank[:, None] >> 1 == keys_b.rank >> 1, terms, 0)
+    same = (keys_a.rank[:, None] >> 1 == keys_b.rank >> 1).astype(a.weight.dtype)
+    return (
+        same
+        if a.scale is None or b.scale is None
+        else same * window.between_scales(a.scale, b.scale)
+    )
+
+
+def _row_sums(tile: Array, b: _Values) -> Array:
+    """Weighted. At full precision, XLA's CPU multiplies two vectors in less time than one."""
+    return jnp.dot(tile, jnp.tile(b.weight[:, None], (1, 2)), precision="highest")[:, 0]
+
+
+def _column_sums(tile: Array, a: _Values) -> Array:
+    return jnp.dot(jnp.tile(a.weight, (2, 1)), tile, precision="highest")[0]
+
+
+def _tile_gradient(
+    window: Window, a: _Values, b: _Values, near: Array, counts: Array
+) -> tuple[Window, _Values, _Values]:
+    """The gradient of one tile's terms, each taken `counts` times, given the window's values.
+
+    Left to JAX, each part of it computes every exponential again, and sums them slowly.
+    """
+
+    def along(slope: Array, in_a: Array, in_b: Array, width: Array) -> tuple[Array, Array, Array]:
+        """For terms with this slope in ((in_a - in_b) / width)², the gradient in those three."""
+        apart = (in_a[:, None] - in_b) * (1 / width)
+        pull = slope * apart * (2 / width)
+        d_width = -jnp.sum(a.weight * _row_sums(pull * apart, b))
+        return a.weight * _row_sums(pull, b), -b.weight * _column_sums(pull, a), d_width
+
+    terms, slope = counts * near, counts * window.slope(near)
+    d_xa, d_xb, d_bx = along(slope, a.x, b.x, window.bandwidth[0])
+    d_ya, d_yb, d_by = along(slope, a.y, b.y, window.bandwidth[1])
+    d_sa, d_sb, d_ratio = None, None, jnp.zeros_like(window.scale_ratio)
+    if a.scale is not None and b.scale is not None:
+        sizes = a.scale, b.scale, window.scale_ratio
+        slope = terms * (-math.log(2) if window.scale_kind == "gaussian" else 0)
+        d_sa, d_sb, d_ratio = map(jnp.divide, along(slope, *map(jnp.log, sizes)), sizes)
+    return (
+        dataclasses.replace(window, bandwidth=jnp.stack([d_bx, d_by]), scale_ratio=d_ratio),
+        _Values(d_xa, d_ya, _row_sums(terms, b), d_sa),
+        _Values(d_xb, d_yb, _column_sums(terms, a), d_sb),
+    )
 
 
 def _apart(function: Callable, corner: Array, *rest: Any) -> Any:
@@ -152,7 +200,8 @@ def _pair_sums(
 ) -> Array:
     def tile(i: Array, j: Array, share: Array) -> tuple[Array, Array]:
         (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, _TILE), _cut((b, keys_b), j, _TILE)
-        terms = share * _terms(window, some_a, some_b, rows, columns)
+        terms = some_a.weight[:, None] * some_b.weight * window(*_offsets(some_a, some_b))
+        terms *= share * _meeting(window, some_a, some_b, rows, columns)
         return _places(sums, rows, columns), terms if sums.columns > 1 else terms.sum(1)[:, None]
 
     def visit(total: Array, *at: Array) -> Array:
@@ -168,21 +217,30 @@ def _forward(sums: _Sums, *inputs: Any) -> tuple[Array, tuple]:
     return _pair_sums(sums, *inputs), inputs
 
 
+def _added(total: Array, part: Array) -> Array:
+    return total + part.astype(total.dtype)
+
+
 def _backward(sums: _Sums, inputs: tuple, d_total: Array) -> tuple:
     window, a, b, keys_a, keys_b = inputs
     d_total, side = d_total.ravel(), _GRADIENT_TILE
 
     def add_at(total: _Values, part: _Values, corner: Array) -> _Values:
-        part = jax.tree.map(jnp.add, _cut(total, corner, side), part)
+        part = jax.tree.map(_added, _cut(total, corner, side), part)
         return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, [corner]), total, part)
 
     def visit(totals: tuple, i: Array, j: Array, share: Array) -> tuple:
         (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, side), _cut((b, keys_b), j, side)
-        d_terms = _apart(lambda _: share * d_total[_places(sums, rows, columns)], i)
-        terms = functools.partial(_terms, keys_a=rows, keys_b=columns)
-        _, pull_back = jax.vjp(terms, window, some_a, some_b)
-        d_window, d_a, d_b = pull_back(jnp.broadcast_to(d_terms, (side, side)))
-        d_window = jax.tree.map(jnp.add, totals[0], d_window)
+        d_terms = _apart(lambda _: look_up(d_total, _places(sums, rows, columns)), i)
+        near, meeting = _apart(
+            lambda _: (
+                window(*_offsets(some_a, some_b)),
+                _meeting(window, some_a, some_b, rows, columns),
+            ),
+            i,
+        )
+        d_window, d_a, d_b = _tile_gradient(window, some_a, some_b, near, share * meeting * d_terms)
+        d_window = jax.tree.map(_added, totals[0], d_window)
         return d_window, add_at(totals[1], d_a, i), add_at(totals[2], d_b, j)
 
     zeros = jax.tree.map(jnp.zeros_like, (window, a, b))

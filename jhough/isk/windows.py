@@ -37,6 +37,12 @@ class Window:
         r2 = (dx * (1 / bx)) ** 2 + (dy * (1 / by)) ** 2
         return jnp.exp(-r2 / 2) if self.kind == "gaussian" else jnp.maximum(0, 1 - r2)
 
+    def slope(self, value: Array) -> Array:
+        """The derivative of K_w in r²/b², where K_w has this value."""
+        if self.kind == "gaussian":
+            return -value / 2
+        return -((value > 0) & (self.kind == "epanechnikov")).astype(value.dtype)
+
     def between(self, a: Float[Array, "m 2"], b: Float[Array, "n 2"]) -> Float[Array, "m n"]:
         """K_w between every two points."""
         return self(a[:, None, 0] - b[:, 0], a[:, None, 1] - b[:, 1])

@@ -120,6 +120,25 @@ def test_gradients_equal_finite_differences(grid, symmetric):
         )
 
 
+@pytest.mark.parametrize("window", ["gaussian", "epanechnikov"])
+def test_gradients_with_scales_equal_finite_differences(window):
+    rng = np.random.default_rng(0)
+    mix = rng.normal(size=(5, 5))
+
+    def total(bandwidth, xy, weight, scale, ratio, matrix=reference.gram):
+        a = isk.Features(xy, A.word, weight, scale)
+        return (mix * matrix(a, a, bandwidth=bandwidth, window=window, scale_ratio=ratio)).sum()
+
+    scale = rng.uniform(1, 2, A.xy.shape[:2])
+    point = [np.array([7.1, 5.3]), np.float64(A.xy), np.float64(A.weight), scale, np.array(1.6)]
+    with jax.enable_x64():
+        gradients = jax.jit(jax.grad(functools.partial(total, matrix=gram), range(5)))(*point)
+    for which, gradient in enumerate(gradients):
+        direction = [rng.normal(size=p.shape) * (i == which) for i, p in enumerate(point)]
+        expected = reference.slope(total, point, direction)
+        assert np.sum(np.asarray(gradient) * direction[which]) == pytest.approx(expected, 1e-5)
+
+
 def test_the_general_path_holds_no_array_of_all_pairs():
     a = random_features(0, 300, 100, num_words=WORDS)
 
