@@ -1,10 +1,11 @@
 """The Gram matrix and the solver, beside SciPy, NumPy and libsvm.
 
-    python -m benchmarks.kernel [SIZE ...]
+    python -m benchmarks.kernel [SIZE ...] [keypoints] [steps]
 
 The gridded examples are the UIUC training crops, mirrored and shifted until there are enough. Each
 contender runs in a fresh process, so its first call includes any compilation, and its peak memory
-is that whole process's. Sizes above 20,000 are solved matrix-free, with no peer.
+is that whole process's. Sizes above 20,000 are solved matrix-free, with no peer. `steps` times one
+step of tuning beside its loss alone. With no argument: 2000 10000 100000 keypoints steps.
 """
 
 import functools
@@ -14,7 +15,9 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import scipy.ndimage
 import scipy.sparse
 from sklearn.cluster import KMeans
@@ -23,14 +26,19 @@ from sklearn.svm import SVC
 import jhough
 from benchmarks.timing import machine, measure
 from jhough import isk, svm
+from jhough.matcher import tuning
+from jhough.matcher.averaging import mean_template
+from jhough.runtime import descent
 
 GRID = isk.Grid((9, 24), stride=4)
 WORDS, BANDWIDTH = 256, 4.0
 C = 1 / GRID.num_cells
-KEYPOINT_WORDS = 500
+KEYPOINT_WORDS, PARTS = 500, 4
 LARGEST_MATRIX = 20_000
 # The sparse peer drops window values below this, which spares it most of its work.
 CUTOFF = 1e-4
+# The examples in one step of tuning a model, and the steps that are timed together for a template.
+STEP_EXAMPLES, TEMPLATE_STEPS = 1024, 50
 
 
 def descriptors(image):
@@ -67,7 +75,11 @@ def keypoints(n):
     rng = np.random.default_rng(0)
     xy = np.float32(rng.uniform(-1, 1, (n, 150, 2)) * (50, 20))
     word = rng.integers(KEYPOINT_WORDS, size=(n, 150), dtype=np.int32)
-    return isk.Features(xy, word, np.float32(rng.uniform(0.5, 1.5, (n, 150)))), None
+    # A quarter are objects, which share a few parts in about the same places.
+    labels = np.resize([1, -1, -1, -1], n)
+    word[labels > 0, :PARTS] = word[0, :PARTS]
+    xy[labels > 0, :PARTS] = xy[0, :PARTS] + rng.normal(0, BANDWIDTH, xy[labels > 0, :PARTS].shape)
+    return isk.Features(xy, word, np.float32(rng.uniform(0.5, 1.5, (n, 150)))), labels
 
 
 def our_gram(x):
@@ -149,6 +161,38 @@ def numpy_pairs(x, _):
     return gram
 
 
+def kernel_loss(options, logs, batch):
+    x, labels = batch
+    bandwidth, c = jnp.exp(logs)
+    folds = np.arange(len(labels))
+    return isk.held_out_loss(x, labels, folds, bandwidth=bandwidth, c=c, **options)
+
+
+def model_step(problem, **options):
+    """A loss, its parameters, a batch, and how many calls to time together."""
+    return functools.partial(kernel_loss, options), np.log(np.float32([BANDWIDTH, 1])), problem, 1
+
+
+def template_step():
+    data = jhough.read_dataset(Path(os.environ["JHOUGH_DATA"]) / "bccd" / "train.json")[:4]
+    template = mean_template(data, "WBC")
+    (batch,) = tuning._batches(template, data[:1], np.random.default_rng(0))
+    return tuning._loss, tuning._start(template), batch, TEMPLATE_STEPS
+
+
+def repeated(stepping, loss, params, batch, calls):
+    """The loss alone, or a whole step of the loop that `tune` runs."""
+    optimiser, (params, batch) = optax.adam(0.01), jax.device_put((params, batch))
+    state, forward = optimiser.init(params), jax.jit(loss)
+
+    def value():
+        if not stepping:
+            return forward(params, batch)
+        return jax.block_until_ready(descent._step(params, state, batch, loss=loss, optimiser=optimiser))[2]
+
+    return lambda: np.mean([float(value()) for _ in range(calls)])
+
+
 def report(work, problem, contenders):
     """One row a contender. The first is ours, and the others are compared with it."""
     ours = None
@@ -165,31 +209,57 @@ def report(work, problem, contenders):
         )
 
 
-def main(sizes):
-    bind = functools.partial
-    print(machine() + "\n")
-    print("| work | by | first call, s | warm, s | time over ours | peak MB | differs from ours |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    for n in sizes:
-        problem = cars(n)
-        if n > LARGEST_MATRIX:
-            report(f"SVM on a grid, {n:,}", problem, {"jhough, matrix-free": matrix_free})
-            continue
-        contenders = {
-            "jhough": bind(whole, our_gram, our_solver),
-            "jhough, matrix-free": matrix_free,
-            "SciPy sparse × sparse, libsvm": bind(whole, sparse_gram, libsvm),
-            "SciPy sparse × dense blocks, libsvm": bind(whole, blocked_gram, libsvm),
-        }
-        report(f"Gram matrix and SVM on a grid, {n:,}", problem, contenders)
-        contenders = {
-            "jhough": bind(alone, jax.device_put, our_solver),
-            "libsvm": bind(alone, np.float64, libsvm),
-        }
-        report(f"solver alone, {n:,}", problem, contenders)
+def time_size(n):
+    problem = cars(n)
+    if n > LARGEST_MATRIX:
+        report(f"SVM on a grid, {n:,}", problem, {"jhough, matrix-free": matrix_free})
+        return
+    contenders = {
+        "jhough": functools.partial(whole, our_gram, our_solver),
+        "jhough, matrix-free": matrix_free,
+        "SciPy sparse × sparse, libsvm": functools.partial(whole, sparse_gram, libsvm),
+        "SciPy sparse × dense blocks, libsvm": functools.partial(whole, blocked_gram, libsvm),
+    }
+    report(f"Gram matrix and SVM on a grid, {n:,}", problem, contenders)
+    contenders = {
+        "jhough": functools.partial(alone, jax.device_put, our_solver),
+        "libsvm": functools.partial(alone, np.float64, libsvm),
+    }
+    report(f"solver alone, {n:,}", problem, contenders)
+
+
+def time_keypoints():
     contenders = {"jhough": our_pairs, "NumPy, word by word": numpy_pairs}
     report("Gram matrix of keypoints, 2,000", keypoints(2000), contenders)
 
 
+def time_steps():
+    n = STEP_EXAMPLES
+    problems = {
+        f"a model on a grid, {n:,}": model_step(cars(n), num_words=WORDS, grid=GRID, dense=True),
+        f"a model on keypoints, {n:,}": model_step(keypoints(n), num_words=KEYPOINT_WORDS),
+        f"a template, {TEMPLATE_STEPS} times": template_step(),
+    }
+    contenders = {
+        "the loss alone": functools.partial(repeated, False),
+        "one step": functools.partial(repeated, True),
+    }
+    for name, problem in problems.items():
+        report(f"tuning {name}", problem, contenders)
+
+
+def main(names):
+    # This process compares results, so it must leave an accelerator's memory to the contenders.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    print(machine() + "\n")
+    print("| work | by | first call, s | warm, s | time over ours | peak MB | differs from ours |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for name in names or ["2000", "10000", "100000", "keypoints", "steps"]:
+        if name.isdigit():
+            time_size(int(name))
+        else:
+            {"keypoints": time_keypoints, "steps": time_steps}[name]()
+
+
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [2000, 10_000])
+    main(sys.argv[1:])

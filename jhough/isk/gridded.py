@@ -127,23 +127,37 @@ def symmetric_gram(a: Features, window: Window, num_words: int, grid: Grid) -> F
     that all blocks have one shape. The transpose has the rest.
     """
     blocks = _split(slots(a, num_words, grid), _BLOCK, axis=0)
-    n = len(blocks.place) * _BLOCK
-    height = min(n, n // 2 + _BLOCK)
+    count = len(blocks.place)
+    n, height = count * _BLOCK, (count // 2 + 1) * _BLOCK
     twice = jax.tree.map(lambda x: jnp.tile(x.reshape(n, -1), (2, 1))[: n + height], blocks)
     passes = _split(twice, _UNROLL, axis=1)
 
     @jax.checkpoint
-    def columns(start_and_block: tuple[Array, Slots]) -> Float[Array, "n block"]:
+    def columns(start_and_block: tuple[Array, Slots]) -> Float[Array, "height block"]:
         start, block = start_and_block
-        half = _sum_look_ups(_tables(block, window, num_words, grid), passes, start, height)
-        return jnp.roll(jnp.pad(half, ((0, n - height), (0, 0))), start, axis=0)
+        return _sum_look_ups(_tables(block, window, num_words, grid), passes, start, height)
 
-    starts = jnp.arange(0, n, _BLOCK)
-    half = jnp.moveaxis(jax.lax.map(columns, (starts, blocks)), 0, 1).reshape(n, n)
-    row, column = jnp.arange(n)[:, None], jnp.arange(n)
-    ahead = (row - column) % n
-    own = (2 * ahead < n) | ((2 * ahead == n) & (row > column))
-    return jnp.where(own, half, half.T)[: len(a.xy), : len(a.xy)]
+    halves = jax.lax.map(columns, (jnp.arange(0, n, _BLOCK), blocks))
+    return _mirrored(halves.reshape(count, -1, _BLOCK, _BLOCK), len(a.xy))
+
+
+def _mirrored(tiles: Float[Array, "count reach block block"], n: int) -> Float[Array, "n n"]:
+    """The symmetric matrix in whose column j of tiles ``tiles[j, k]`` lies k below the diagonal.
+
+    It is built a row of tiles at a time, which stays in the cache as a whole transpose would not.
+    """
+    count, reach = tiles.shape[:2]
+    column = jnp.arange(count)
+
+    def strip(row: Array) -> Float[Array, "block n"]:
+        below, above = (row - column) % count, (column - row) % count
+        direct = tiles[column, jnp.minimum(below, reach - 1)]
+        turned = tiles[row, jnp.minimum(above, reach - 1)].mT
+        # A tile that was computed both ways takes their mean, so that symmetry is exact.
+        share = ((jnp.sign(above - below) + 1) / 2).astype(tiles.dtype)[:, None, None]
+        return jnp.moveaxis(share * direct + (1 - share) * turned, 0, 1).reshape(_BLOCK, -1)[:, :n]
+
+    return jax.lax.map(strip, column).reshape(-1, n)[:n]
 
 
 def _tables(block: Slots, window: Window, num_words: int, grid: Grid) -> Float[Array, "size block"]:

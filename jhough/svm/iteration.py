@@ -51,11 +51,12 @@ def minimise(
     gram = plain(gram)
     whole = callable(gram) or len(gram) <= _WORKING_SET
     descend: Callable = _descend_by_shrinking if whole else _descend_by_working_sets
+    product: Callable = multiply if whole else _multiply_by_support
 
     def attempt(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
         at, attempts = carry
         end = descend(gram, box, at, tol, max_steps)
-        return end._replace(gradient=multiply(gram, end.beta) - labels), attempts + 1
+        return end._replace(gradient=product(gram, end.beta) - labels), attempts + 1
 
     def again(carry: tuple[Iterate, Array]) -> Array:
         return _unfinished(box, carry[0], tol, max_steps) & (carry[1] < _ATTEMPTS)
@@ -139,6 +140,19 @@ def _add_rows(
         return total + sum(amount * gram[row] for row, amount in zip(*some, strict=True)), None
 
     return jax.lax.scan(add, total, (chosen.reshape(-1, _ROWS), amounts.reshape(-1, _ROWS)))[0]
+
+
+def _multiply_by_support(gram: Float[Array, "n n"], beta: Vector) -> Vector:
+    """Kβ from the rows of the support vectors alone, which are usually a small share."""
+    size, count = len(beta) + -len(beta) % _WORKING_SET, jnp.count_nonzero(beta)
+    support = jnp.flatnonzero(beta, size=size)
+    amounts = jnp.where(jnp.arange(size) < count, beta[support], 0)
+    support, amounts = support.reshape(-1, _WORKING_SET), amounts.reshape(-1, _WORKING_SET)
+
+    def add(k: Array, total: Vector) -> Vector:
+        return _add_rows(total, gram, support[k], amounts[k])
+
+    return jax.lax.fori_loop(0, -(-count // _WORKING_SET), add, jnp.zeros_like(beta))
 
 
 def _descend_by_working_sets(
