@@ -1,6 +1,7 @@
 """`score_map`: the paper's accumulator L over a whole image, in tiles."""
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from jhough.matcher.plan import padded, pixels_for, pose_grid, reach_of
 from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Scene, scenes
 from jhough.matcher.template import Template
-from jhough.matcher.tiles import Kernels, Tiling, in_groups
+from jhough.matcher.tiles import Kernels, in_groups, tile_side
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside, stored
 from jhough.runtime.sizes import batches
@@ -31,7 +32,12 @@ _WIDTHS = 2.5
 _ENERGY_RADIUS = math.ceil(_WIDTHS * NEIGHBOURHOOD)
 # Smaller tiles would be mostly margin; larger ones leave the cache.
 _LEAST_TILE = 384
+# A tile is this much higher than wide, which wastes little of a frame of 720, 1080 or 2160 rows.
+_ASPECT = 9 / 8
 
+_Shape = tuple[int, int]
+# Each template's kernels and map, grouped by α_A, α_β and the scale of the gradients.
+_Maps = dict[tuple[float, ...], list[tuple[Kernels, np.ndarray]]]
 _BANKS: weakref.WeakKeyDictionary[Template, dict[Any, Kernels]] = weakref.WeakKeyDictionary()
 
 
@@ -51,15 +57,17 @@ def score_map(
     """
     image, templates = checked_pair(image, template, all_must_fit=True)
     heat = np.empty((len(templates), *image.shape[:2]), np.float32)
-    tiling = Tiling.with_margin(max(map(_margin, templates)), _LEAST_TILE)
-    alike: dict[tuple[float, ...], list[tuple[Kernels, np.ndarray]]] = {}
+    margin = math.ceil(max(map(_margin, templates)))
+    side = tile_side(margin, _LEAST_TILE)
+    shape = int(_ASPECT * side), side
+    alike: _Maps = {}
     for one, whole in zip(templates, heat, strict=True):
         settings = one.settings.log_alpha_a, one.settings.log_alpha_beta, one.settings.log_scale
-        bank = _bank(one, image.shape[2], tiling.side)
+        bank = _bank(one, image.shape[2], shape)
         alike.setdefault(tuple(map(math.exp, settings)), []).append((bank, whole))
-    reach = tiling.margin + _ENERGY_RADIUS + max(_radius(scale) for *_, scale in alike)
+    reach = margin + _ENERGY_RADIUS + max(_radius(scale) for *_, scale in alike)
     for scene in scenes(image, valid=valid, reach=reach):
-        _fill(scene, tiling, alike)
+        _fill(scene, shape, margin, alike)
     return heat if isinstance(template, list | tuple) else heat[0]
 
 
@@ -73,42 +81,44 @@ def _radius(scale: float) -> int:
     return math.ceil(_WIDTHS * scale)
 
 
-def _fill(scene: Scene, tiling: Tiling, alike: dict[Any, list[tuple[Kernels, np.ndarray]]]) -> None:
-    """Writes a scene's part of each map. The maps are grouped by α_A, α_β and the scale."""
+def _fill(scene: Scene, shape: _Shape, margin: int, alike: _Maps) -> None:
+    """Writes a scene's part of each map."""
     raster, box = jax.device_put(scene.raster), scene.biases[1].box
     first, end = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
-    corners = np.array(tiling.corners((end - first)[::-1]) + first, np.int32)
-    pace, inner = pace_for(), slice(tiling.margin, None)
-    size = pace.together(raster.values.shape[1] * tiling.side**2, pace.tiles)
+    step = np.array(shape[::-1]) - 2 * margin
+    corners = np.array(list(itertools.product(*map(range, first, end, step))), np.int32)
+    pace = pace_for()
+    size = pace.together(raster.values.shape[1] * math.prod(shape), pace.tiles)
 
     def write(start: int) -> None:
         some = corners[start : start + size]
-        (outer,) = next(batches(size, some - tiling.margin))
+        (outer,) = next(batches(size, some - margin))
         for constants, maps in alike.items():
-            given, radius = np.float32(constants), _radius(constants[2])
-            image = _spectra(outer, raster, given, tiling.side, radius)
+            given, radius = np.array(constants, np.float32), _radius(constants[2])
+            image = _spectra(outer, raster, given, shape, radius)
             for best, whole in [(_best_of(image, bank), whole) for bank, whole in maps]:
                 for tile, corner in zip(np.asarray(best), some, strict=False):
-                    (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, tiling.step)
-                    whole[y : y + h, x : x + w] = tile[inner, inner][:h, :w]
+                    (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, step)
+                    whole[y : y + h, x : x + w] = tile[margin : margin + h, margin : margin + w]
 
     thread_map(write, range(0, len(corners), size))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _spectra(corners: Any, raster: Raster, constants: Any, side: int, radius: int) -> list[Any]:
+def _spectra(corners: Any, raster: Raster, constants: Any, shape: _Shape, radius: int) -> list[Any]:
     """The spectra of the image's five terms in each tile."""
     alpha_a, alpha_beta, scale = constants
     extra = radius + _ENERGY_RADIUS
 
     def one(corner: jax.Array) -> list[jax.Array]:
-        tile = stored(cut(raster, corner[0] - extra, corner[1] - extra, (side + 2 * extra,) * 2))
+        x, y = corner - extra
+        tile = stored(cut(raster, x, y, (shape[0] + 2 * extra, shape[1] + 2 * extra)))
         b = inner_gradients(tile, scale, radius).times(~jnp.isnan(inside(tile, radius)))
         b = Field(*map(stored, b))
         energy = inner_smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
         b = levelled(Field(*(inside(part, _ENERGY_RADIUS) for part in b)), energy)
         known = (~jnp.isnan(inside(tile, extra))).astype(np.float32)
-        return spectra(image_terms(b, known, alpha_a=alpha_a, alpha_beta=alpha_beta), (side, side))
+        return spectra(image_terms(b, known, alpha_a=alpha_a, alpha_beta=alpha_beta), shape)
 
     return each(one)(corners)
 
@@ -124,34 +134,33 @@ def _best_of(image: list[jax.Array], bank: Kernels) -> jax.Array:
 
 @jax.jit
 def _best(image: list[jax.Array], kernel: list[jax.Array]) -> jax.Array:
-    side = image[0].shape[-2]
-    return each(lambda tile: correlate(tile, kernel, (side, side)).max(axis=0))(image)
+    shape = image[0].shape[-2], 2 * (image[0].shape[-1] - 1)
+    return each(lambda tile: correlate(tile, kernel, shape).max(axis=0))(image)
 
 
-def _bank(template: Template, channels: int, side: int) -> Kernels:
+def _bank(template: Template, channels: int, shape: _Shape) -> Kernels:
     """The template's spectra at full size, kept with it. A grey one is matched in each channel."""
     banks = _BANKS.setdefault(template, {})
-    if (channels, side) not in banks:
+    if (channels, shape) not in banks:
         pixels = pixels_for(template, channels)
         planes = np.broadcast_to(np.moveaxis(pixels, -1, 0), (channels, *pixels.shape[:2]))
         picture = padded(planes)
         lever = study.lever(pixels) * template.scales[1]
         poses = in_groups(pose_grid(template.angles, np.log(template.scales), lever))
-        reach = min(side // 2, max(picture.shape[1:]) * math.ceil(template.scales[1]))
+        reach = min(shape[1] // 2, max(picture.shape[1:]) * math.ceil(template.scales[1]))
         fixed = picture, np.float32(template.size / 2), template.settings
-        make = functools.partial(_kernels, *fixed, reach=reach, side=side)
-        banks[channels, side] = Kernels(poses, make)
-    return banks[channels, side]
+        banks[channels, shape] = Kernels(poses, lambda some: _kernels(some, *fixed, reach, shape))
+    return banks[channels, shape]
 
 
-@functools.partial(jax.jit, static_argnames=("reach", "side"))
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _kernels(
-    picture: Any, centre: Any, settings: Settings, poses: Any, *, reach: int, side: int
+    poses: Any, picture: Any, centre: Any, settings: Settings, reach: int, shape: _Shape
 ) -> list[jax.Array]:
     mu = mean_field(picture, settings)
 
     def one(pose: jax.Array) -> list[jax.Array]:
-        posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), reach, (side, side))
-        return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), (side, side))
+        posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), reach, shape)
+        return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), shape)
 
     return jax.lax.map(one, poses)

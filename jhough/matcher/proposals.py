@@ -5,6 +5,7 @@ Proposals are the rows of an array, best first: x, y, radians, log scale and agr
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jhough.matcher.pace import Pace, each, each_frame
 from jhough.matcher.plan import Sweep
 from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Bias
-from jhough.matcher.tiles import Kernels, Tiling, in_groups
+from jhough.matcher.tiles import Kernels, in_groups, tile_side
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.gradients import blur, inside, stored
 from jhough.ops.maxima import is_peak
@@ -110,12 +111,12 @@ def _prepared(sweep: Sweep, pace: Pace) -> tuple[_Search, Kernels]:
     return pace.everywhere(search), Kernels(batches, make)
 
 
-def _tiling(sweep: Sweep) -> Tiling:
-    """The margin is the kernel's reach and its filters'. Turned corners have next to no weight."""
+def _tiling(sweep: Sweep) -> tuple[int, int]:
+    """A tile's side, and its margin: the reach of the kernel's weight and of the filters."""
     level = sweep.levels[0]
     upright = level.centre.max() * level.shrink * np.exp(sweep.poses[:, 1].max()) / level.factor
-    margin = max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor)
-    return Tiling.with_margin(margin, _TILES[0] if margin <= _TILES[0] / _MARGINS else _TILES[1])
+    margin = math.ceil(max(upright + _FILTER_REACH, _CORNERS * sweep.reach / level.factor))
+    return tile_side(margin, _TILES[_MARGINS * margin > _TILES[0]]), margin
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6))

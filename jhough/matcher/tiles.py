@@ -1,8 +1,7 @@
 """Overlap-save tiles for the dense searches, and the kernels that slide over them."""
 
-import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,26 +17,9 @@ _MARGINS = 5
 _KEPT_BYTES = 2**28
 
 
-class Tiling(NamedTuple):
-    """Squares of `side` pixels, whose results hold inside a `margin`."""
-
-    side: int
-    margin: int
-
-    @classmethod
-    def with_margin(cls, margin: float, least_side: int) -> "Tiling":
-        """A tiling with at least this margin, in one of a few sizes that transform fast."""
-        return cls(bucket(_MARGINS * math.ceil(margin), least=least_side), math.ceil(margin))
-
-    @property
-    def step(self) -> int:
-        """The side of the part that holds."""
-        return self.side - 2 * self.margin
-
-    def corners(self, shape: tuple[int, ...]) -> list[tuple[int, int]]:
-        """The x and y at which each tile's inner part starts, to cover a map of this shape."""
-        rows, columns = (range(0, size, self.step) for size in shape)
-        return [(x, y) for y in rows for x in columns]
+def tile_side(margin: int, least: int) -> int:
+    """The side of a tile with this margin: one of a few that transform fast."""
+    return bucket(_MARGINS * margin, least=least)
 
 
 def in_groups(poses: np.ndarray) -> np.ndarray:
