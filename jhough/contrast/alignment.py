@@ -88,13 +88,11 @@ def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
     (bb, bm, mm), edge = blur(products, NEIGHBOURHOOD), products[2] > 0
     contrast = bm / (mm + TINY)
     trust = edge * contrast / ((1 + _LEAST_MISFIT) * bb - contrast * bm + TINY)
-    pairs = motions.x[:, None] * motions.x + motions.y[:, None] * motions.y
-    normal = jnp.tensordot(trust * contrast, pairs.sum(2), ((0, 1), (2, 3)), precision="highest")
-    along_x, along_y = (
-        jnp.einsum("cyx,kcyx->k", trust * (seen - contrast * wanted), motion, precision="highest")
-        for motion, seen, wanted in zip(motions, b, mu, strict=True)
-    )
-    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), along_x + along_y)
+    pairs = (motions.x[:, None] * motions.x + motions.y[:, None] * motions.y).sum(2)
+    normal = jnp.sum(trust * contrast * pairs, axis=(2, 3))
+    misfit = Field(b.x - contrast * mu.x, b.y - contrast * mu.y).times(trust)
+    pull = motions.dot(misfit).sum((1, 2, 3))
+    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), pull)
     fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
     return step, _mean(contrast, fit**2 * mm), _mean(fit, edge * jnp.sqrt(mm))
 
