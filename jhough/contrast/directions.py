@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.ops.gradients import Field, blur, inner_gradients, inner_smooth, inside, stored
+from jhough.ops.fusion import stored
+from jhough.ops.gradients import Field, blur, inner_gradients, inner_smooth, inside
 
 # Pixels that the filters take from each side of an image.
 MARGIN = 4
@@ -38,9 +39,9 @@ def _saturated(b: Field) -> Field:
 
 def _field(planes: Array, sharpen: ArrayLike) -> Field:
     planes = stored(planes)
-    b = Field(*map(stored, inner_gradients(planes, _SCALE, 1)))
+    b = stored(inner_gradients(planes, _SCALE, 1))
     b = Field(*(inside(part, 1) - sharpen * inner_smooth(part, _MEAN_TAPS) for part in b))
-    return Field(*map(stored, b.times(~jnp.isnan(inside(planes, 2)))))
+    return stored(b.times(~jnp.isnan(inside(planes, 2))))
 
 
 def image_directions(image: Float[Array, "c h w"], sharpen: ArrayLike) -> Field:

@@ -1,7 +1,6 @@
 """Takes a batch of scenes through the stages of a search, with one upload and one download."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jhough.matcher import hits
 from jhough.matcher.hits import SCORE
@@ -18,9 +16,11 @@ from jhough.matcher.plan import Sweep
 from jhough.matcher.scene import Scene, upload
 from jhough.matcher.template import Template
 from jhough.matcher.verification import FULL, Verifier
+from jhough.ops.sharding import everywhere
 from jhough.ops.suppression import suppress
 from jhough.records import Hits
 from jhough.runtime.options import threshold
+from jhough.runtime.programs import program
 
 # The proposals of one sweep that a search has room for, and by how much that grows when it is not
 # enough. Each new capacity compiles again.
@@ -112,12 +112,10 @@ class _Run:
         self._rows.copy_to_host_async()
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@program(static=(2,))
 def _selected(kept: list[Any], limits: jax.Array, pace: Pace) -> jax.Array:
     rows = each_frame(_select, pace)(kept, limits)
-    if pace.mesh is None:
-        return rows
-    return jax.lax.with_sharding_constraint(rows, NamedSharding(pace.mesh, PartitionSpec()))
+    return rows if pace.mesh is None else everywhere(rows, pace.mesh)
 
 
 def _select(kept: list[Any], limits: jax.Array) -> jax.Array:

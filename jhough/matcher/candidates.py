@@ -3,7 +3,6 @@
 A pose is x, y, radians and log scale, in the scene's frame.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from jhough.matcher.pace import Pace, each, each_frame, pace_for
 from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.raster import Pyramid, Raster, cut
 from jhough.matcher.scene import raster_of
+from jhough.runtime.programs import program
 from jhough.runtime.sizes import batches
 
 # The scale of the gradients and the most steps. At the first level, small gradients keep
@@ -78,7 +78,7 @@ def _corner(pose: jax.Array, factor: Any, side: int) -> jax.Array:
     return jnp.floor(pose[:2] / factor) - side // 2
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@program(static=(2, 3, 4))
 def _batch_of(frames: Any, factor: Any, side: int, size: int, pace: Pace) -> Batch:
     def choose(frame: Any, factor: Any) -> Batch:
         level, poses, priority = frame

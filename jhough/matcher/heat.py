@@ -1,6 +1,5 @@
 """`score_map`: the paper's accumulator L over a whole image, in tiles."""
 
-import functools
 import itertools
 import math
 import weakref
@@ -23,7 +22,9 @@ from jhough.matcher.scene import Scene, scenes
 from jhough.matcher.template import Template
 from jhough.matcher.tiles import Kernels, in_groups, tile_side
 from jhough.ops.correlation import correlate, spectra
-from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside, stored
+from jhough.ops.fusion import stored
+from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside
+from jhough.runtime.programs import program
 from jhough.runtime.sizes import batches
 from jhough.runtime.threads import thread_map
 
@@ -104,7 +105,7 @@ def _fill(scene: Scene, shape: _Shape, margin: int, alike: _Maps) -> None:
     thread_map(write, range(0, len(corners), size))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@program(static=(3, 4))
 def _spectra(corners: Any, raster: Raster, constants: Any, shape: _Shape, radius: int) -> list[Any]:
     """The spectra of the image's five terms in each tile."""
     alpha_a, alpha_beta, scale = constants
@@ -113,8 +114,7 @@ def _spectra(corners: Any, raster: Raster, constants: Any, shape: _Shape, radius
     def one(corner: jax.Array) -> list[jax.Array]:
         x, y = corner - extra
         tile = stored(cut(raster, x, y, (shape[0] + 2 * extra, shape[1] + 2 * extra)))
-        b = inner_gradients(tile, scale, radius).times(~jnp.isnan(inside(tile, radius)))
-        b = Field(*map(stored, b))
+        b = stored(inner_gradients(tile, scale, radius).times(~jnp.isnan(inside(tile, radius))))
         energy = inner_smooth(b.dot(b).sum(0), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
         b = levelled(Field(*(inside(part, _ENERGY_RADIUS) for part in b)), energy)
         known = (~jnp.isnan(inside(tile, extra))).astype(np.float32)
@@ -132,7 +132,7 @@ def _best_of(image: list[jax.Array], bank: Kernels) -> jax.Array:
     return best
 
 
-@jax.jit
+@program()
 def _best(image: list[jax.Array], kernel: list[jax.Array]) -> jax.Array:
     shape = image[0].shape[-2], 2 * (image[0].shape[-1] - 1)
     return each(lambda tile: correlate(tile, kernel, shape).max(axis=0))(image)
@@ -153,7 +153,7 @@ def _bank(template: Template, channels: int, shape: _Shape) -> Kernels:
     return banks[channels, shape]
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@program(static=(4, 5))
 def _kernels(
     poses: Any, picture: Any, centre: Any, settings: Settings, reach: int, shape: _Shape
 ) -> list[jax.Array]:

@@ -1,7 +1,6 @@
 """How much work goes into one step of a program, and how a batch of frames meets the devices."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jhough.ops.sharding import shard
-from jhough.records import JhoughError
+from jhough.ops.sharding import check_mesh, shard
+from jhough.runtime.devices import on_cpu
+from jhough.runtime.threads import THREADS
 
 
 class Pace(NamedTuple):
@@ -45,28 +45,29 @@ class Pace(NamedTuple):
         """How many transforms of this many pixels go into one step: a power of two."""
         return min(most, 2 ** max(0, (self.step_pixels // pixels).bit_length() - 1))
 
-    def everywhere(self, tree: Any) -> Any:
-        """Puts arrays on each device, so that no later call has to."""
-        return jax.device_put(tree, self.mesh and NamedSharding(self.mesh, PartitionSpec()))
+    def put(self, tree: Any, *, frames: bool = False) -> Any:
+        """Puts arrays on each device; or if they lead with an axis of `frames`, on its own."""
+        if self.mesh is None:
+            return jax.device_put(tree)
+        split = [self.mesh.axis_names] if frames and not self.by_pose else []
+        layout = NamedSharding(self.mesh, PartitionSpec(*split))
+        # Across processes, `device_put` would compare their copies, and NaN is never equal.
+        return jax.tree.map(
+            lambda a: jax.make_array_from_callback(np.shape(a), layout, np.asarray(a).__getitem__),
+            tree,
+        )
 
 
-# Beyond four, threads wait for the interpreter's lock rather than for the device.
-CPU = Pace(threads=min(4, os.cpu_count() or 1))
+CPU = Pace(threads=THREADS)
 ACCELERATOR = Pace(frames=8, tiles=16, step_pixels=2**23, proposals=64, window_pixels=512**2)
 
 
-def pace_for(mesh: Any = None, *, stream: bool = False) -> Pace:
+def pace_for(mesh: Mesh | None = None, *, stream: bool = False) -> Pace:
     """The pace for one image, or a `stream` of frames, on a mesh or on the default device."""
-    if mesh is None:
-        device = jax.default_device.value or jax.default_backend()
-    elif isinstance(mesh, Mesh):
-        device = mesh.devices.flat[0]
-    else:
-        raise JhoughError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
-    pace = CPU if getattr(device, "platform", device) == "cpu" else ACCELERATOR
+    mesh = check_mesh(mesh)
+    pace = CPU if on_cpu(mesh) else ACCELERATOR
     if mesh is not None:
-        flat = Mesh(np.ravel(mesh.devices), "devices")
-        pace = pace._replace(mesh=flat, by_pose=not stream, threads=1)
+        pace = pace._replace(mesh=mesh, by_pose=not stream, threads=1)
     return pace if stream else pace._replace(frames=1)
 
 

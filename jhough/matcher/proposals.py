@@ -22,9 +22,11 @@ from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Bias
 from jhough.matcher.tiles import Kernels, in_groups, tile_side
 from jhough.ops.correlation import correlate, spectra
-from jhough.ops.gradients import blur, inside, stored
+from jhough.ops.fusion import stored
+from jhough.ops.gradients import blur, inside
 from jhough.ops.maxima import is_peak
 from jhough.ops.sharding import shard
+from jhough.runtime.programs import program
 from jhough.runtime.sizes import pad_to
 from jhough.runtime.threads import thread_map
 
@@ -106,9 +108,9 @@ def _prepared(sweep: Sweep, pace: Pace) -> tuple[_Search, Kernels]:
     def make(poses: np.ndarray) -> _Bank:
         poses = poses.reshape(-1, *groups.shape[1:])
         bank = _bank(poses, level.picture, level.centre, zoom, sharpen, side, pace)
-        return bank if pace.by_pose else pace.everywhere(bank)
+        return bank if pace.by_pose else pace.put(bank)
 
-    return pace.everywhere(search), Kernels(batches, make)
+    return pace.put(search), Kernels(batches, make)
 
 
 def _tiling(sweep: Sweep) -> tuple[int, int]:
@@ -119,7 +121,7 @@ def _tiling(sweep: Sweep) -> tuple[int, int]:
     return tile_side(margin, _TILES[_MARGINS * margin > _TILES[0]]), margin
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
+@program(static=(5, 6))
 def _bank(
     poses: Any, picture: Any, centre: Any, zoom: Any, sharpen: Any, side: int, pace: Pace
 ) -> _Bank:
@@ -138,7 +140,7 @@ def _bank(
     return shard(own, pace.mesh if pace.by_pose else None)(poses, picture, centre, zoom, sharpen)
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@program(static=(5,))
 def _propose(frames: Any, found: Any, bank: _Bank, search: _Search, share: Any, pace: Pace) -> Any:
     """Adds the peaks of one bank of poses to those found so far in each frame."""
     scan = functools.partial(_scan, count=found.shape[1], pace=pace)

@@ -3,7 +3,6 @@
 Width and height are values, not shapes, so one program serves all images of about one area.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from jax import lax
 
 from jhough.matcher.pace import Pace, each, each_frame
 from jhough.ops.resample import shrink
+from jhough.runtime.programs import program
 
 # Pixels before the first row and after the last, so that a slice this long may overhang either.
 _SPARE = 4096
@@ -111,7 +111,7 @@ class Pyramid:
         return self._levels[factor]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@program(static=(1, 2, 3))
 def _shrunk(rasters: Raster, by: int, length: int, pace: Pace) -> Raster:
     needed = length // math.prod(_STRIP)
     strips = pace.together(by**2 * math.prod(_STRIP) * rasters.values.shape[-1], needed)

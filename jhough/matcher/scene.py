@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jhough.contrast.looks import NATS_PER_SCORE
 from jhough.matcher.pace import Pace
@@ -137,8 +136,7 @@ def upload(batch: Sequence[Scene], pace: Pace) -> tuple[Pyramid, dict[int, Bias]
         return np.stack([a if len(a) == length else pad_to(a, length) for a in leaves])
 
     tree = jax.tree.map(stacked, *((scene.raster, scene.biases) for scene in batch))
-    split = PartitionSpec() if pace.by_pose else PartitionSpec("devices")
-    raster, biases = jax.device_put(tree, pace.mesh and NamedSharding(pace.mesh, split))
+    raster, biases = pace.put(tree, frames=True)
     return Pyramid(raster, tree[0].layout[:, :2], pace), biases
 
 

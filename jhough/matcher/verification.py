@@ -23,6 +23,7 @@ from jhough.matcher.proposals import AGREEMENT, best_of, propose
 from jhough.matcher.raster import Pyramid
 from jhough.matcher.scene import Bias
 from jhough.matcher.template import Template
+from jhough.runtime.programs import program
 
 # About the most that L, local correlation and colour give a window whose edges do not correlate.
 _BY_CHANCE = np.array([0.6, 0.0, 0.8])
@@ -96,7 +97,7 @@ class Verifier:
             stages = [Stage.of(sweep, level) for level in sweep.levels]
             settings = jax.tree.map(np.float32, template.settings)
             shape = hits.Shape.of(template, sweep.symmetry)
-            sweep.kept[key] = pace.everywhere((stages, (settings, shape)))
+            sweep.kept[key] = pace.put((stages, (settings, shape)))
         self._sweep, (self._stages, self._judge) = sweep, sweep.kept[key]
         self._factors, self._pace = [level.factor for level in sweep.levels], pace
         usual, weights = template.min_score, np.exp(template.settings.log_weights)
@@ -181,7 +182,7 @@ def _step(batch: Batch, stage: Stage, pace: Pace) -> int:
     return min(fitting, len(batch.index))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@program(static=(2,))
 def _begin(proposals: list[jax.Array], goal: jax.Array, pace: Pace) -> Progress:
     def begin(proposals: list[jax.Array], bar: jax.Array) -> Progress:
         count, zero = len(proposals[0]), jnp.zeros((), np.int32)
@@ -193,7 +194,7 @@ def _begin(proposals: list[jax.Array], goal: jax.Array, pace: Pace) -> Progress:
     return each_frame(begin, pace)(proposals, goal[0])
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@program(static=(3,))
 def _refine(frames: Any, stage: Stage, goal: jax.Array, pace: Pace) -> Progress:
     def refine(frame: Any, stage: Stage, goal: _Goal) -> Progress:
         state, batch, bias, layout = frame
@@ -232,7 +233,7 @@ def _noted(state: Progress, index: Any, poses: jax.Array, fit: jax.Array, stage:
     )
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@program(static=(2,))
 def _follow(frames: Any, stage: Stage, pace: Pace) -> Progress:
     """Refines the waiting candidates of a batch at a level between the first and the last."""
 
@@ -251,7 +252,7 @@ def _follow(frames: Any, stage: Stage, pace: Pace) -> Progress:
     return each_frame(follow, pace)(frames, stage)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@program(static=(4,))
 def _score(frames: Any, stage: Stage, judge: Any, goal: jax.Array, pace: Pace) -> Progress:
     def score(frame: Any, stage: Stage, judge: Any, goal: _Goal) -> Progress:
         state, batch, (rough_bias, bias), layout = frame

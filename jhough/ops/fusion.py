@@ -13,6 +13,8 @@ def stored(arrays: Tree) -> Tree:
 
     A fused array is computed again for each of its readers, often without vector instructions.
     """
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays)):
+        return arrays
     if jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(arrays)
     return jax.lax.platform_dependent(arrays, cpu=_branched, default=lambda same: same)

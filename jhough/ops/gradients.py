@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float
+
+from jhough.ops.fusion import stored
 
 # Taps on each side of a Gaussian derivative: three standard deviations of a scale of 2 px.
 _RADIUS = 6
@@ -44,14 +45,9 @@ def gaussian_taps(scale: Any, radius: int) -> tuple[Any, Any]:
     return bell / bell.sum(), slope / (x * slope).sum()
 
 
-def stored(array: Any) -> Any:
-    """The same array, computed once. XLA would otherwise redo it for each tap that reads it."""
-    return lax.optimization_barrier(array) if isinstance(array, Array) else array
-
-
 def filter_axis(image: Any, taps: Any, axis: int, stride: int = 1) -> Any:
     """Correlates one axis with a few taps, where all of them fit. NumPy stays NumPy."""
-    image, weights = stored(image), stored(taps).astype(image.dtype)
+    image, weights = stored(image), taps.astype(image.dtype)
     size, before = image.shape[axis] - len(weights) + 1, (slice(None),) * (axis % image.ndim)
     terms = [w * image[(*before, slice(k, k + size, stride))] for k, w in enumerate(weights)]
     return sum(terms[1:], terms[0])
