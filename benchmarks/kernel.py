@@ -188,7 +188,9 @@ def repeated(stepping, loss, params, batch, calls):
     def value():
         if not stepping:
             return forward(params, batch)
-        return jax.block_until_ready(descent._step(params, state, batch, loss=loss, optimiser=optimiser))[2]
+        return jax.block_until_ready(
+            descent._step(params, state, batch, loss=loss, optimiser=optimiser)
+        )[2]
 
     return lambda: np.mean([float(value()) for _ in range(calls)])
 

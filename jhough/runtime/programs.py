@@ -80,8 +80,10 @@ def _kept(
         exported = jax.export.deserialize(saved)
     except Exception:  # missing or damaged, and either way made again
         exported, results = _traced(function, dict(fixed), tree, types)
+        # The copy may lower differently, and it is what the next run looks up in JAX's cache.
+        exported = jax.export.deserialize(saved := exported.serialize())
         with contextlib.suppress(OSError, JhoughError), replacing(path) as file:
-            pickle.dump((exported.serialize(), results), file)
+            pickle.dump((saved, results), file)
     return jax.jit(exported.call, donate_argnums=range(donated)), results
 
 
