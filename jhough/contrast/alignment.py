@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.score import NEIGHBOURHOOD, TINY
@@ -103,13 +104,12 @@ def _mean(values: Array, weights: Array) -> Array:
 
 def _solve(matrix: Array, vector: Array) -> Array:
     """Gauss-Jordan elimination of a small positive definite system, without loading LAPACK."""
-
-    def eliminate(k: Array, system: Array) -> Array:
+    system = jnp.column_stack([matrix, vector])
+    for k in range(len(vector)):
         pivot = system[k] / system[k, k]
-        here = jnp.arange(len(vector))[:, None] == k
-        return jnp.where(here, pivot, system - system[:, k, None] * pivot)
-
-    return jax.lax.fori_loop(0, len(vector), eliminate, jnp.column_stack([matrix, vector]))[:, -1]
+        here = np.arange(len(vector))[:, None] == k
+        system = jnp.where(here, pivot, system - system[:, k, None] * pivot)
+    return system[:, -1]
 
 
 def align(

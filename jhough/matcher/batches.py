@@ -65,6 +65,10 @@ class Searcher:
 
         return finish
 
+    def search(self, jobs: Sequence[Job]) -> list[tuple[Scene, Hits]]:
+        """Each scene's hits."""
+        return self.start(jobs)()
+
 
 class _Run:
     """The search of some scenes of one kind, from when it is queued."""
@@ -75,7 +79,7 @@ class _Run:
         self._frames = upload(scenes, searcher.pace)
         top, overlap, pace = searcher.top, searcher.overlap, searcher.pace
         least = [threshold(one.min_score, top, searcher.min_score) for one, _ in jobs[0].plans]
-        self._limits = np.array([overlap, *least], np.float32)
+        self._limits = pace.put(np.array([overlap, *least], np.float32))
         self._verifiers = [
             Verifier(*pair, least=bar, top=top, overlap=overlap, pace=pace)
             for pair, bar in zip(jobs[0].plans, least, strict=True)

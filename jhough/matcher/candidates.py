@@ -23,8 +23,8 @@ from jhough.runtime.sizes import batches
 FIRST, LATER = (0.45, 2), (0.85, 5)
 # Pixels that refinement may move a window's corner beyond where it started.
 _DRIFT = 8
-# Patches are cut about this many pixels at a time, within these limits on their number.
-_BATCH_PIXELS, _BATCH_LIMITS = 3 * 2**18, (4, 64)
+# Patches are cut about this many pixels at a time, and at least this many.
+_BATCH_PIXELS, _LEAST_BATCH = 3 * 2**18, 4
 
 
 class Stage(NamedTuple):
@@ -64,9 +64,10 @@ def batch_of(
     return _batch_of((level, poses, priority), stage.factor, _side(stage), size, pace)
 
 
-def batch_size(stage: Stage) -> int:
+def batch_size(stage: Stage, pace: Pace) -> int:
     """How many candidates have patches cut at once."""
-    return int(np.clip(2 ** np.floor(np.log2(_BATCH_PIXELS / _side(stage) ** 2)), *_BATCH_LIMITS))
+    fitting = 2 ** np.floor(np.log2(_BATCH_PIXELS / _side(stage) ** 2))
+    return int(np.clip(fitting, _LEAST_BATCH, pace.patches))
 
 
 def _side(stage: Stage) -> int:
@@ -123,7 +124,7 @@ def windows(image: np.ndarray, sweep: Sweep, level: Level, poses: np.ndarray) ->
     """The windows that `match` would score at these ``[n, 4]`` poses, without refining them."""
     raster, pace = jax.tree.map(lambda leaf: leaf[None], raster_of(image)[0]), pace_for()
     pixels = Pyramid(jax.device_put(raster), raster.layout[:, :2], pace)[level.factor]
-    stage, size = Stage.of(sweep, level), _BATCH_LIMITS[0]
+    stage, size = Stage.of(sweep, level), _LEAST_BATCH
     in_order = -np.arange(size, dtype=np.float32)[None]
     cuts = [
         _windows(batch_of(pixels, some[None], in_order, stage, size, pace), stage)

@@ -1,7 +1,9 @@
 """`score_map`: the paper's accumulator L over a whole image, in tiles."""
 
+import functools
 import itertools
 import math
+import types
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +17,7 @@ from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, levelled, mean_field
 from jhough.matcher import study
 from jhough.matcher.checks import checked_pair
-from jhough.matcher.pace import each, pace_for
+from jhough.matcher.pace import Pace, each, pace_for
 from jhough.matcher.plan import padded, pixels_for, pose_grid, reach_of
 from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Scene, scenes
@@ -25,7 +27,7 @@ from jhough.ops.correlation import correlate, spectra
 from jhough.ops.fusion import stored
 from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside
 from jhough.runtime.programs import program
-from jhough.runtime.sizes import batches
+from jhough.runtime.sizes import bucket, pad_to
 from jhough.runtime.threads import thread_map
 
 # Filters end at this many standard deviations.
@@ -35,10 +37,10 @@ _ENERGY_RADIUS = math.ceil(_WIDTHS * NEIGHBOURHOOD)
 _LEAST_TILE = 384
 # A tile is this much higher than wide, which wastes little of a frame of 720, 1080 or 2160 rows.
 _ASPECT = 9 / 8
+# An accelerator takes at least this many tiles together, so that small images share a program.
+_LEAST_TOGETHER = 8
 
 _Shape = tuple[int, int]
-# Each template's kernels and map, grouped by α_A, α_β and the scale of the gradients.
-_Maps = dict[tuple[float, ...], list[tuple[Kernels, np.ndarray]]]
 _BANKS: weakref.WeakKeyDictionary[Template, dict[Any, Kernels]] = weakref.WeakKeyDictionary()
 
 
@@ -57,19 +59,91 @@ def score_map(
         the image's spectra if they have the same settings.
     """
     image, templates = checked_pair(image, template, all_must_fit=True)
-    heat = np.empty((len(templates), *image.shape[:2]), np.float32)
-    margin = math.ceil(max(map(_margin, templates)))
-    side = tile_side(margin, _LEAST_TILE)
-    shape = int(_ASPECT * side), side
-    alike: _Maps = {}
-    for one, whole in zip(templates, heat, strict=True):
-        settings = one.settings.log_alpha_a, one.settings.log_alpha_beta, one.settings.log_scale
-        bank = _bank(one, image.shape[2], shape)
-        alike.setdefault(tuple(map(math.exp, settings)), []).append((bank, whole))
-    reach = margin + _ENERGY_RADIUS + max(_radius(scale) for *_, scale in alike)
-    for scene in scenes(image, valid=valid, reach=reach):
-        _fill(scene, shape, margin, alike)
+    tiles, pace = _Tiles(templates, image.shape[2]), pace_for()
+    parts = scenes(image, valid=valid, reach=tiles.reach)
+    if (first := next(parts)).last and pace.step_pixels:
+        heat = tiles.at_once(first, pace)
+    else:
+        heat = np.empty((len(templates), *image.shape[:2]), np.float32)
+        for scene in itertools.chain([first], parts):
+            tiles.fill(heat, scene, pace)
     return heat if isinstance(template, list | tuple) else heat[0]
+
+
+class _Tiles:
+    """The maps of some templates, in tiles whose results hold inside a margin."""
+
+    def __init__(self, templates: list[Template], channels: int) -> None:
+        self._margin = math.ceil(max(map(_margin, templates)))
+        side = tile_side(self._margin, _LEAST_TILE)
+        self._shape = int(_ASPECT * side), side
+        self._step = np.array(self._shape[::-1]) - 2 * self._margin
+        self._banks = [_bank(one, channels, self._shape) for one in templates]
+        self._constants = [_constants(one.settings) for one in templates]
+        widest = max(_radius(scale) for *_, scale in self._constants)
+        self.reach = self._margin + _ENERGY_RADIUS + widest
+
+    def fill(self, heat: np.ndarray, scene: Scene, pace: Pace) -> None:
+        """Writes a scene's part of each map, with a thread for each core."""
+        raster, (corners, end, size) = pace.put(scene.raster), self._layout(scene, pace)
+        inner = np.s_[:, self._margin :, self._margin :]
+
+        def write(start: int) -> None:
+            some = corners[start : start + size]
+            for whole, maps in zip(heat, self._maps(raster, some, size, pace), strict=True):
+                for tile, corner in zip(np.asarray(maps)[inner], some, strict=False):
+                    (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, self._step)
+                    whole[y : y + h, x : x + w] = tile[:h, :w]
+
+        thread_map(write, range(0, len(corners), size))
+
+    def at_once(self, scene: Scene, pace: Pace) -> np.ndarray:
+        """The maps of a whole image, joined on the device, so that the host copies nothing."""
+        raster, (corners, end, size) = pace.put(scene.raster), self._layout(scene, pace)
+        starts = range(0, len(corners), size)
+        maps = [self._maps(raster, corners[start : start + size], size, pace) for start in starts]
+        across, down = (-(-end // self._step)).tolist()
+        return _on_host(_joined(maps, (down, across), self._margin))[:, : end[1], : end[0]]
+
+    def _layout(self, scene: Scene, pace: Pace) -> tuple[np.ndarray, np.ndarray, int]:
+        """Where each tile's inner part starts, where the last ends, and how many go together."""
+        box = scene.biases[1].box
+        first, end = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
+        columns, rows = map(range, first, end, self._step)
+        corners = np.array([(x, y) for y in rows for x in columns], np.int32)
+        pixels = scene.raster.values.shape[1] * math.prod(self._shape)
+        return corners, end, pace.together(pixels, bucket(len(corners), least=_LEAST_TOGETHER))
+
+    def _maps(self, raster: Raster, corners: np.ndarray, size: int, pace: Pace) -> list[jax.Array]:
+        """L in some tiles for each template. Those with the same constants share the spectra."""
+        outer = pace.put(pad_to(corners - self._margin, size))
+        shared = {
+            own: _spectra(
+                outer, raster, pace.put(np.array(own, np.float32)), self._shape, _radius(own[2])
+            )
+            for own in set(self._constants)
+        }
+        return [
+            functools.reduce(jnp.maximum, (_best(shared[own], kernel) for kernel in bank))
+            for own, bank in zip(self._constants, self._banks, strict=True)
+        ]
+
+
+@program(static=(1, 2))
+def _joined(maps: list[list[jax.Array]], grid: _Shape, margin: int) -> jax.Array:
+    tiles = jnp.concatenate([jnp.stack(some) for some in maps], axis=1)
+    tiles = inside(tiles[:, : math.prod(grid)], margin)
+    count, _, height, width = tiles.shape
+    tiles = tiles.reshape(count, *grid, height, width).swapaxes(2, 3)
+    return tiles.reshape(count, grid[0] * height, grid[1] * width)
+
+
+def _on_host(array: jax.Array) -> np.ndarray:
+    """A writable NumPy array in pinned memory, which a device fills at the speed of its bus."""
+    values = np.asarray(jax.device_put(array, array.sharding.with_memory_kind("pinned_host")))
+    # JAX marks its memory read-only, but nothing else can see this copy.
+    interface = values.__array_interface__ | {"data": (values.ctypes.data, False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=values))
 
 
 def _margin(template: Template) -> float:
@@ -78,31 +152,13 @@ def _margin(template: Template) -> float:
     return reach_of(template, template.scales[1]) + resampled
 
 
+def _constants(settings: Settings) -> tuple[float, ...]:
+    """All that the image's terms depend on: α_A, α_β and the scale of the gradients."""
+    return tuple(map(math.exp, (settings.log_alpha_a, settings.log_alpha_beta, settings.log_scale)))
+
+
 def _radius(scale: float) -> int:
     return math.ceil(_WIDTHS * scale)
-
-
-def _fill(scene: Scene, shape: _Shape, margin: int, alike: _Maps) -> None:
-    """Writes a scene's part of each map."""
-    raster, box = jax.device_put(scene.raster), scene.biases[1].box
-    first, end = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
-    step = np.array(shape[::-1]) - 2 * margin
-    corners = np.array(list(itertools.product(*map(range, first, end, step))), np.int32)
-    pace = pace_for()
-    size = pace.together(raster.values.shape[1] * math.prod(shape), pace.tiles)
-
-    def write(start: int) -> None:
-        some = corners[start : start + size]
-        (outer,) = next(batches(size, some - margin))
-        for constants, maps in alike.items():
-            given, radius = np.array(constants, np.float32), _radius(constants[2])
-            image = _spectra(outer, raster, given, shape, radius)
-            for best, whole in [(_best_of(image, bank), whole) for bank, whole in maps]:
-                for tile, corner in zip(np.asarray(best), some, strict=False):
-                    (x, y), (w, h) = corner + scene.offset, np.minimum(end - corner, step)
-                    whole[y : y + h, x : x + w] = tile[margin : margin + h, margin : margin + w]
-
-    thread_map(write, range(0, len(corners), size))
 
 
 @program(static=(3, 4))
@@ -121,15 +177,6 @@ def _spectra(corners: Any, raster: Raster, constants: Any, shape: _Shape, radius
         return spectra(image_terms(b, known, alpha_a=alpha_a, alpha_beta=alpha_beta), shape)
 
     return each(one)(corners)
-
-
-def _best_of(image: list[jax.Array], bank: Kernels) -> jax.Array:
-    """L in each tile, for the best of all poses."""
-    kernels = iter(bank)
-    best = _best(image, next(kernels))
-    for kernel in kernels:
-        best = jnp.maximum(best.block_until_ready(), _best(image, kernel))
-    return best
 
 
 @program()

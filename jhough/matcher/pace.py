@@ -12,15 +12,19 @@ from jhough.ops.sharding import check_mesh, shard
 from jhough.runtime.devices import on_cpu
 from jhough.runtime.threads import THREADS
 
+# Arrays up to this many bytes are sizes and limits, which seldom change from frame to frame. They
+# stay on the device, since a transfer of any size takes as long as several kernels.
+_SMALL = 256
+
 
 class Pace(NamedTuple):
     """A CPU wants steps that fit its cache; an accelerator, few and large ones.
 
     Attributes:
         frames: searched together on each device.
-        tiles: the most that a dense search takes in one step.
-        step_pixels: the most that it transforms in one step, over all tiles and poses.
+        step_pixels: the most that a dense search transforms in one step, over all tiles and poses.
         proposals: refined between two decisions.
+        patches: the most that are cut around candidates at once.
         window_pixels: in the windows that are scored together.
         threads: that share a dense search. One program hardly uses a second core.
         mesh: the devices, if there are several.
@@ -28,9 +32,9 @@ class Pace(NamedTuple):
     """
 
     frames: int = 1
-    tiles: int = 1
     step_pixels: int = 0
     proposals: int = 16
+    patches: int = 64
     window_pixels: int = 64**2
     threads: int = 1
     mesh: Mesh | None = None
@@ -42,24 +46,36 @@ class Pace(NamedTuple):
         return 1 if self.mesh is None else self.mesh.size
 
     def together(self, pixels: int, most: int) -> int:
-        """How many transforms of this many pixels go into one step: a power of two."""
-        return min(most, 2 ** max(0, (self.step_pixels // pixels).bit_length() - 1))
+        """How many transforms of this many pixels go into one step: `most`, or a power of two."""
+        return min(max(most, 1), 2 ** max(0, (self.step_pixels // pixels).bit_length() - 1))
 
     def put(self, tree: Any, *, frames: bool = False) -> Any:
         """Puts arrays on each device; or if they lead with an axis of `frames`, on its own."""
-        if self.mesh is None:
-            return jax.device_put(tree)
-        split = [self.mesh.axis_names] if frames and not self.by_pose else []
-        layout = NamedSharding(self.mesh, PartitionSpec(*split))
-        # Across processes, `device_put` would compare their copies, and NaN is never equal.
-        return jax.tree.map(
-            lambda a: jax.make_array_from_callback(np.shape(a), layout, np.asarray(a).__getitem__),
-            tree,
-        )
+        split = frames and self.mesh is not None and not self.by_pose
+
+        def put_one(leaf: Any) -> jax.Array:
+            if leaf.nbytes > _SMALL or isinstance(leaf, jax.Array):
+                return _put(leaf, self.mesh, split)
+            return _put_small(leaf.tobytes(), leaf.dtype, leaf.shape, self.mesh, split)
+
+        return jax.tree.map(put_one, tree)
+
+
+def _put(array: Any, mesh: Mesh | None, split: bool) -> jax.Array:
+    if mesh is None:
+        return jax.device_put(array)
+    layout = NamedSharding(mesh, PartitionSpec(mesh.axis_names) if split else PartitionSpec())
+    # Across processes, `device_put` would compare their copies, and NaN is never equal.
+    return jax.make_array_from_callback(array.shape, layout, np.asarray(array).__getitem__)
+
+
+@functools.lru_cache(256)
+def _put_small(data: bytes, dtype: Any, shape: Any, mesh: Mesh | None, split: bool) -> jax.Array:
+    return _put(np.frombuffer(data, dtype).reshape(shape), mesh, split)
 
 
 CPU = Pace(threads=THREADS)
-ACCELERATOR = Pace(frames=8, tiles=16, step_pixels=2**23, proposals=64, window_pixels=512**2)
+ACCELERATOR = Pace(frames=8, step_pixels=2**23, proposals=128, patches=128, window_pixels=512**2)
 
 
 def pace_for(mesh: Mesh | None = None, *, stream: bool = False) -> Pace:
@@ -68,7 +84,7 @@ def pace_for(mesh: Mesh | None = None, *, stream: bool = False) -> Pace:
     pace = CPU if on_cpu(mesh) else ACCELERATOR
     if mesh is not None:
         pace = pace._replace(mesh=mesh, by_pose=not stream, threads=1)
-    return pace if stream else pace._replace(frames=1)
+    return pace if stream else pace._replace(frames=1, step_pixels=4 * pace.step_pixels)
 
 
 def each(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -34,6 +34,8 @@ AGREEMENT = 4
 # A tile's temporaries stay within a core's cache at the first size. The second is the quicker one
 # once the first is less than this many margins wide.
 _TILES, _MARGINS = (160, 320), 7
+# About this share of a tile is not margin.
+_USEFUL = 2 / 3
 # Groups of poses that one program tries on a device. All angles take about six.
 _GROUPS = 8
 # Pixels beyond the template that the filters need, and the share of the way to its corners within
@@ -71,19 +73,22 @@ def propose(
     if (key := ("dense", pace)) not in sweep.kept:
         sweep.kept[key] = _prepared(sweep, pace)
     search, banks = sweep.kept[key]
-    nothing = np.zeros((len(level.values), count, AGREEMENT + 1), np.float32)
-    nothing[..., AGREEMENT] = -np.inf
-    found: list[Any] = [nothing] * pace.threads
+    found: list[Any] = [_nothing(len(level.values), count, pace)] * pace.threads
 
     def advance(bank: _Bank, thread: int) -> jax.Array:
-        share = np.array([floor, thread], np.float32)
+        share = pace.put(np.array([floor, thread], np.float32))
         return _propose((level, bias), found[thread], bank, search, share, pace)
 
-    for index, bank in enumerate(banks):
-        if index:  # or else the kernels of a long search would pile up in the queue
-            jax.block_until_ready(found)
+    for bank in banks:
         found = thread_map(functools.partial(advance, bank), range(pace.threads))
     return found
+
+
+@functools.lru_cache(16)
+def _nothing(frames: int, count: int, pace: Pace) -> jax.Array:
+    rows = np.zeros((frames, count, AGREEMENT + 1), np.float32)
+    rows[..., AGREEMENT] = -np.inf
+    return pace.put(rows, frames=True)
 
 
 def best_of(rows: jax.Array, count: int) -> jax.Array:
@@ -171,7 +176,7 @@ def _scan(
     side = bank.spectra[0].shape[-2]
     pixels = bank.poses.shape[1] * level.values.shape[1] * side**2
     together = pace.together(pixels, len(bank.poses))
-    at_once = pace.together(together * pixels, pace.tiles)
+    at_once = pace.together(together * pixels, math.ceil(len(level.values) / (_USEFUL * side**2)))
     step = side - 2 * search.margin
     across, down = (level.layout[:2] + step - 1) // step
     groups = jnp.sum(~jnp.isnan(bank.poses[:, 0, 0]), dtype=np.int32)

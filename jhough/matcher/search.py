@@ -1,5 +1,6 @@
 """`match` and `match_each`: the whole search, from an image to its hits."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ from jhough.matcher.batches import Job, Searcher
 from jhough.matcher.checks import as_templates, checked_pair
 from jhough.matcher.pace import pace_for
 from jhough.matcher.plan import plan
-from jhough.matcher.scene import scenes
+from jhough.matcher.scene import Scene, scenes
 from jhough.matcher.template import Template
 from jhough.records import Hits
 from jhough.runtime.options import check_frames, check_limits
 from jhough.runtime.pipeline import in_batches, pipeline
 from jhough.runtime.selection import distinct
+from jhough.runtime.threads import in_background
 
 # Two hits are one object from this intersection over union of their rotated boxes. Copies that
 # hide a third of each other stay apart.
@@ -106,13 +108,23 @@ def _jobs(image: Any, template: Any, exhaustive: bool, **where: Any) -> Iterator
 def _search(jobs: Iterable[Job], searcher: Searcher) -> Iterator[Hits]:
     """The hits of each image, once those of all its parts are in."""
     parts = []
-    for batch in pipeline(searcher.start, in_batches(jobs, searcher.batch_size), ahead=1):
-        for scene, found in batch:
-            parts.append(found)
-            if not scene.last:
-                continue
+    for scene, found in itertools.chain.from_iterable(_batches(jobs, searcher)):
+        parts.append(found)
+        if scene.last:
             if len(parts) > 1:
                 found = Hits.joined(parts)
                 found = found[distinct(found.corners, found.score, searcher.overlap)]
             parts = []
             yield found[: searcher.top]
+
+
+def _batches(jobs: Iterable[Job], searcher: Searcher) -> Iterator[list[tuple[Scene, Hits]]]:
+    """Searches each batch beside the one before it, while the next is prepared."""
+    batches = in_batches(jobs, searcher.batch_size)
+    if searcher.pace.mesh is not None:  # all processes must start programs in one order
+        yield from pipeline(searcher.start, batches, ahead=1)
+        return
+    # The first runs alone, so whatever it compiles is made once.
+    yield from map(searcher.search, itertools.islice(batches, 1))
+    with in_background(searcher.search) as start:
+        yield from pipeline(start, batches, ahead=1)

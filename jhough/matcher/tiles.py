@@ -38,7 +38,7 @@ class Kernels:
     def __iter__(self) -> Iterator[Any]:
         for index, batch in enumerate(self._batches):
             if (made := self._kept.get(index)) is None:
-                # Waiting keeps a long search from queueing more kernels than memory holds.
+                # This waits for what was queued before, so that kernels do not pile up.
                 made = jax.block_until_ready(self._make(batch))
                 if (index + 1) * sum(leaf.nbytes for leaf in jax.tree.leaves(made)) <= _KEPT_BYTES:
                     self._kept[index] = made

@@ -113,13 +113,13 @@ class Verifier:
             sure=np.clip(_SURE * usual, _SURE_LIMITS[0], most),
             factor=self._factors[0],
         )
-        self._goal = np.array(goal, np.float32)
+        self._floor = _least_agreement(np.float32(goal.bar), goal.chance)
+        self._goal = pace.put(np.array(goal, np.float32))
 
     def begin(self, pyramid: Pyramid, biases: dict[int, Bias], capacity: int) -> Progress:
         """Runs the dense search, with room for this many proposals."""
-        goal, factor, pace = _Goal(*self._goal), self._factors[0], self._pace
-        floor = _least_agreement(goal.bar, goal.chance)
-        found = propose(pyramid[factor], biases[factor], self._sweep, floor, capacity, pace)
+        factor, pace = self._factors[0], self._pace
+        found = propose(pyramid[factor], biases[factor], self._sweep, self._floor, capacity, pace)
         return _begin(found, self._goal, pace)
 
     def round(self, state: Progress, pyramid: Pyramid, biases: dict[int, Bias]) -> Progress:
@@ -127,9 +127,9 @@ class Verifier:
         first, *later = zip(self._factors, self._stages, strict=True)
         (factor, stage), pace = first, self._pace
         level, bias = pyramid[factor], biases[factor]
-        batch = batch_of(level, state.poses, state.agreement, stage, batch_size(stage), pace)
+        batch = batch_of(level, state.poses, state.agreement, stage, batch_size(stage, pace), pace)
         state = _refine((state, batch, bias, level.layout), stage, self._goal, pace)
-        size = batch_size(self._stages[-1])
+        size = batch_size(self._stages[-1], pace)
         for factor, stage in later:
             batch = batch_of(pyramid[factor], state.poses, state.fit, stage, size, pace)
             if stage is not self._stages[-1]:

@@ -1,5 +1,6 @@
 """Runs independent pieces of one job side by side."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,15 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         yield from pool.map(_on_this_device(function), items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def in_background(
+    function: Callable[[Item], Result],
+) -> Iterator[Callable[[Item], Callable[[], Result]]]:
+    """Gives a `start` for `pipeline`, which runs the function on each item in another thread."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        yield lambda item: pool.submit(_on_this_device(function), item).result
 
 
 def _on_this_device(function: Callable[[Item], Result]) -> Callable[[Item], Result]:

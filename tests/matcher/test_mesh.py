@@ -42,10 +42,14 @@ def test_poses_and_frames_shard_over_four_devices():
 
 
 def test_an_accelerators_batches_give_the_same_hits_and_maps(monkeypatch):
-    upright = jhough.make_template(PICTURE)
+    upright, wide = (
+        [jhough.make_template(p) for p in (PICTURE, PICTURE.T)],
+        np.tile(FRAMES[4], (2, 3)),
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(pace, "CPU", pace.ACCELERATOR._replace(frames=2, tiles=2))
+        patch.setattr(pace, "CPU", pace.ACCELERATOR._replace(frames=2, step_pixels=2**19))
         results = list(jhough.match_each(FRAMES, TEMPLATE))
-        heat = jhough.score_map(np.tile(FRAMES[4], 3), upright)
+        heat = jhough.score_map(wide, upright)
     assert_same(results)
-    assert_allclose(heat, jhough.score_map(np.tile(FRAMES[4], 3), upright), atol=0.01)
+    heat -= jhough.score_map(wide, upright)
+    assert_allclose(heat, 0, atol=0.01)
