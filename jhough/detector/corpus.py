@@ -23,6 +23,8 @@ FOLDS = 3
 DENSITY_CONTEXT = 6
 # Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
 _COPIES, MOST_POSITIVES = 6, 512
+# Octaves by which their sizes vary if the objects all lie on one level, and so are never half off.
+_ONE_SIZE_JITTER = 1 / 8
 # Once the words take this many bytes, further images give their positives but no negatives.
 _MOST_BYTES = 2**30
 # An image without objects that has no more pixels than this offers few windows, so its mirror
@@ -214,7 +216,8 @@ def _fair_order(survey: Survey, targets: list[Target], rng: np.random.Generator)
 def _jittered(box: np.ndarray, shape: Shape, margin: int, rng: np.random.Generator) -> Views:
     """Views of boxes, off by up to half a cell and half a level, as the pyramid's would be."""
     pitch = np.sqrt(ops.box_area(box)) / shape.side
-    pitch *= 2 ** (rng.uniform(-0.5, 0.5, len(box)) / LEVELS_PER_OCTAVE)
+    reach = _ONE_SIZE_JITTER if shape.levels[0] == shape.levels[1] else 0.5 / LEVELS_PER_OCTAVE
+    pitch *= 2 ** rng.uniform(-reach, reach, len(box))
     shift = rng.uniform(-0.5, 0.5, (len(box), 2)) * pitch[:, None]
     return Views.around(
         (box[:, :2] + box[:, 2:]) / 2 + shift, pitch, np.add(shape.cells, 2 * margin)

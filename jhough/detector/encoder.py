@@ -18,6 +18,7 @@ from jhough.detector.describing import (
 from jhough.detector.front_ends import FrontEnd
 from jhough.detector.rendering import Source, Tiled, in_image, upload
 from jhough.detector.views import TILE, Cells, Views, WordMap
+from jhough.ops.mipmap import MAX_STEP
 from jhough.records import JhoughError
 from jhough.runtime.chunks import map_first, spread
 from jhough.runtime.devices import on_cpu
@@ -68,6 +69,13 @@ class Encoder:
                 f"a {size[0]}x{size[1]} image at these scales has {cells:,.0f} cells, past the "
                 f"limit of {MAX_CELLS:,}; leave out the smallest scales, or cut the image"
             )
+        if (
+            self.dense
+            and (
+                views.pitch[views.shape[:, 1] >= TILE / 2] >= MAX_STEP * self.front_end.stride
+            ).any()
+        ):
+            raise JhoughError(f"objects this large need the {size[0]}x{size[1]} image shrunk first")
         return views
 
     def encode(self, pixels: Pixels, levels: np.ndarray, *more: Views) -> WordMap:

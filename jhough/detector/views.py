@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 # Cells along a tile's side. Smaller tiles spend more on their margins; larger, on empty cells.
 TILE = 16
-# Pyramid levels to a doubling of size.
-LEVELS_PER_OCTAVE = 4
+# Pyramid levels to a doubling of size. Four take a quarter longer, and validated no better.
+LEVELS_PER_OCTAVE = 3
 
 
 def level_zoom(level: np.ndarray | int) -> np.ndarray:

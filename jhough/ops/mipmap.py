@@ -19,6 +19,8 @@ _OCTAVES = 8
 # Rows are padded to a multiple of this many pixels, and come in bands of as many, so that every
 # octave halves exactly.
 BLOCK = 2 ** (_OCTAVES - 1)
+# From this step on, a square spans more of the last octave than is fetched, if there is that much.
+MAX_STEP = 2 * BLOCK
 _WHITE = 2**16 - 1
 # Pixels after the last octave, into which a sample's rows may run on.
 _SPARE = 4096
@@ -98,7 +100,7 @@ def value_range(mipmap: Mipmap, octave: int) -> tuple[Array, Array]:
 def sample_mipmap(
     mipmap: Mipmap, origin: Float[Array, " 2"], step: Float[Array, ""], *, size: int
 ) -> Float[Array, "channels size size"]:
-    """A square of pixels `step` apart, with a step below 256, whose top-left corner is `origin`.
+    """A square of pixels `step` apart, whose top-left corner is `origin`.
 
     Interpolates bilinearly in the coarsest octave that is no coarser than the step. The image's
     edge is repeated beyond its frame.
