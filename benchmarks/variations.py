@@ -1,15 +1,13 @@
 """The paper's comparisons, each on one set of words so that only the learning differs.
 
-    python -m benchmarks.variations [baselines] [windows] [grid]
+    python -m benchmarks.variations [baselines] [windows]
 
-`baselines` is its Tables 1 and 2, `windows` its Fig. 6, and `grid` sets the learned bandwidth
-against a grid search.
+`baselines` is its Tables 1 and 2, and `windows` its Fig. 6.
 """
 
 import contextlib
 import dataclasses
 import sys
-import time
 from unittest import mock
 
 import jax
@@ -20,13 +18,11 @@ from benchmarks import sets
 from jhough import isk, metrics, svm
 from jhough.detector import DenseSift, KeypointSift, fitting, training
 from jhough.detector.categories import learn_category
-from jhough.detector.corpus import FOLDS
 from jhough.detector.model import Recipe
 from jhough.detector.picking import Limits, best_boxes
 from jhough.detector.rendering import conform
 from jhough.detector.searching import scan_category
 from jhough.detector.shapes import pyramid_levels
-from jhough.detector.tuning import STEPS as TUNING_STEPS
 from jhough.runtime.sizes import pad_to
 
 NAMES = ("uiuc", "horses")
@@ -134,62 +130,5 @@ def windows():
         )
 
 
-def watched(bench, **options):
-    """Trains, and also gives the seconds of its descent and the problems that it solved last."""
-    seconds, problems, fitter, learn = [], [], fitting.fitter, fitting.learn_settings
-
-    def timed(*args, **kwargs):
-        start = time.process_time()
-        descent = learn(*args, **kwargs)
-        seconds.append(time.process_time() - start)
-        return descent
-
-    def recording(cells, size, settings, kernel):
-        fit, labellings = fitter(cells, size, settings, kernel), []
-        problems[:] = kernel.features(cells, size), kernel, labellings
-        return lambda labels: labellings.append(labels) or fit(labels)
-
-    with mock.patch.multiple(fitting, fitter=recording, learn_settings=timed):
-        return *bench.train(**options), sum(seconds), problems
-
-
-def search(bench, recipe, category, features, kernel, labellings):
-    """Each point of the grid, on the windows that were mined last, with its three folds."""
-    (component,), (labels, *folds) = category.components, labellings[-FOLDS - 1 :]
-    for bandwidth in np.geomspace(2, 30, 10, dtype="f"):
-        start = time.process_time()
-        settings = dataclasses.replace(component.settings, log_bandwidth=np.log(bandwidth))
-        gram, unit = fitting.gram_and_size(features, settings, kernel)
-        for c in np.geomspace(0.03, 8, 5):
-            for some in (*folds, labels):
-                solution = svm.solve(gram, pad_to(some, len(gram)), c=float(c / unit))
-            table = fitting.vote_table(features, solution.coefficients, settings, kernel)
-            voting = component.voting_with(isk.Votes(table.block_until_ready(), solution.bias))
-            seconds = time.process_time() - start
-            accuracy = bench.test(recipe, dataclasses.replace(category, components=(voting,)))
-            yield bandwidth, c, accuracy, seconds
-            start = time.process_time()
-
-
-def grid():
-    """Only the search is timed: neither mining, nor scoring on the test split."""
-    sets.heading("data", "search", "bandwidth, px", "C", "accuracy", "processor time, s")
-    for name in NAMES:
-        bench = Bench(name, DenseSift())
-
-        def learned(text, bench=bench, **options):
-            recipe, category, seconds, problems = watched(bench, **options)
-            settings, accuracy = category.components[0].settings, bench.test(recipe, category)
-            sets.row(bench.name, text, settings.bandwidth, settings.c, accuracy, round(seconds))
-            return settings.bandwidth, (recipe, category, *problems)
-
-        bandwidth, trained = learned("descent, as in `train`", steps=training.STEPS)
-        for text, factor in {"small": 1 / 4, "large": 4}.items():
-            learned(f"from 4 times too {text}", bandwidth=bandwidth * factor, steps=TUNING_STEPS)
-        table = np.array(list(search(bench, *trained)))
-        best = table[table[:, 2].argmax()]
-        sets.row(name, "best on the test split of 10 × 5", *best[:3], round(table[:, 3].sum()))
-
-
 if __name__ == "__main__":
-    sets.run({"baselines": baselines, "windows": windows, "grid": grid}, sys.argv[1:])
+    sets.run({"baselines": baselines, "windows": windows}, sys.argv[1:])
