@@ -35,7 +35,7 @@ class Pace(NamedTuple):
     step_pixels: int = 0
     proposals: int = 16
     patches: int = 64
-    window_pixels: int = 64**2
+    window_pixels: int = 96**2
     threads: int = 1
     mesh: Mesh | None = None
     by_pose: bool = False

@@ -199,11 +199,13 @@ def _refine(frames: Any, stage: Stage, goal: jax.Array, pace: Pace) -> Progress:
     def refine(frame: Any, stage: Stage, goal: _Goal) -> Progress:
         state, batch, bias, layout = frame
         size, idle = min(pace.proposals, len(batch.index)), state.fit.max() == -np.inf
+        # Without a threshold, the first few are scored at once: they may be all that is wanted.
+        end = jnp.where((_visited(state) == 0) & (goal.bar == -np.inf), size, len(batch.index))
 
         def more(pair: tuple[Any, Progress]) -> jax.Array:
             start, state = pair
             wanted = _worthwhile(state, state.agreement.max(), layout, goal)
-            return idle & (start < len(batch.index)) & wanted
+            return idle & (start < end) & wanted
 
         def advance(pair: tuple[Any, Progress]) -> tuple[Any, Progress]:
             start, state = pair
