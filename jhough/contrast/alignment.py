@@ -93,7 +93,9 @@ def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
     normal = jnp.sum(trust * contrast * pairs, axis=(2, 3))
     misfit = Field(b.x - contrast * mu.x, b.y - contrast * mu.y).times(trust)
     pull = motions.dot(misfit).sum((1, 2, 3))
-    step = _solve(normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4), pull)
+    step = _solve(
+        normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4, dtype=normal.dtype), pull
+    )
     fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
     return step, _mean(contrast, fit**2 * mm), _mean(fit, edge * jnp.sqrt(mm))
 

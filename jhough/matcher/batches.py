@@ -128,7 +128,9 @@ def _select(kept: list[Any], limits: jax.Array) -> jax.Array:
     The limits are the overlap, and then each sweep's threshold.
     """
     rows, corners, status = jax.tree.map(lambda *parts: jnp.stack(parts), *kept)
-    score = jnp.where(rows[..., SCORE] >= limits[1:, None], rows[..., SCORE], -np.inf)
+    # Unfinished rows are not read, so they are not worth suppressing.
+    wanted = (rows[..., SCORE] >= limits[1:, None]) & ~status.any()
+    score = jnp.where(wanted, rows[..., SCORE], -np.inf)
     keep = suppress(corners.reshape(-1, 4, 2), score.ravel(), threshold=limits[0])
     rows = jnp.where(keep.reshape(*score.shape, 1), rows, hits.NO_HIT)
     return jnp.append(rows, jnp.full_like(rows[:, :1], status[:, None, None]), axis=1)

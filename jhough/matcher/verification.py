@@ -177,8 +177,8 @@ def _part(batch: Batch, start: jax.Array, size: int) -> Batch:
 
 
 def _step(batch: Batch, stage: Stage, pace: Pace) -> int:
-    """How many of a batch are refined together."""
-    fitting = 2 ** max(0, int(math.log2(pace.window_pixels / stage.picture[0].size)))
+    """How many of a batch are refined together. Two would cost a CPU as much as three alone."""
+    fitting = 4 ** max(0, int(math.log2(pace.window_pixels / stage.picture[0].size) / 2))
     return min(fitting, len(batch.index))
 
 

@@ -37,7 +37,9 @@ def on_four_devices():
 
 def test_poses_and_frames_shard_over_four_devices():
     code = "from tests.matcher.test_mesh import *; on_four_devices()"
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    # The new process also shows that a search runs where float64 is the default.
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
+    environment = os.environ | settings
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
