@@ -28,7 +28,7 @@ from jhough.runtime.sizes import batches, bucket
 
 # Rows of a vote table are stored in 16 bits.
 MAX_WORDS = 4096
-# A 100 Mpx image has a tenth of this at the scales of a model for ordinary objects.
+# A 100 Mpx image has a twentieth of this at the scales of a model for ordinary objects.
 MAX_CELLS = 2**27
 # Descriptors that are clustered, at the least and for each word.
 _LEAST_SAMPLE, _SAMPLE_PER_WORD = 16384, 8

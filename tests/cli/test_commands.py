@@ -255,9 +255,8 @@ def test_closed_pipe_ends_quietly_and_compilations_are_kept():
     assert list(Path("cache/jhough").iterdir())
 
 
-@pytest.mark.usefixtures("run")
+@pytest.mark.usefixtures("model")
 def test_a_second_command_traces_nothing_and_survives_a_damaged_cache():
-    jhough.save("model.npz", tiny_model())
     environment = {k: v for k, v in os.environ.items() if "CACHE_DIR" not in k}
     command = [sys.executable, "-m", "jhough", "detect", "model.npz", "scenes/20.png"]
 
