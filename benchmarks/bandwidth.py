@@ -79,6 +79,7 @@ def draw(axes, name, arguments, best):
         axes.plot(path, descent.loss, "o--", markersize=4, label=f"from 4 times too {text}")
     axes.set(title=name, xscale="log", xlabel="bandwidth, model pixels", ylabel="held-out loss")
     axes.set_xticks(ticks := [2, 5, 10, 20, 40], ticks)
+    axes.minorticks_off()
     axes.legend()
 
 

@@ -251,8 +251,6 @@ def time_steps():
 
 
 def main(names):
-    # This process compares results, so it must leave an accelerator's memory to the contenders.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     print(machine() + "\n")
     print("| work | by | first call, s | warm, s | time over ours | peak MB | differs from ours |")
     print("| --- | --- | --- | --- | --- | --- | --- |")

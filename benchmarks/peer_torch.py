@@ -47,7 +47,8 @@ class Correlator:
         return (torch.fft.irfft2((spectra * some).sum(1), self.shape) for some in self.kernels)
 
     def maps(self, image):
-        return torch.cat(list(self._maps(image))).cpu().numpy()
+        heat = torch.cat(list(self._maps(image)))
+        return torch.empty(heat.shape, pin_memory=True).copy_(heat).numpy()
 
     def best(self, image):
         """The row and the column of the best top-left pixel."""

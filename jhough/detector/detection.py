@@ -20,6 +20,7 @@ from jhough.detector.shapes import pyramid_levels
 from jhough.detector.views import Places
 from jhough.ops.sharding import check_mesh
 from jhough.records import Hits, JhoughError
+from jhough.runtime.devices import on_cpu
 from jhough.runtime.options import check_frames, check_limits, one_of, some_labels, threshold
 from jhough.runtime.pipeline import in_batches, pipeline
 
@@ -61,16 +62,18 @@ def detect_each(
 ) -> Iterator[Hits]:
     """Yields what `detect` finds in each frame, with the same options.
 
-    The frames may come from any iterable, and differ in size. The device works a few frames ahead
-    of the hits. With a `mesh`, each of its devices takes one frame at a time.
+    The frames may come from any iterable, and differ in size. An accelerator works a few frames
+    ahead of the hits. With a `mesh`, each of its devices takes one frame at a time.
     """
     search, mesh = prepare_search(model, **options), check_mesh(mesh)
     pixels = map(search.conform, check_frames(frames))
     if mesh is None:
-        found = pipeline(search.start, pixels)
+        found = pipeline(search.start, pixels, ahead=0 if on_cpu() else 2)
     elif model.encoder.dense:
         start: Callable[..., Any] = functools.partial(search.start_on, mesh)
-        found = itertools.chain.from_iterable(pipeline(start, in_batches(pixels, mesh.size)))
+        # A camera may fill one array again and again while a batch waits.
+        kept = (dataclasses.replace(one, values=one.values.copy()) for one in pixels)
+        found = itertools.chain.from_iterable(pipeline(start, in_batches(kept, mesh.size)))
     else:
         raise JhoughError("keypoints are found on the host, so this model cannot use a mesh")
     return (hits[: search.top] for hits in found)

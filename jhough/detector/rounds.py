@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jhough import isk
@@ -45,16 +46,20 @@ class Trained(NamedTuple):
 
 
 def train_component(
-    miner: Miner, positives: np.ndarray, settings: Settings, learning: Learning, *, progress: bool
+    miner: Miner, positives: np.ndarray, start: Settings, learning: Learning, *, progress: bool
 ) -> Trained:
     """Each round adds the false positives of the last; the first, the implicit shape model's."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe, miner.mesh)
     windows, size = _first_windows(miner, positives)
     foldable = all(len(np.unique(windows["fold"][windows["label"] == y])) > 1 for y in (1, -1))
     suspects, curve, undecided = windows[:0], np.zeros(0), miner.recipe.mirror is None
+    learns = foldable and learning.steps and miner.recipe.method == "isk"
+    # Negatives that were mined under a bad start would move the minimum that descent then finds.
+    usual = jax.tree.map(np.where, learning.free, kernel.usual_settings(), start)
+    settings = usual if learns else start
     for turn in range(_ROUNDS + 1):
-        if turn == _ROUNDS - 1 and foldable and learning.steps and miner.recipe.method == "isk":
-            settings, curve = _learn(miner, windows, settings, kernel, learning, progress)
+        if turn == _ROUNDS - 1 and learns:
+            settings, curve = _learn(miner, windows, start, kernel, learning, progress)
         learner = kernel if turn else kernel.using(method="ism")
         fit = fitting.fitter(miner.cut(windows, settings), size, settings, learner)
         labels = np.where(undecided & (windows["source"] < 0), 0, windows["label"])

@@ -33,6 +33,19 @@ def test_frames_shard_over_four_devices(options):
         assert_same(found, jhough.detect(frame, model, **options))
 
 
+@pytest.mark.parametrize("mesh", [None, MESH], ids=["one device", "four"])
+def test_a_camera_may_reuse_its_array(mesh):
+    def camera():
+        for image in images:
+            reused[...] = image
+            yield reused
+
+    images, reused = [scenes.scene(seed)[0] for seed in range(100, 103)], FRAMES[0].copy()
+    results = list(jhough.detect_each(camera(), scenes.ring_model(), mesh=mesh))
+    for image, found in zip(images, results, strict=True):
+        assert_same(found, jhough.detect(image, scenes.ring_model()))
+
+
 def test_training_shards_its_gram_matrices_and_its_mining():
     with jax.default_device(jax.devices("cpu")[0]):
         shared, alone = (scenes.train(scenes.scenes(range(6)), mesh=m) for m in (MESH, None))
