@@ -15,8 +15,8 @@ import dlib
 import jhough
 from benchmarks import peer_dlib, sets, timing
 
-# The documented fast setting.
-FAST = 36
+# The documented faster settings.
+RESOLUTIONS = (36, 30)
 
 
 def ours(model, images):
@@ -64,11 +64,12 @@ def horses():
     start = time.perf_counter()
     saved = peer_dlib.train(data, "horse")
     sets.row("training, horses", "dlib", f"{time.perf_counter() - start:.0f}", "", "", "")
-    fast = jhough.train(data, resolution=FAST, progress=False)
+    fast = {size: jhough.train(data, resolution=size, progress=False) for size in RESOLUTIONS}
+    ap = {size: sets.test(one, "horses").ap for size, one in fast.items()}
     contenders = {
         "jhough": (ours, model),
         "jhough, `detect_each`": (our_stream, model),
-        f"jhough, `resolution={FAST}`": (ours, fast),
+        **{f"jhough, `resolution={k}`, AP {ap[k]:.3f}": (ours, one) for k, one in fast.items()},
         "dlib": (theirs, saved),
     }
     report("horses", test[::4], contenders)

@@ -17,8 +17,10 @@ from jhough.runtime.programs import program
 from jhough.runtime.sizes import bucket, pad_to
 
 # The pixels that a mipmap has room for. Each capacity compiles again, so there are few until the
-# padding would matter. An image goes up in quarters of that, or in bands of the last of these.
+# padding would matter.
 _CAPACITIES = (2**19, 2**21, 2**23)
+# The pixels that go up at a time. Small bands stay in cache, but each costs a call.
+_BANDS, _FEW_BANDS = (2**17, 2**19, 2**21), 8
 # The range of values is measured on means of 4 × 4 pixels, so that a glint does not set it.
 _RANGE_OCTAVE = 2
 # It is never taken as less than this share of the full range.
@@ -81,13 +83,11 @@ def upload(pixels: Pixels, views: Views, channels: int) -> Tiled:
 
 def _layout(height: int, pitch: int) -> tuple[int, int, int]:
     """The pixels in the mipmap and in a band, and the rows in a band."""
-    for capacity in (*_CAPACITIES, None):
-        size = capacity // 4 if capacity else bucket(BLOCK * pitch, least=_CAPACITIES[-1] // 4)
-        rows = size // pitch // BLOCK * BLOCK
-        needed = (height - 1) // rows * rows * pitch + size if rows else np.inf
-        if capacity and needed <= capacity:
-            break
-    return capacity or bucket(int(needed), steps=8), size, rows
+    least = max(BLOCK * pitch, min(height * pitch // _FEW_BANDS, _BANDS[-1]))
+    size = next((band for band in _BANDS if band >= least), bucket(least))
+    rows = size // pitch // BLOCK * BLOCK
+    needed = (height - 1) // rows * rows * pitch + size
+    return next((c for c in _CAPACITIES if c >= needed), bucket(needed, steps=8)), size, rows
 
 
 @program(static=(2, 3))

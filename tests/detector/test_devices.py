@@ -64,7 +64,7 @@ def test_an_accelerators_steps_give_the_same_hits(monkeypatch):
 def test_an_image_in_many_bands_gives_the_hits_of_one_band(monkeypatch):
     image, model = np.tile(scenes.scene(100)[0], (6, 4)), scenes.ring_model()
     wanted = jhough.detect(image, model)
-    monkeypatch.setattr(rendering, "_CAPACITIES", (2**21,))
+    monkeypatch.setattr(rendering, "_BANDS", (2**19,))
     assert_same(jhough.detect(image, model), wanted)
 
 
