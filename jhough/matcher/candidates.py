@@ -11,10 +11,11 @@ import numpy as np
 
 from jhough.contrast.alignment import Aligned, align
 from jhough.contrast.score import window_score
-from jhough.matcher.pace import Pace, each, each_frame, pace_for
+from jhough.matcher.pace import Pace, each_frame, pace_for
 from jhough.matcher.plan import Level, Sweep
 from jhough.matcher.raster import Pyramid, Raster, cut
 from jhough.matcher.scene import raster_of
+from jhough.runtime.devices import each
 from jhough.runtime.programs import program
 from jhough.runtime.sizes import batches
 

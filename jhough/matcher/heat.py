@@ -17,7 +17,7 @@ from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, levelled, mean_field
 from jhough.matcher import study
 from jhough.matcher.checks import checked_pair
-from jhough.matcher.pace import Pace, each, pace_for
+from jhough.matcher.pace import Pace, pace_for
 from jhough.matcher.plan import padded, pixels_for, pose_grid, reach_of
 from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Scene, scenes
@@ -26,6 +26,7 @@ from jhough.matcher.tiles import Kernels, in_groups, tile_side
 from jhough.ops.correlation import correlate, spectra
 from jhough.ops.fusion import stored
 from jhough.ops.gradients import Field, gaussian_taps, inner_gradients, inner_smooth, inside
+from jhough.runtime.devices import each
 from jhough.runtime.programs import program
 from jhough.runtime.sizes import bucket, pad_to
 from jhough.runtime.threads import thread_map

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jhough.ops.sharding import check_mesh, shard
-from jhough.runtime.devices import on_cpu
+from jhough.runtime.devices import each, on_cpu
 from jhough.runtime.threads import THREADS
 
 # Arrays up to this many bytes are sizes and limits, which seldom change from frame to frame. They
@@ -85,18 +85,6 @@ def pace_for(mesh: Mesh | None = None, *, stream: bool = False) -> Pace:
     if mesh is not None:
         pace = pace._replace(mesh=mesh, by_pose=not stream, threads=1)
     return pace if stream else pace._replace(frames=1, step_pixels=4 * pace.step_pixels)
-
-
-def each(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`vmap` over the first argument. A batch of one runs plain, so its loops and slices stay."""
-
-    def mapped(batch: Any, *shared: Any) -> Any:
-        if len(jax.tree.leaves(batch)[0]) > 1:
-            return jax.vmap(lambda one: function(one, *shared))(batch)
-        result = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
-        return jax.tree.map(lambda leaf: leaf[None], result)
-
-    return mapped
 
 
 def each_frame(function: Callable[..., Any], pace: Pace, **static: Any) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from jax import lax
 from jhough.contrast.alignment import darker
 from jhough.contrast.directions import MARGIN, image_directions, template_directions
 from jhough.contrast.poses import posed_field
-from jhough.matcher.pace import Pace, each, each_frame
+from jhough.matcher.pace import Pace, each_frame
 from jhough.matcher.plan import Sweep
 from jhough.matcher.raster import Raster, cut
 from jhough.matcher.scene import Bias
@@ -26,6 +26,7 @@ from jhough.ops.fusion import stored
 from jhough.ops.gradients import blur, inside
 from jhough.ops.maxima import is_peak
 from jhough.ops.sharding import shard
+from jhough.runtime.devices import each
 from jhough.runtime.programs import program
 from jhough.runtime.sizes import pad_to
 from jhough.runtime.threads import thread_map

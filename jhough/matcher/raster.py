@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jhough.matcher.pace import Pace, each, each_frame
+from jhough.matcher.pace import Pace, each_frame
 from jhough.ops.resample import shrink
+from jhough.runtime.devices import each
 from jhough.runtime.programs import program
 
 # Pixels before the first row and after the last, so that a slice this long may overhang either.

@@ -17,12 +17,13 @@ from jhough.contrast.score import Settings, window_score
 from jhough.matcher import hits
 from jhough.matcher.candidates import FIRST, LATER, Batch, Stage, aligned, batch_of, batch_size
 from jhough.matcher.hits import SCORE, Kept
-from jhough.matcher.pace import Pace, each, each_frame
+from jhough.matcher.pace import Pace, each_frame
 from jhough.matcher.plan import Sweep
 from jhough.matcher.proposals import AGREEMENT, best_of, propose
 from jhough.matcher.raster import Pyramid
 from jhough.matcher.scene import Bias
 from jhough.matcher.template import Template
+from jhough.runtime.devices import each
 from jhough.runtime.programs import program
 
 # About the most that L, local correlation and colour give a window whose edges do not correlate.

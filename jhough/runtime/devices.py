@@ -18,6 +18,18 @@ def on_cpu(mesh: Mesh | None = None) -> bool:
     return getattr(device, "platform", device) == "cpu"
 
 
+def each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`vmap` over the first argument. A batch of one runs plain, so its loops and slices stay."""
+
+    def mapped(batch: Any, *shared: Any) -> Any:
+        if len(jax.tree.leaves(batch)[0]) > 1:
+            return jax.vmap(lambda one: function(one, *shared))(batch)
+        result = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    return mapped
+
+
 def one_each(function: Callable[..., Any], items: Sequence[Any], mesh: Mesh, *shared: Any) -> Any:
     """Starts ``function(item, *shared)`` for up to one item on each device of a mesh.
 
@@ -39,11 +51,7 @@ def one_each(function: Callable[..., Any], items: Sequence[Any], mesh: Mesh, *sh
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _one_each(function: Callable[..., Any], mesh: Mesh, batch: Any, shared: Any) -> Any:
-    def alone(batch: Any, *shared: Any) -> Any:
-        result = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
-        return jax.tree.map(lambda leaf: leaf[None], result)
-
-    return everywhere(shard(alone, mesh)(batch, *shared), mesh)
+    return everywhere(shard(each(function), mesh)(batch, *shared), mesh)
 
 
 def read_each(results: Any, count: int) -> list[Any]:
