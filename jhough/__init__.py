@@ -11,8 +11,11 @@ _NAMES = {
     "records": ("Dataset", "Example", "Hits", "JhoughError", "JhoughWarning"),
     "io": ("make_dataset", "read_dataset", "read_image", "write_hits"),
     "matcher": (
+        "Located",
         "Template",
         "circle",
+        "filled",
+        "locate",
         "make_template",
         "match",
         "match_each",

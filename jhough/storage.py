@@ -14,16 +14,15 @@ import jax
 import numpy as np
 
 from jhough.io.files import PathLike, reading, replacing
+from jhough.matcher import Template, schema
 from jhough.records import JhoughError
+from jhough.runtime.forks import check_not_forked
 
-VERSION = 1
+VERSION = 2
 # Unpacked. Each aspect ratio of each class takes about 3 MiB.
 MAX_BYTES = 2**31
-# The only classes that a file can name. The names are part of the format; the homes may move.
+# The only classes that a model's file can name. The names are part of the format; the homes may move.
 _CLASSES = {
-    "template": "jhough.matcher.Template",
-    "template_settings": "jhough.contrast.score.Settings",
-    "looks": "jhough.contrast.looks.Looks",
     "calibration": "jhough.runtime.calibration.Calibration",
     "model": "jhough.detector.Model",
     "recipe": "jhough.detector.model.Recipe",
@@ -36,7 +35,6 @@ _CLASSES = {
     "dense_sift": "jhough.detector.DenseSift",
     "keypoint_sift": "jhough.detector.KeypointSift",
 }
-_ROOTS = ("template", "model")
 _HEADER = "header.npy"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -46,10 +44,13 @@ def save(path: PathLike, saved: Any) -> None:
 
     Of a front end that you wrote, only the name is kept: give the front end to `load` again.
     """
-    if _short_name(saved) not in _ROOTS:
-        raise JhoughError(f"save takes a path and a template or model, not {type(saved).__name__}")
     members: dict[str, bytes] = {}
-    content = _encode(saved, "", members)
+    if isinstance(saved, Template):
+        content = {"template": _encode_record(schema.as_record(saved), "template", members)}
+    elif _short_name(saved) == "model":
+        content = _encode(saved, "", members)
+    else:
+        raise JhoughError(f"save takes a path and a template or model, not {type(saved).__name__}")
     header = {"format": "jhough", "version": VERSION, "sha256": _digest(content, members)}
     members[_HEADER] = _pack(json.dumps(header | {"content": content}))
     _check_size(path, sum(map(len, members.values())))
@@ -64,10 +65,15 @@ def load(path: PathLike, *, front_end: Any = None) -> Any:
 
     `front_end` is for a model that was trained with a front end of your own.
     """
+    check_not_forked()
     try:
         with reading(path, limit=MAX_BYTES) as file:
             members = _unzip(path, file)
         content = _verified(path, members)
+        if "template" in content:
+            return schema.from_record(_decode_record(content["template"], members))
+        if content["class"] == "template":  # as version 1 holds one
+            return schema.from_record(schema.from_version_1(_decode_record(content, members)))
         return _decode(content, members, path, front_end)
     except JhoughError:
         raise
@@ -81,8 +87,32 @@ def is_saved(path: PathLike) -> bool:
         return file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE
 
 
+def _encode_record(value: Any, place: str, members: dict[str, bytes]) -> Any:
+    """A plain record as JSON. Its arrays go into `members`, named after their place."""
+    if isinstance(value, dict):
+        return {key: _encode_record(item, f"{place}.{key}", members) for key, item in value.items()}
+    if isinstance(value, np.ndarray | jax.Array):
+        members[name := f"{place}.npy"] = _pack(value)
+        return {"array": name}
+    return value if isinstance(value, list) else _encode(value, place, members)
+
+
+def _decode_record(form: Any, members: dict[str, bytes]) -> Any:
+    """A plain record, from JSON that `_encode_record` or `_encode` wrote."""
+    match form:
+        case {"array": name}:
+            return _unpack(members[name])
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return [_decode_record(item, members) for item in items]
+        case {"class": _, "fields": fields} | (dict() as fields):
+            return {key: _decode_record(item, members) for key, item in fields.items()}
+    return form
+
+
 def _encode(value: Any, place: str, members: dict[str, bytes]) -> Any:
-    """The JSON form of a value. Its arrays go into `members`, named after their place."""
+    """A model or a part of one as JSON, with its classes. Its arrays go into `members`."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -126,7 +156,7 @@ def _decode(form: Any, members: dict[str, bytes], path: PathLike, front_end: Any
                 raise ValueError(f"it holds an unknown entry, {str(form)[:40]}")
         return form
 
-    if form["class"] not in _ROOTS:
+    if form["class"] != "model":
         raise ValueError("it holds neither a template nor a model")
     return decode(form)
 

@@ -1,33 +1,190 @@
-"""Refines a pose continuously, by Gauss-Newton steps on the score's local correlation.
+"""Refines a pose continuously, by Gauss-Newton steps on small patches of the template.
 
 A pose is ``(x, y, radians, log scale)``: where the template's centre lies, and how it is turned.
+Each patch has its own gain and offset, and counts by the inverse of its own misfit. Shadows and
+whatever hides the object then pull no way.
 """
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.contrast.score import NEIGHBOURHOOD, TINY
-from jhough.ops.gradients import Field, blur, window_field
-from jhough.ops.resample import pixel_offsets, sample, turn
+from jhough.contrast.score import TINY, local_correlation
+from jhough.ops.gradients import window_field
+from jhough.ops.pyramid import project
+from jhough.ops.resample import folded_sum, pixel_offsets, sample, turn
 
+# The side of the patches that fix the final pose, in samples.
+PATCH = 8
 # Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
-# A pose has settled when its next step is shorter than this many pixels.
-_SETTLED = 0.003
-# After this many steps, only a pose that fits this well is worth more.
-_TRIAL_STEPS, _PROMISING = 2, 0.15
-# The scale at which a gradient is the central difference.
-_NEAREST = 0.2
-# No place is trusted beyond a misfit of this share of its energy.
-_LEAST_MISFIT = 0.02
+# No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's.
+_LEAST_MISFIT, _LEAST_NOISE = 0.02, 0.002
 # Holds still along a direction that the template does not fix, such as along a straight edge.
 _DAMPING = 1e-3
 # A colour is darker if it is within 63 degrees of black; any other counts as bright.
 _DARKER = 0.45
+# The x and the y of a pixel itself, and of the next and the one before along each axis.
+_NEIGHBOURS = np.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]], np.int32)[..., None, None]
+_DIAGONAL = np.eye(4, 5, dtype=np.float32)
+
+
+class Patches(NamedTuple):
+    """Small square patches of a template, with all that a Gauss-Newton step needs of them.
+
+    Attributes:
+        samples: for each sample of each patch: x and y from the template's centre; 1 where it is
+            known; its value, less the patch's mean and at unit length; and how that changes with
+            each parameter of the pose, less what a gain and an offset would explain.
+        moments: for each patch, the length of its values, and then its normal matrix.
+    """
+
+    samples: Float[Array, "8 samples patches"]
+    moments: Float[Array, "17 patches"]
+
+    def placed(self, pose: Float[Array, " 4"]) -> tuple[Array, Array]:
+        """Where the samples lie in the image."""
+        x, y = turn(self.samples[0], self.samples[1], pose[2], jnp.exp(pose[3]))
+        return x + pose[0], y + pose[1]
+
+
+def cut_patches(
+    picture: Any, size: Any, centre: Any, column: Any, row: Any, radius: Any, pixel: Any = 1
+) -> Patches:
+    """The patches at some pixels of a picture, which `picture` reads by flat index.
+
+    NumPy stays NumPy. The gradient is the mean of the known steps to the two neighbours. Angles
+    and log scales are measured by how far they move a point at `radius`, and the picture's pixels
+    are `pixel` of the template's across.
+    """
+    xp = column.__array_namespace__()
+    x, y = column + _NEIGHBOURS[0], row + _NEIGHBOURS[1]
+    inside = (x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1])
+    values = picture((y * size[0] + x) * inside)
+    known = inside & ~xp.isnan(values)
+    values, known = xp.where(known, values, 0), known.astype(values.dtype)
+    steps, own = (values[1:] - values[0]) * known[1:], known[0]
+    dx, dy = (steps[::2] - steps[1::2]) / (pixel * xp.maximum(known[1::2] + known[2::2], 1))
+    x, y = ((at.astype(own.dtype) + 0.5) * pixel - c for at, c in zip((column, row), centre, strict=True))
+    terms = own * xp.stack([values[0], dx, dy, (dx * y - dy * x) / radius, (dx * x + dy * y) / radius])
+    terms -= own * terms.sum(1, keepdims=True) / xp.maximum(own.sum(0), 1)
+    length = xp.sqrt(xp.sum(terms[0] ** 2, axis=0) + TINY)
+    unit = terms[0] / length
+    motions = terms[1:] - unit * xp.sum(terms[1:] * unit, axis=1, keepdims=True)
+    normal = xp.sum(motions[:, None] * motions, axis=2).reshape(16, -1)
+    return Patches(xp.concat([xp.stack([x, y, own, unit]), motions]), xp.concat([length[None], normal]))
+
+
+class Fit(NamedTuple):
+    """How some patches fit the image at a pose.
+
+    Attributes:
+        step: the change of pose that fits them better, in pixels of the template.
+        correlation: the mean cube of their correlations with the image; negative for a negative.
+    """
+
+    step: Float[Array, " 4"]
+    correlation: Float[Array, ""]
+
+
+def fit_patches(
+    seen: Float[Array, "samples patches"], patches: Patches, free: Array, either: ArrayLike
+) -> Fit:
+    """One inverse-compositional step, from the image's values under the patches."""
+    own, length = patches.samples[2], patches.moments[0]
+    known = own * ~jnp.isnan(seen)
+    seen = jnp.where(known > 0, seen, 0)
+    count, total = folded_sum(known, 0), folded_sum(seen, 0)
+    seen = (seen - total / jnp.maximum(count, 1)) * known
+    # The guard is far below any contrast, so that a faint copy is treated as a strong one is.
+    products = folded_sum(patches.samples[3:] * seen, 1) * lax.rsqrt(folded_sum(seen**2, 0) + TINY**2)
+    rho, share = products[0], count / jnp.maximum(own.sum(0), 1)
+    energy = length**2
+    weight = share * energy / (energy + 0.3 * energy.mean())
+    correlation = jnp.sum(weight * rho**3) / (weight.sum() + TINY)
+    sign = jnp.where(either & (correlation < 0), -1, 1)
+    rho = jnp.maximum(sign * rho, 0)
+    misfit = energy * (1 + _LEAST_MISFIT - rho**2) + _LEAST_NOISE * energy.mean()
+    trust = share**16 * rho**2 / misfit
+    normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(4, 4)
+    pull = jnp.sum(sign * trust * length * products[1:], axis=1)
+    system = jnp.column_stack([normal * free, pull]) * free[:, None]
+    damping = _DAMPING * jnp.sum(system * _DIAGONAL) + TINY**2
+    return Fit(_solve(system + damping * _DIAGONAL), correlation)
+
+
+def _solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
+    """Gauss-Jordan elimination without pivoting, and without loading LAPACK."""
+
+    def eliminate(k: Array, system: Array) -> Array:
+        here = np.arange(len(system))[:, None] == k
+        row = lax.dynamic_slice_in_dim(system, k, 1)
+        row /= lax.dynamic_slice_in_dim(row, k, 1, axis=1)
+        return jnp.where(here, row, system - lax.dynamic_slice_in_dim(system, k, 1, axis=1) * row)
+
+    return lax.fori_loop(0, len(system), eliminate, system)[:, -1]
+
+
+def stepped(pose: Array, step: Array, bounds: Array, radius: ArrayLike, pixel: ArrayLike = 1.0) -> Array:
+    """The pose after a step of `fit_patches`, on patches whose pixels are this large."""
+    step /= jnp.maximum(1, jnp.abs(step).max() / (_LONGEST_STEP * pixel))
+    shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
+    return jnp.clip(pose - jnp.stack([*shift, step[2] / radius, step[3] / radius]), bounds[0], bounds[1])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def refine(
+    step_at: Callable[[Array, Any], Array], data: Any, pose: Array, bounds: Array, radius: Any, steps: Any
+) -> Float[Array, " 4"]:
+    """Takes the steps that ``step_at(pose, data)`` gives, until the pose settles.
+
+    Differentiable in `data` by the implicit function theorem, since the step at the result is 0.
+    A parameter that ends on a bound has no gradient.
+    """
+    settled = 3e-4 if pose.dtype == jnp.float32 else 1e-10
+
+    def take_step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, pose = state
+        step = step_at(pose, data)
+        return (left - 1) * (jnp.abs(step).max() > settled), stepped(pose, step, bounds, radius)
+
+    return lax.while_loop(lambda state: state[0] > 0, take_step, (jnp.int32(steps), pose))[1]
+
+
+@refine.defjvp
+def _refine_jvp(step_at: Callable[[Array, Any], Array], primals: Any, tangents: Any) -> Any:
+    data, _, bounds, *_ = primals
+    pose = refine(step_at, *primals)
+    moving = (pose > bounds[0]) & (pose < bounds[1])
+    slope = jax.jacfwd(lambda pose: step_at(pose, data))(pose)
+    change = jax.jvp(lambda data: step_at(pose, data), (data,), tangents[:1])[1]
+    # The pseudo-inverse leaves alone a direction that the template does not fix.
+    inverse = jnp.linalg.pinv(slope * moving * moving[:, None], rtol=1e-6)
+    return pose, -jnp.sum(inverse * change, axis=1)
+
+
+def strongest_colour(
+    seen: Float[Array, "c samples patches"], value: Float[Array, "samples patches"]
+) -> tuple[Float[Array, " c"], Array]:
+    """The weights of the channels in which a grey template shows most, and the sign that it has.
+
+    The sign is -1 if the template's bright parts are darker in the image. Parts of equal grey but
+    of another colour count as bright.
+    """
+    known = ~jnp.isnan(seen.sum(0) + value)
+    value = jnp.where(known, value, 0)
+    value = (value - value.sum(0) / jnp.maximum(known.sum(0), 1)) * known
+    colour = jnp.sum(value * jnp.where(known, seen, 0), axis=(1, 2))
+    colour *= lax.rsqrt(jnp.mean(colour**2) + TINY**2)
+    sign = jnp.where(colour.mean() < -_DARKER, -1, 1).astype(colour.dtype)
+    return sign * colour / len(colour), sign
 
 
 class Aligned(NamedTuple):
@@ -57,63 +214,6 @@ def cut_window(
     return jnp.where(jnp.isnan(picture), jnp.nan, sample(image, x + pose[0], y + pose[1]))
 
 
-def darker(colour: Float[Array, "... c h w"]) -> Array:
-    """Whether a change of colour counts as getting darker. One of equal grey does not."""
-    return colour.mean(-3) < -_DARKER * jnp.sqrt(jnp.mean(colour**2, axis=-3))
-
-
-def _in_grey(window: Array, mu: Field, scale: ArrayLike) -> Array:
-    """A colour window projected on the colour in which a grey template shows most."""
-    colour = window_field(window, scale).dot(mu).sum((1, 2), keepdims=True)
-    colour *= jnp.where(darker(colour), -1, 1) * jax.lax.rsqrt(jnp.mean(colour**2) + TINY**2)
-    return jnp.mean(window * colour, axis=0, keepdims=True)
-
-
-def _motions(mu: Field, known: Array, centre: Array) -> tuple[Field, Array]:
-    """How a field changes with each parameter of the pose, per pixel moved; and those units."""
-    x, y = pixel_offsets(mu.x.shape, centre)
-    lever = jax.lax.rsqrt(jnp.mean(x**2 + y**2, where=known[0]))
-    units = jnp.array([1, 1, lever, lever])
-    changes = jnp.stack([*mu, mu.dot(Field(y, -x)), mu.dot(Field(x, y))])
-    changes = jnp.where(known, changes * units[:, None, None, None], jnp.nan)
-    return window_field(changes, _NEAREST), units
-
-
-def _step(b: Field, mu: Field, motions: Field) -> tuple[Array, Array, Array]:
-    """The motion that best explains b, with b's contrast and fit.
-
-    Each neighbourhood has its own contrast, and counts by the inverse of its own misfit. Shadows
-    and whatever hides the object then pull no way.
-    """
-    products = jnp.stack([u.dot(v).sum(0) for u, v in ((b, b), (b, mu), (mu, mu))])
-    (bb, bm, mm), edge = blur(products, NEIGHBOURHOOD), products[2] > 0
-    contrast = bm / (mm + TINY)
-    trust = edge * contrast / ((1 + _LEAST_MISFIT) * bb - contrast * bm + TINY)
-    pairs = (motions.x[:, None] * motions.x + motions.y[:, None] * motions.y).sum(2)
-    normal = jnp.sum(trust * contrast * pairs, axis=(2, 3))
-    misfit = Field(b.x - contrast * mu.x, b.y - contrast * mu.y).times(trust)
-    pull = motions.dot(misfit).sum((1, 2, 3))
-    step = _solve(
-        normal + (_DAMPING * jnp.trace(normal) + TINY) * jnp.eye(4, dtype=normal.dtype), pull
-    )
-    fit = edge * (bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY)) ** 3
-    return step, _mean(contrast, fit**2 * mm), _mean(fit, edge * jnp.sqrt(mm))
-
-
-def _mean(values: Array, weights: Array) -> Array:
-    return jnp.sum(values * weights) / (weights.sum() + TINY)
-
-
-def _solve(matrix: Array, vector: Array) -> Array:
-    """Gauss-Jordan elimination of a small positive definite system, without loading LAPACK."""
-    system = jnp.column_stack([matrix, vector])
-    for k in range(len(vector)):
-        pivot = system[k] / system[k, k]
-        here = np.arange(len(vector))[:, None] == k
-        system = jnp.where(here, pivot, system - system[:, k, None] * pivot)
-    return system[:, -1]
-
-
 def align(
     image: Float[Array, "c H W"],
     picture: Float[Array, "k h w"],
@@ -121,12 +221,13 @@ def align(
     pose: Float[Array, " 4"],
     *,
     bounds: Float[Array, "2 4"],
-    steps: ArrayLike = 6,
+    steps: ArrayLike = 20,
     scale: ArrayLike = 0.85,
 ) -> Aligned:
     """Moves a pose that is within a pixel or two to where the picture fits the image best.
 
-    It runs under `jit` and `vmap`. For gradients, pass its pose to `cut_window` as a constant.
+    It runs under `jit` and `vmap`. The results have gradients in the image, the picture and the
+    centre, by implicit differentiation.
 
     Args:
         image: planes, NaN where missing.
@@ -134,28 +235,45 @@ def align(
         centre: the point of the picture that the pose places.
         pose: where to start.
         bounds: the least and the greatest pose. Equal bounds hold a parameter fixed.
-        steps: the most steps to take; it stops sooner once settled, or if nothing fits.
-        scale: of the gradients, in pixels.
+        steps: the most steps to take; it stops sooner once settled.
+        scale: of the gradients that `contrast` and `fit` are measured on, in pixels.
     """
-    mu = window_field(picture, scale)
-    motions, units = _motions(mu, ~jnp.isnan(picture), centre)
-    motions = motions.times((bounds[0] < bounds[1])[:, None, None, None])
+    kind = jnp.result_type(image, picture, float if jnp.isdtype(image.dtype, "integral") else image)
+    image, picture, centre, pose, bounds = (
+        jnp.asarray(array, kind) for array in (image, picture, centre, pose, bounds)
+    )
+    data = image, picture, centre, bounds[0] < bounds[1]
+    pose = refine(_picture_step, data, pose, bounds, _radius(picture), steps)
+    window = cut_window(image, picture, centre, pose)
+    if len(picture) < len(image):
+        window = project(window, _colour(window, picture))[None]
+    b, mu = window_field(window, scale), window_field(picture, scale).times(~jnp.isnan(window))
+    rho, gain, energy = local_correlation(b, mu)
+    agreeing, strength = rho**6 * energy, jnp.sqrt(energy + TINY) * (mu.dot(mu).sum(0) > 0)
+    contrast = jnp.sum(gain * agreeing) / (agreeing.sum() + TINY)
+    return Aligned(pose, window, contrast, jnp.sum(rho**3 * strength) / (strength.sum() + TINY))
 
-    def look_and_step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        taken, _, pose, _ = state
-        window = cut_window(image, picture, centre, pose)
-        if len(picture) < len(image):
-            window = _in_grey(window, mu, scale)
-        b = window_field(window, scale)
-        step, contrast, fit = _step(b, mu.times(~jnp.isnan(window)), motions)
-        length = jnp.linalg.norm(step)
-        step *= units / jnp.maximum(1, length / _LONGEST_STEP)
-        shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
-        moved = jnp.clip(pose - jnp.array([*shift, step[2], step[3]]), *bounds)
-        hopeful = (taken < _TRIAL_STEPS) | (jnp.abs(fit) > _PROMISING)
-        again = (taken < steps) & (length > _SETTLED) & hopeful
-        return taken + 1, again, moved, Aligned(pose, window, contrast, fit)
 
-    zero = jnp.zeros((), picture.dtype)
-    start = 0, True, pose, Aligned(pose, picture, zero, zero)
-    return jax.lax.while_loop(lambda state: state[1], look_and_step, start)[3]
+def _colour(window: Array, picture: Array) -> Array:
+    return strongest_colour(window.reshape(len(window), -1, 1), picture.reshape(-1, 1))[0]
+
+
+def _radius(picture: Array) -> float:
+    return math.hypot(*picture.shape[1:]) / 3
+
+
+def _picture_step(pose: Array, data: Any) -> Array:
+    """The step for patches that tile the whole picture, in each of its channels."""
+    image, picture, centre, free = data
+    if len(picture) < len(image):
+        image = project(image, _colour(cut_window(image, picture, centre, pose), picture))[None]
+    height, width = picture.shape[1:]
+    corners = np.mgrid[:height:PATCH, :width:PATCH].reshape(2, 1, -1)
+    row, column = jnp.asarray(corners + np.indices((PATCH, PATCH)).reshape(2, -1, 1), jnp.int32)
+    planes = [
+        cut_patches(plane.ravel().__getitem__, (width, height), centre, column, row, _radius(picture))
+        for plane in picture
+    ]
+    seen = jnp.concatenate(list(sample(image, *planes[0].placed(pose))), axis=1)
+    patches = jax.tree.map(lambda *each: jnp.concatenate(each, axis=-1), *planes)
+    return fit_patches(seen, patches, free, True).step

@@ -1,10 +1,11 @@
-"""The score that ranks matches: one window of the image against the template's picture.
+"""The broad score of a match: one window of the image against the template's picture.
 
 It is a weighted mean of three agreements, each 1 for a perfect copy at any gain and offset. Both
 arrays are ``[c, h, w]`` planes, NaN where missing or masked.
 """
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -54,6 +55,8 @@ class Settings:
         mu_a: μ_A. At 4, a fair match has a positive L, and so beats a place outside the frame.
         log_scale: the logarithm of the gradients' scale in pixels.
         log_weights: the logarithms of the weights of L, of the local correlation, and of colour.
+        tolerance: from 0 to 1, how much of its loss a blurred or partly covered copy gets back.
+        strictness: from 0 to 1, how much a look-alike loses for the details in which it differs.
         looks: a prior over the window's size and colours; None until tuned.
     """
 
@@ -64,6 +67,8 @@ class Settings:
     log_weights: np.ndarray = dataclasses.field(
         default_factory=lambda: np.log([0.27, 0.46, 0.27], dtype=np.float32)
     )
+    tolerance: float = 1.0
+    strictness: float = 1.0
     looks: Looks | None = None
 
     @property
@@ -77,16 +82,26 @@ def local_energy(b: Field) -> Float[Array, "h w"]:
     return blur(b.dot(b).sum(0), NEIGHBOURHOOD)
 
 
-def levelled(b: Field, energy: Float[Array, "h w"]) -> Field:
+def normalised(b: Field, energy: Float[Array, "h w"]) -> Field:
     """A field divided by the root of its local energy."""
     return b.times(jax.lax.rsqrt(energy + TINY))
 
 
 def mean_field(picture: Float[Array, "c h w"], settings: Settings) -> Field:
-    """The template's field μ: levelled like the image's, but with its weak edges left weak."""
+    """The template's field μ: normalised like the image's, but with its weak edges left weak."""
     mu = window_field(picture, jnp.exp(settings.log_scale))
     energy = local_energy(mu)
-    return levelled(mu, energy + _WEAK * energy.mean(where=~jnp.isnan(picture[0])))
+    return normalised(mu, energy + _WEAK * energy.mean(where=~jnp.isnan(picture[0])))
+
+
+def local_correlation(b: Field, mu: Field) -> tuple[Array, Array, Array]:
+    """In each neighbourhood: the two fields' correlation, the gain from μ to b, and μ's energy."""
+    bb, bm, mm = _local_products(b, mu)
+    return bm * jax.lax.rsqrt(bb + TINY) * jax.lax.rsqrt(mm + TINY), bm / (mm + TINY), mm
+
+
+def _local_products(b: Field, mu: Field) -> Float[Array, "3 h w"]:
+    return blur(jnp.stack([u.dot(v).sum(0) for u, v in ((b, b), (b, mu), (mu, mu))]), NEIGHBOURHOOD)
 
 
 def window_score(
@@ -97,36 +112,51 @@ def window_score(
 ) -> Float[Array, ""]:
     """How well a window matches a picture: 1 for a copy, under 0.5 or so for anything else.
 
-    Differentiable in the window, the picture and the settings. Only `settings.looks` reads
-    `log_size`, the log scale at which the window was cut; it takes the image's range to be 1.
+    This is the score that `match` starts from, on a window of at most 32 × 32 cells, before it
+    allows for blur and looks at the details. Differentiable in the window, the picture and the
+    settings. Only `settings.looks` reads `log_size`, the log scale at which the window was cut; it
+    takes the image's range to be 1.
     """
-    known = ~jnp.isnan(window[0] + picture[0])
-    scale = jnp.exp(settings.log_scale)
-    b, own = window_field(window, scale).times(known), window_field(picture, scale)
-    whole = mean_field(picture, settings)
-    mu, own, strength = whole.times(known), own.times(known), whole.dot(whole).sum(0)
-    energy, own_energy = local_energy(b), local_energy(own)
-    faint, own_faint = (
-        _FAINT * jnp.sum(e, where=known) / (known.sum() + 1) for e in (energy, own_energy)
-    )
+    score = agreement(window, picture, colour_agreement(window, picture), settings)[0]
+    return score + looks_term(window, picture, settings, log_size)
 
-    correlation = blur(b.dot(own).sum(0), NEIGHBOURHOOD)
-    correlation *= jax.lax.rsqrt(energy + TINY) * jax.lax.rsqrt(own_energy + TINY)
+
+def looks_term(window: Array, picture: Array, settings: Settings, log_size: ArrayLike) -> ArrayLike:
+    """What a tuned template's appearance prior adds to a score: 0 or less."""
+    if settings.looks is None:
+        return 0.0
+    return log_prior(traits(window, picture, log_size), settings.looks) / NATS_PER_SCORE
+
+
+def agreement(
+    window: Float[Array, "c h w"], picture: Float[Array, "c h w"], colour: Array, settings: Settings
+) -> tuple[Float[Array, ""], Float[Array, "h w"]]:
+    """`window_score` without the prior, and how strongly the edges agree near each pixel."""
+    own, known = ~jnp.isnan(picture[0]), ~jnp.isnan(window[0] + picture[0])
+    # Equal channels are one channel.
+    grey = jnp.all(((picture == picture[0]) & (window == window[0])) | ~known)
+    counts = ((np.arange(len(picture)) == 0) | ~grey)[:, None, None]
+    both = window_field(jnp.stack([window, picture]), jnp.exp(settings.log_scale)).times(counts)
+    b, whole = Field(both.x[0], both.y[0]).times(known), Field(both.x[1], both.y[1])
+    copy, whole_energy = whole.times(known), local_energy(whole)
+    whole = normalised(whole, whole_energy + _WEAK * whole_energy.mean(where=own))
+    mu, strength = whole.times(known), whole.dot(whole).sum(0)
+    products = _local_products(b, copy)
+    energy, cross, own_energy = products
+    faint = _FAINT * jnp.sum(products, axis=(1, 2), where=known) / (known.sum() + 1)
+    correlation = cross * jax.lax.rsqrt(energy + TINY) * jax.lax.rsqrt(own_energy + TINY)
     seen = jnp.sum(strength, where=known) + TINY
     agreements = [
         _likelihood_share(
-            levelled(b, energy + faint), levelled(own, own_energy + own_faint), mu, settings
+            normalised(b, energy + faint[0]), normalised(copy, own_energy + faint[2]), mu, settings
         ),
         jnp.sum(strength * correlation**3, where=known) / seen,
-        _colour_agreement(window, picture),
+        colour,
     ]
-    say = np.array([1, 1, _GREY if len(picture) == 1 else 1], np.float32)
-    weights = jax.nn.softmax(settings.log_weights + np.log(say))
-    score = sum(weights[k] * agreement for k, agreement in enumerate(agreements))
-    score *= (seen / (strength.sum() + TINY)) ** _UNSEEN
-    if settings.looks is None:
-        return score
-    return score + log_prior(traits(window, picture, log_size), settings.looks) / NATS_PER_SCORE
+    weights = jnp.exp(settings.log_weights) * jnp.where(grey & (np.arange(3) == 2), _GREY, 1)
+    score = sum(weights[k] * term for k, term in enumerate(agreements)) / weights.sum()
+    agreeing = known * jnp.maximum(correlation, 0) ** 8 * jnp.sqrt(own_energy + TINY)
+    return score * (seen / (strength.sum() + TINY)) ** _UNSEEN, agreeing
 
 
 def _likelihood_share(b: Field, copy: Field, mu: Field, settings: Settings) -> Array:
@@ -137,25 +167,25 @@ def _likelihood_share(b: Field, copy: Field, mu: Field, settings: Settings) -> A
     return jnp.minimum(found / (most + TINY), 1)
 
 
-def _colour_agreement(window: Array, picture: Array) -> Array:
+def colour_agreement(window: Array, picture: Array) -> Array:
     """The share of the picture whose colour the window has near the same place."""
     rows, columns = (_cells(~jnp.isnan(picture[0]).all(axis)) for axis in (1, 0))
     known = ~jnp.isnan(window[:1] + picture[:1])
-    means = gaussian_means(jnp.where(known, jnp.concatenate([window, known]), 0), rows, columns)
-    # Kept apart, so that a gradient in the picture need not pass through the window's shifts.
-    own = gaussian_means(jnp.where(known, picture, 0), rows, columns)
-    colours = [planes / jnp.maximum(means[-1], 0.5) for planes in (means[:-1], own)]
+    planes = jnp.where(known, jnp.concatenate([window, picture, known]), 0)
+    means = gaussian_means(planes, rows, columns)
+    colours = (means[:-1] / jnp.maximum(means[-1], 0.5)).reshape(2, -1, _GRID, _GRID)
     inside = means[-1] > 0.5
     # The middle of a box is the object; its rim is often background.
     bell = np.sin(np.pi * (np.arange(_GRID) + 0.5) / _GRID)
     weight = inside * jnp.asarray(np.outer(bell, bell), means.dtype)
     weight /= weight.sum() + TINY
-    seen, wanted = (_standardised(planes, weight) for planes in colours)
+    seen, wanted = jax.vmap(_standardised, (0, None))(colours, weight)
     far = 1 / _SAME_COLOUR
     around = jnp.pad(jnp.where(inside, seen, far), ((0, 0), (4, 4), (4, 4)), constant_values=far)
-    shifted = np.arange(_GRID) + np.array(_SHIFTS)[:, None] + 4
-    nearby = around[:, shifted[:, None, :, None], shifted[None, :, None, :]]
-    distance = jnp.sum((nearby - wanted[:, None, None]) ** 2, axis=0).min(axis=(0, 1))
+    across = jnp.stack([around[..., 4 + shift :][..., :_GRID] for shift in _SHIFTS], axis=1)
+    nearby = (across[:, :, 4 + shift :][:, :, :_GRID] for shift in _SHIFTS)
+    distances = (sum((colours - wanted[:, None]) ** 2) for colours in nearby)
+    distance = functools.reduce(jnp.minimum, distances).min(axis=0)
     return jnp.sum(weight * _SAME_COLOUR / (_SAME_COLOUR + distance))
 
 

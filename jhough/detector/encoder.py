@@ -23,7 +23,6 @@ from jhough.records import JhoughError
 from jhough.runtime.chunks import map_first, spread
 from jhough.runtime.devices import on_cpu
 from jhough.runtime.images import Pixels
-from jhough.runtime.programs import program
 from jhough.runtime.sizes import batches, bucket
 
 # Rows of a vote table are stored in 16 bits.
@@ -115,7 +114,7 @@ def _words(codebooks: tuple[isk.Codebook, ...], kinds: tuple[jax.Array, ...]) ->
     return jnp.concatenate(words, axis=-1)
 
 
-@program(static=(2,))
+@functools.partial(jax.jit, static_argnums=(2,))
 def _encode_chunk(
     encoder: Encoder, source: Source, singly: bool, tiles: jax.Array, count: jax.Array
 ) -> Cells:

@@ -14,7 +14,6 @@ from jhough.detector.scanning import Scanned
 from jhough.detector.views import Places
 from jhough.runtime.chunks import map_first
 from jhough.runtime.devices import on_cpu
-from jhough.runtime.programs import program
 
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
 _MOST_MOVE = 0.4
@@ -99,7 +98,7 @@ def best_boxes(
     return picked.kept(top)
 
 
-@program(static=(3,))
+@functools.partial(jax.jit, static_argnums=(3,))
 def _pick(scanned: list[Scanned], edges: list[isk.Votes], limits: Limits, singly: bool) -> Picked:
     best = [jax.lax.top_k(p.peaks.ravel(), min(limits.room, p.peaks.size)) for p in scanned]
     score = jnp.concatenate([own for own, _ in best])

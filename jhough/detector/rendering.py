@@ -1,5 +1,6 @@
 """Takes an image to the device, where the pixels of any of its tiles can be drawn."""
 
+import functools
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from jhough.ops.mipmap import BLOCK, Mipmap
 from jhough.records import MAX_PIXELS, JhoughError
 from jhough.runtime.chunks import room_for
 from jhough.runtime.images import Pixels, prepare_image
-from jhough.runtime.programs import program
 from jhough.runtime.sizes import bucket, pad_to
 
 # The pixels that a mipmap has room for. Each capacity compiles again, so there are few until the
@@ -90,17 +90,17 @@ def _layout(height: int, pitch: int) -> tuple[int, int, int]:
     return next((c for c in _CAPACITIES if c >= needed), bucket(needed, steps=8)), size, rows
 
 
-@program(static=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3))
 def _empty(height: jax.Array, width: jax.Array, channels: int, capacity: int) -> Mipmap:
     return mipmaps.empty_mipmap(height, width, channels=channels, capacity=capacity)
 
 
-@program(donate_first=True)
+@functools.partial(jax.jit, donate_argnums=0)
 def _add_band(mipmap: Mipmap, band: Pixels, top: jax.Array) -> Mipmap:
     return mipmaps.add_band(mipmap, unit_values(band, mipmap.pixels.shape[1]), top)
 
 
-@program()
+@jax.jit
 def _line(mipmap: Mipmap) -> tuple[jax.Array, jax.Array]:
     low, high = mipmaps.value_range(mipmap, _RANGE_OCTAVE)
     return low, 1 / jnp.maximum(high - low, _LEAST_RANGE)

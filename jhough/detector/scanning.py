@@ -17,7 +17,6 @@ from jhough.ops.maxima import is_peak
 from jhough.runtime.chunks import map_first, room_for, spread
 from jhough.runtime.devices import on_cpu, one_each, read_each
 from jhough.runtime.pipeline import in_batches
-from jhough.runtime.programs import program
 from jhough.runtime.sizes import bucket, pad_to
 
 # At least this share of an object must lie within the frame.
@@ -129,7 +128,7 @@ def _just_peaks(over: tuple[Sweep, Cells], votes: isk.Votes) -> jax.Array:
     return scan(*over, votes).peaks
 
 
-@program(static=(2,))
+@functools.partial(jax.jit, static_argnums=(2,))
 def _vote_chunk(
     cells: Cells, table: jax.Array, singly: bool, number: jax.Array, count: jax.Array
 ) -> jax.Array:
@@ -140,7 +139,7 @@ def _vote_chunk(
     return map_first(one, number, count, singly=singly)
 
 
-@program(static=(3,))
+@functools.partial(jax.jit, static_argnums=(3,))
 def _peaks(sweep: Sweep, pieces: jax.Array, bias: jax.Array, singly: bool) -> jax.Array:
     """Adds up the votes that tiles cast into one another, and keeps the visible maxima."""
     cells = tuple(side - TILE + 1 for side in pieces.shape[1:])

@@ -3,14 +3,18 @@
 `tuning` is not imported here, so that a search does not wait for optax.
 """
 
-from jhough.matcher.drawing import circle, polygon, rectangle
-from jhough.matcher.heat import score_map
+from jhough.matcher.drawing import circle, filled, polygon, rectangle
+from jhough.matcher.locating import Located, locate
+from jhough.matcher.maps import score_map
 from jhough.matcher.search import match, match_each
 from jhough.matcher.template import Template, make_template
 
 __all__ = [
+    "Located",
     "Template",
     "circle",
+    "filled",
+    "locate",
     "make_template",
     "match",
     "match_each",

@@ -1,11 +1,11 @@
 """A template from the mean of labelled boxes, like the paper's average face."""
 
 import dataclasses
+import math
 
 import cv2
 import numpy as np
 
-from jhough.matcher.study import least_factor
 from jhough.matcher.template import Template, make_template
 from jhough.ops.boxes import box_area, box_corners, stop_at_frame
 from jhough.records import Dataset, Example, JhoughError
@@ -63,7 +63,9 @@ def mean_template(data: Dataset, label: str) -> Template:
 
 def broad(template: Template) -> Template:
     """The template, scored at a size that suits a class of objects and that tunes quickly."""
-    shrink = least_factor(template.pixels, _BROAD_AREA, _BROAD_SIDE)
+    size = template.size
+    needed = max(1, math.sqrt(size.prod() / _BROAD_AREA), size.max() / _BROAD_SIDE)
+    shrink = 2 ** min(math.ceil(math.log2(needed)), int(math.log2(max(size.min() / 3, 1))))
     return dataclasses.replace(template, shrink=max(shrink, template.shrink))
 
 

@@ -1,17 +1,18 @@
 """The windows that tuning learns from: labelled objects, and what `match` mistakes for them."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jhough.matcher import candidates, hits
+from jhough.contrast.cells import Cells
+from jhough.contrast.score import Settings
+from jhough.contrast.verification import lookalike_loss, tolerant_score
 from jhough.matcher.averaging import boxes_of
-from jhough.matcher.checks import checked_pair
-from jhough.matcher.plan import Level, Sweep, plan
 from jhough.matcher.search import match
-from jhough.matcher.study import octave
-from jhough.matcher.template import Template
+from jhough.matcher.targets import place
+from jhough.matcher.template import Template, analysed
+from jhough.matcher.windows import cells_at_each
 from jhough.metrics import IGNORED, RIGHT, curve, mark_hits
 from jhough.ops.boxes import bounding_box, covered, iou
 from jhough.records import Dataset, Example, Hits, JhoughError
@@ -23,22 +24,31 @@ _HITS = 16
 _RIGHT, _WRONG = 0.5, 0.4
 # Hits that overlap less than this are all learned from, so that a part is a rival of the whole.
 _ALIKE = 0.6
-# The windows in a lesson, and how many of them may be objects.
+# The windows taken from an image, and how many of them may be objects.
 WINDOWS, _MOST_OBJECTS = 16, 6
 
 
-class Lesson(NamedTuple):
-    """Windows of one image. Padding is NaN.
+class Windows(NamedTuple):
+    """`WINDOWS` windows of one image, pooled as `match` pools them.
 
     Attributes:
-        windows: ``[WINDOWS, c, h, w]``, cut as `match` cuts them.
-        log_size: ``[WINDOWS]``, the log scale of each.
+        window, picture: ``[WINDOWS, c, h, w]`` cells. Padding is NaN.
+        log_size: the log scale of each.
+        raised, lowered: what full tolerance adds to each one's score, and full strictness takes.
         right: ``[WINDOWS, WINDOWS]``; row k marks the window of object k.
     """
 
-    windows: np.ndarray
+    window: np.ndarray
+    picture: np.ndarray
     log_size: np.ndarray
+    raised: np.ndarray
+    lowered: np.ndarray
     right: np.ndarray
+
+    @property
+    def real(self) -> Any:
+        """Which of them are not padding."""
+        return (self.window == self.window).any(axis=(1, 2, 3))
 
 
 class Trial(NamedTuple):
@@ -72,16 +82,9 @@ def trial(template: Template, data: Dataset, label: str) -> Trial:
     return Trial(score[mark != IGNORED], mark[mark != IGNORED] == RIGHT, ap)
 
 
-def final_level(template: Template, channels: int) -> tuple[Sweep, Level]:
-    """The sweep that scores the template at its largest, and the level at which it does."""
-    sweep = plan(template, channels)[-1]
-    return sweep, sweep.levels[-1]
-
-
-def lesson(template: Template, example: Example, label: str, rng: np.random.Generator) -> Lesson:
+def mine(template: Template, example: Example, label: str, rng: np.random.Generator) -> Windows:
     """The best hit on each object, or its box if it has none, and the best hits on nothing."""
     found = _hits(template, example, label, overlap=_ALIKE)
-    image, _ = checked_pair(example.image, template)
     objects = rng.permutation(boxes_of(example, label))[:_MOST_OBJECTS]
     poses = _poses_of_hits(template, found)
     on_object = iou(objects, found.box) >= _RIGHT
@@ -93,19 +96,27 @@ def lesson(template: Template, example: Example, label: str, rng: np.random.Gene
         example.crowd[own], *(f(found.box, example.box[own]) for f in (covered, iou))
     )
     rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
-    windows = _windows(template, image, rows)
-    marked = np.diag(np.arange(WINDOWS) < len(objects))
-    return Lesson(
-        pad_to(windows, WINDOWS, fill=np.nan),
-        pad_to(rows[:, 3].astype(np.float32), WINDOWS),
-        marked,
+    rows = rows if len(rows) else np.array([[-1e4, -1e4, 0, 0]])
+    cells, rows = cells_at_each(example.image, template, rows)
+    chance = analysed(template).analysis.chance
+    terms = np.array([_terms(jax.tree.map(lambda leaf, k=k: leaf[k], cells), chance, template.settings, row[3]) for k, row in enumerate(rows)])
+    return Windows(
+        *(pad_to(planes, WINDOWS, fill=np.nan) for planes in (cells.window, cells.picture)),
+        *(pad_to(np.nan_to_num(column), WINDOWS) for column in (rows[:, 3], *terms.T)),
+        right=np.diag(np.arange(WINDOWS) < len(objects)),
     )
+
+
+@jax.jit
+def _terms(cells: Cells, chance: jax.Array, settings: Settings, log_size: jax.Array) -> tuple[jax.Array, jax.Array]:
+    sharp, tolerant, found = tolerant_score(cells, chance, settings)
+    return tolerant - sharp, lookalike_loss(cells, found, tolerant, chance, log_size)
 
 
 def _poses(template: Template, point: np.ndarray, xy: np.ndarray, turn: np.ndarray) -> np.ndarray:
     """The poses, with these radians and log scales, that put a point of the picture at `xy`."""
     rows = np.column_stack([xy, turn])
-    rows[:, :2] = hits.place((template.size / 2 - point)[None], rows)[:, 0]
+    rows[:, :2] = place((template.size / 2 - point)[None], rows)[:, 0]
     return rows
 
 
@@ -120,14 +131,3 @@ def _poses_of_boxes(template: Template, box: np.ndarray) -> np.ndarray:
     angle = np.full(len(box), np.radians(np.clip(0, *template.angles)))
     turn = np.column_stack([angle, np.log(scale.clip(*template.scales))])
     return _poses(template, own.mean(axis=0), corners.mean(axis=1), turn)
-
-
-def _windows(template: Template, image: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The window at each pose, from the level of the image that suits its scale."""
-    sweep, level = final_level(template, image.shape[2])
-    factors = np.array([max(1, int(level.shrink * 2.0 ** octave(s))) for s in np.exp(rows[:, 3])])
-    windows = np.empty((len(rows), *level.picture.shape), np.float32)
-    for factor in np.unique(factors).tolist():
-        there, some = dataclasses.replace(level, factor=factor), factors == factor
-        windows[some] = candidates.windows(image, sweep, there, rows[some])
-    return windows

@@ -1,10 +1,10 @@
-"""Fits a template's `Looks` to the objects and the false hits in some lessons."""
+"""Fits a template's `Looks` to the objects and the false hits among some windows."""
 
 import jax
 import numpy as np
 
 from jhough.contrast.looks import Looks, traits
-from jhough.matcher.mining import Lesson
+from jhough.matcher.mining import Windows
 from jhough.runtime.calibration import logistic_fit
 
 # Beforehand, a standard deviation of the traits in any direction is worth a nat or two.
@@ -14,20 +14,19 @@ _LEAST_VARIANCE = 0.05
 # Nor is a trait that varies by less than this, about one level of an 8-bit image.
 _LEAST_DEVIATION = 0.004
 
-_traits = jax.jit(jax.vmap(traits, (0, None, 0)))
+_traits = jax.jit(jax.vmap(traits))
 
 
-def fit_looks(lessons: list[tuple[Lesson, np.ndarray]]) -> Looks | None:
-    """Logistic regression on the traits, given each lesson with its picture; None without rivals.
+def fit_looks(mined: list[Windows]) -> Looks | None:
+    """Logistic regression on the traits of some images' windows; None without rivals.
 
     The fit does not see the agreements. They alone part the few windows at hand, which would leave
     it nothing to learn; fitted apart, the two are separate evidence, and their log odds add.
     """
-    channels = max(len(picture) for _, picture in lessons)
-    lessons = [(lesson, picture) for lesson, picture in lessons if len(picture) == channels]
-    found = np.concatenate([_traits(one.windows, pic, one.log_size) for one, pic in lessons])
-    real = np.concatenate([~np.isnan(one.windows).all(axis=(1, 2, 3)) for one, _ in lessons])
-    found, right = found[real], np.concatenate([one.right.any(0) for one, _ in lessons])[real]
+    channels = max(one.picture.shape[1] for one in mined)
+    mined = [one for one in mined if one.picture.shape[1] == channels]
+    found = np.concatenate([np.asarray(_traits(one.window, one.picture, one.log_size))[one.real] for one in mined])
+    right = np.concatenate([one.right.any(0)[one.real] for one in mined])
     if right.all() or not right.any():
         return None
     usual, whiten = found[right].mean(axis=0), _whitening(found)

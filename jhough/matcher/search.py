@@ -1,28 +1,22 @@
-"""`match` and `match_each`: the whole search, from an image to its hits."""
+"""`match` and `match_each`: from NumPy images to NumPy hits, around the pure search."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jax.sharding import Mesh
 
-from jhough.matcher.batches import Job, Searcher
-from jhough.matcher.checks import as_templates, checked_pair
-from jhough.matcher.pace import pace_for
-from jhough.matcher.plan import plan
-from jhough.matcher.scene import Scene, scenes
-from jhough.matcher.template import Template
+from jhough.matcher import checks
+from jhough.matcher.analysis import analyse
+from jhough.matcher.job import Job, Options, start_batch
+from jhough.matcher.programs import batching_for
+from jhough.matcher.template import Template, contrast_range
+from jhough.ops.sharding import check_mesh
 from jhough.records import Hits
 from jhough.runtime.options import check_frames, check_limits
 from jhough.runtime.pipeline import in_batches, pipeline
-from jhough.runtime.selection import distinct
-from jhough.runtime.threads import in_background
-
-# Two hits are one object from this intersection over union of their rotated boxes. Copies that
-# hide a third of each other stay apart.
-_OVERLAP = 0.3
-# Pixels of the coarsest level around a region that the filters and refinement need.
-_CONTEXT = 8
 
 
 def match(
@@ -34,7 +28,8 @@ def match(
     valid: Any = None,
     prior: Any = None,
     region: tuple[float, float, float, float] | None = None,
-    overlap: float = _OVERLAP,
+    contrast: tuple[float, float] | None = None,
+    overlap: float | None = None,
     exhaustive: bool = False,
     mesh: Mesh | None = None,
 ) -> Hits:
@@ -44,23 +39,26 @@ def match(
         image: ``[y, x]`` or ``[y, x, channel]``, of any type and range. NaN pixels are masked.
         template: one from `make_template`, or a list. Hits of different templates compete.
         top: return the best this many, whatever their score unless `min_score` is given too.
-        min_score: the threshold; by default each template's own `min_score`.
+        min_score: the threshold; by default each template's own `min_score`, which rises a little
+            in an image of more than a megapixel.
         valid: ``[y, x]``, true for the pixels that count.
         prior: ``[y, x]``, a log prior over the template's centre. A hit's score falls by 0.05 for
             each nat that its place is below the likeliest; -inf rules a place out.
         region: a box ``(x0, y0, x1, y1)`` in which the template's centre must lie. Only that part
             of the image and its surroundings is read.
-        overlap: the intersection over union from which the worse of two hits is dropped.
-        exhaustive: try every place and pose at full size instead of coarse to fine. Far slower.
+        contrast: the least and the greatest size of a hit's contrast, in place of the template's.
+        overlap: the intersection over union from which the worse of two hits is dropped. By
+            default it is 0.3, and hollow parts that hook into each other may overlap more.
+        exhaustive: prune nothing. Every place and pose is tried with all the template's edges, and
+            every peak is scored in full. Far slower.
         mesh: devices that share out the poses of the dense search.
 
     Returns:
-        The hits, best first. A perfect copy scores 1, and an unrelated window about 0.
+        The hits, best first. A perfect copy scores 1, and an unrelated window about 0.3.
     """
-    check_limits(top, min_score, overlap)
-    jobs = _jobs(image, template, exhaustive, valid=valid, prior=prior, region=region)
-    searcher = Searcher(top=top, min_score=min_score, overlap=overlap, pace=pace_for(mesh))
-    return next(_search(jobs, searcher))
+    templates, mesh = checks.as_templates(template, image), check_mesh(mesh)
+    options = _options(templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh)
+    return Job(image, options).start(mesh)()
 
 
 def match_each(
@@ -72,7 +70,8 @@ def match_each(
     valid: Any = None,
     prior: Any = None,
     region: tuple[float, float, float, float] | None = None,
-    overlap: float = _OVERLAP,
+    contrast: tuple[float, float] | None = None,
+    overlap: float | None = None,
     exhaustive: bool = False,
     mesh: Mesh | None = None,
 ) -> Iterator[Hits]:
@@ -82,49 +81,43 @@ def match_each(
     ahead of the results: one frame for each CPU device, and eight for each accelerator. A bad frame
     raises its error in its turn. A `mesh` shares out the frames, not the poses.
     """
+    templates, mesh = checks.as_templates(template), check_mesh(mesh)
+    options = _options(templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh)
+    size = options.batching.frames * (mesh.size if mesh else 1)
+    jobs = (Job(frame, options, keep=True) for frame in check_frames(frames))
+    start = functools.partial(start_batch, size=size, mesh=mesh)
+    return itertools.chain.from_iterable(pipeline(start, in_batches(jobs, size), ahead=1))
+
+
+def _options(
+    templates: list[Template],
+    top: int | None,
+    min_score: float | None,
+    valid: Any,
+    prior: Any,
+    region: Any,
+    contrast: Any,
+    overlap: float | None,
+    exhaustive: bool,
+    mesh: Mesh | None,
+) -> Options:
     check_limits(top, min_score, overlap)
-    where = {"valid": valid, "prior": prior, "region": region}
-    templates = as_templates(template)
-    jobs = (
-        job
-        for frame in check_frames(frames)
-        for job in _jobs(frame, templates, exhaustive, **where)
+    templates = checks.on_host(templates)
+    if contrast is not None:
+        templates = [dataclasses.replace(one, contrast=contrast_range(contrast)) for one in templates]
+    if exhaustive:
+        templates = [
+            dataclasses.replace(one, analysis=analyse(one.pixels, turns=one.turns, exhaustive=True))
+            for one in templates
+        ]
+    return Options(
+        templates=templates,
+        top=top,
+        min_score=min_score,
+        valid=valid,
+        prior=prior,
+        region=region,
+        overlap=overlap,
+        exhaustive=exhaustive,
+        batching=batching_for(mesh),
     )
-    pace = pace_for(mesh, stream=True)
-    return _search(jobs, Searcher(top=top, min_score=min_score, overlap=overlap, pace=pace))
-
-
-def _jobs(image: Any, template: Any, exhaustive: bool, **where: Any) -> Iterator[Job]:
-    """The parts of one image, with the sweeps of the templates that fit in it."""
-    image, templates = checked_pair(image, template)
-    plans = tuple((t, s) for t in templates for s in plan(t, image.shape[2], exhaustive=exhaustive))
-    factors = {sweep.levels[0].factor for _, sweep in plans}
-    reach = max(sweep.reach for _, sweep in plans) + _CONTEXT * max(factors)
-    learned = any(t.settings.looks is not None for t in templates)
-    parts = scenes(image, reach=reach, factors=factors, whole_range=learned, **where)
-    return (Job(scene, plans) for scene in parts)
-
-
-def _search(jobs: Iterable[Job], searcher: Searcher) -> Iterator[Hits]:
-    """The hits of each image, once those of all its parts are in."""
-    parts = []
-    for scene, found in itertools.chain.from_iterable(_batches(jobs, searcher)):
-        parts.append(found)
-        if scene.last:
-            if len(parts) > 1:
-                found = Hits.joined(parts)
-                found = found[distinct(found.corners, found.score, searcher.overlap)]
-            parts = []
-            yield found[: searcher.top]
-
-
-def _batches(jobs: Iterable[Job], searcher: Searcher) -> Iterator[list[tuple[Scene, Hits]]]:
-    """Searches each batch beside the one before it, while the next is prepared."""
-    batches = in_batches(jobs, searcher.batch_size)
-    if searcher.pace.mesh is not None:  # all processes must start programs in one order
-        yield from pipeline(searcher.start, batches, ahead=1)
-        return
-    # The first runs alone, so whatever it compiles is made once.
-    yield from map(searcher.search, itertools.islice(batches, 1))
-    with in_background(searcher.search) as start:
-        yield from pipeline(start, batches, ahead=1)

@@ -1,20 +1,25 @@
 """The template type, and how a picture becomes one."""
 
 import dataclasses
+import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jhough.contrast.score import Settings
 from jhough.io import read_picture
-from jhough.matcher import study
+from jhough.contrast.target import Analysis
+from jhough.matcher.analysis import analyse, checksum, has_edges
 from jhough.ops.boxes import box_corners
 from jhough.records import JhoughError
 from jhough.runtime.calibration import Calibration
 from jhough.runtime.images import check_image, prepare_image
+from jhough.runtime.options import check_positive, one_of
 
 # A template's pixels: a 4096 px square, beyond which the picture is surely the image.
 MAX_TEMPLATE_PIXELS = 2**24
@@ -22,9 +27,8 @@ MAX_TEMPLATE_PIXELS = 2**24
 _LEAST_SIDE = 3
 # Scales beyond these mean that the template should be cut anew.
 _SCALE_LIMITS = (1 / 32, 32.0)
-# The default threshold's limits. Below the first, a partial likeness would pass as the object;
-# above the second, a real one would fail for noise alone.
-_THRESHOLDS = (0.52, 0.85)
+# The constants of L for ranges of 1, with α_β in units of the picture's mean squared gradient.
+_LIKELIHOOD = {"alpha_a": 0.1, "alpha_beta": 1.0, "mu_a": 1.0}
 _STATIC = {"static": True}
 
 
@@ -44,6 +48,7 @@ class Template:
         calibration: from score to probability, once tuned.
         loss_curve: the training loss at each step of tuning; empty before.
         held_out_curve: the loss on the held-out images at each step.
+        analysis: what a search needs of the picture. It is made again if the picture changes.
         label: the name that hits carry.
         angles: the range searched, in degrees; the second is never less than the first.
         scales: the range searched.
@@ -51,6 +56,10 @@ class Template:
         shrink: the picture is scored at least this many times smaller, a power of two. Tuning
             raises it for a large picture, since objects of a class agree only in their broad form.
         clipped: whether its hits' boxes stop at the frame, as the labels that tuned it did.
+        contrast: the least and the greatest size of a hit's contrast.
+        score: ``"default"``, or ``"likelihood"`` to rank by the paper's L alone.
+        own_units: whether L reads gradients in the arrays' own units, and not in their ranges.
+        trained_on: checksums of the images that tuned it.
     """
 
     picture: np.ndarray
@@ -63,12 +72,17 @@ class Template:
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     held_out_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    analysis: Analysis | None = None
     label: str = dataclasses.field(metadata=_STATIC)
     angles: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     polarity: str = dataclasses.field(metadata=_STATIC)
     shrink: int = dataclasses.field(default=1, metadata=_STATIC)
     clipped: bool = dataclasses.field(default=False, metadata=_STATIC)
+    contrast: tuple[float, float] = dataclasses.field(default=(0.0, math.inf), metadata=_STATIC)
+    score: str = dataclasses.field(default="default", metadata=_STATIC)
+    own_units: bool = dataclasses.field(default=False, metadata=_STATIC)
+    trained_on: tuple[str, ...] = dataclasses.field(default=(), metadata=_STATIC)
 
     @property
     def size(self) -> np.ndarray:
@@ -78,10 +92,15 @@ class Template:
     @property
     def pixels(self) -> np.ndarray:
         """The picture as ``[h, w, c]``, NaN where it is masked."""
-        pixels = np.atleast_3d(np.asarray(self.picture, np.float32))
-        if self.mask is None:
-            return pixels
-        return np.where(np.asarray(self.mask)[..., None], pixels, np.float32(np.nan))
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (self.picture, self.mask))
+        xp: Any = jnp if traced else np
+        pixels = xp.atleast_3d(self.picture if traced else np.asarray(self.picture, np.float32))
+        return pixels if self.mask is None else xp.where(self.mask[..., None], pixels, np.nan)
+
+    @property
+    def turns(self) -> bool:
+        """Whether more than one angle is searched."""
+        return self.angles[0] < self.angles[1]
 
     def __repr__(self) -> str:
         return (
@@ -99,6 +118,9 @@ def make_template(
     polarity: Literal["same", "either"] | None = None,
     origin: tuple[float, float] | None = None,
     label: str | None = None,
+    contrast: tuple[float, float] | None = None,
+    score: Literal["default", "likelihood"] = "default",
+    constants: Mapping[str, Any] | None = None,
 ) -> Template:
     """Makes a template from a picture of the thing to find.
 
@@ -113,7 +135,14 @@ def make_template(
             except for an outline that comes from the mask alone.
         origin: the point ``(x, y)`` of the picture that hits report; its centre by default.
         label: the name that hits carry; by default a path's stem, or ``"template"``.
+        contrast: the least and the greatest size of a hit's contrast; any by default.
+        score: ``"likelihood"`` ranks by the paper's L alone, on Prewitt's gradients.
+        constants: `alpha_a`, `alpha_beta` and `mu_a` for that L, as `contrast.accumulator` takes
+            them for the picture and the image in their own units. By default they suit the picture.
     """
+    one_of("score", score, ("default", "likelihood"))
+    if constants is not None and score != "likelihood":
+        raise JhoughError('constants are those of L: give score="likelihood" with them')
     if polarity not in (None, "same", "either"):
         raise JhoughError(f"polarity must be 'same' or 'either', not {polarity!r}")
     if isinstance(picture, str | os.PathLike):
@@ -135,27 +164,62 @@ def make_template(
         angles=angles,
         scales=scales,
         polarity=polarity or ("either" if from_mask else "same"),
+        contrast=contrast_range(contrast),
+        score=score,
     )
-    return dataclasses.replace(template, min_score=default_threshold(template.pixels))
+    template = analysed(template)
+    template = dataclasses.replace(template, min_score=round(float(template.analysis.chance[0]), 3))
+    return _for_likelihood(template, constants) if score == "likelihood" else template
 
 
-def default_threshold(pixels: np.ndarray) -> float:
-    """The score that an unrelated photograph of a megapixel reaches about once in a hundred times.
-
-    The curve was fitted to the best scores of 420 crops, of 16 to 96 px, in other photographs.
-    Searching all angles raised those by only 0.01, so the poses have no term.
-    """
-    return round(
-        float(np.clip(0.3 + 1.15 * (study.freedom(pixels) + 0.1) ** -0.4, *_THRESHOLDS)), 3
+def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> Template:
+    """The template with the constants of L, and a threshold on L's scale."""
+    energy = sum(np.square(np.nan_to_num(np.gradient(template.pixels, axis=(0, 1))))).astype(float)
+    if constants is None:
+        given = _LIKELIHOOD | {"alpha_beta": _LIKELIHOOD["alpha_beta"] / energy.mean()}
+    else:
+        given, energy = {"mu_a": 1.0, **constants}, energy * template.span**2
+        if set(given) != set(_LIKELIHOOD):
+            raise JhoughError(f"constants must name alpha_a, alpha_beta and perhaps mu_a, not {sorted(constants)}")
+    alpha_a, alpha_beta, mu_a = (float(given[name]) for name in _LIKELIHOOD)
+    for name, value in zip(_LIKELIHOOD, (alpha_a, alpha_beta, mu_a), strict=True):
+        check_positive(name, value)
+    blank = -alpha_beta * energy.sum()
+    copy = np.sum(alpha_a * alpha_beta * energy / (alpha_a + alpha_beta * energy / mu_a**2))
+    # Edges of random direction already get half way from a blank window's L to 0.
+    share = (1 + template.min_score) / 2
+    return dataclasses.replace(
+        template,
+        settings=Settings(log_alpha_a=math.log(alpha_a), log_alpha_beta=math.log(alpha_beta), mu_a=mu_a),
+        min_score=float(blank + share * (min(copy, -blank / 4) - blank)),
+        own_units=constants is not None,
     )
 
 
-def _pair(given: Any, name: str, form: str = "(low, high)") -> tuple[float, float]:
+def contrast_range(given: Any) -> tuple[float, float]:
+    """Checks the bounds on the size of a contrast."""
+    low, high = (0.0, math.inf) if given is None else _pair(given, "contrast", endless=True)
+    if not 0 <= low <= high:
+        raise JhoughError(f"contrast bounds the size, so it must be 0 <= low <= high, not {given!r}")
+    return low, high
+
+
+def analysed(template: Template) -> Template:
+    """The template with an analysis that is up to date, as far as that can be seen under a trace."""
+    pixels, own = template.pixels, template.analysis
+    if isinstance(pixels, jax.core.Tracer) or (own and isinstance(own.checksum, jax.core.Tracer)):
+        return template
+    if own is not None and own.checksum == checksum(pixels, template.turns):
+        return template
+    return dataclasses.replace(template, analysis=analyse(np.asarray(pixels), turns=template.turns))
+
+
+def _pair(given: Any, name: str, form: str = "(low, high)", endless: bool = False) -> tuple[float, float]:
     try:
         first, second = (float(value) for value in given)
     except (TypeError, ValueError):
         first = second = np.nan
-    if not np.isfinite([first, second]).all():
+    if not (np.isfinite(first) and (np.isfinite(second) or (endless and second > 0))):
         raise JhoughError(f"{name} must be two finite numbers {form}, not {given!r}")
     return first, second
 
@@ -182,7 +246,7 @@ def _check_size(array: np.ndarray, least_scale: float) -> np.ndarray:
             f"the template is {width}x{height}, past the limit of {MAX_TEMPLATE_PIXELS:,} pixels; "
             "are the image and the template swapped?"
         )
-    if min(height, width) // 2 ** max(0, -study.octave(least_scale)) < _LEAST_SIDE:
+    if min(height, width) // 2 ** max(0, -math.floor(math.log2(least_scale) + 0.5)) < _LEAST_SIDE:
         raise JhoughError(
             f"the template is {width}x{height}, too small to have a shape at scale "
             f"{least_scale:g}; it needs {_LEAST_SIDE} px each way"
@@ -214,9 +278,9 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     if known.any():
         prepared, span = prepare_image(array[known][None], "template")
         pixels[known] = prepared.unit()[0]
-        if study.has_edges(np.where(known[..., None], pixels, np.nan)):
+        if has_edges(np.where(known[..., None], pixels, np.nan)):
             return pixels, known, span, False
-    if not study.has_edges(opacity[..., None]):
+    if not has_edges(opacity[..., None]):
         raise JhoughError(
             f"the template ({array.shape[1]}x{array.shape[0]}) is constant, so it has no shape "
             "to look for; cut it with some of its surroundings, or give a mask"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,19 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jhough.contrast.cells import GRID
 from jhough.contrast.looks import NATS_PER_SCORE, Looks
 from jhough.contrast.posterior import choice_loss
-from jhough.contrast.score import Settings
+from jhough.contrast.score import Settings, window_score
+from jhough.io import fingerprint
 from jhough.matcher import mining
 from jhough.matcher.averaging import boxes_of, broad, framed, mean_template
-from jhough.matcher.candidates import score_windows
 from jhough.matcher.priors import fit_looks
-from jhough.matcher.template import Template
+from jhough.matcher.template import Template, analysed
 from jhough.ops.gradients import gaussian_means
 from jhough.records import Dataset, JhoughError
 from jhough.runtime.calibration import Calibration, calibrate
 from jhough.runtime.descent import descend
-from jhough.runtime.images import check_image
 from jhough.runtime.options import whole
 from jhough.runtime.progress import progress_bar
 
@@ -50,8 +51,7 @@ class _Params(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    lesson: mining.Lesson
-    picture: Any
+    windows: mining.Windows
     centre: Any
     looks: Looks | None
 
@@ -93,7 +93,8 @@ def tune_template(
         if (last := mining.trial(current, held_out, label)).ap >= best_trial.ap:
             best, best_trial = current, last
     loss_curve, held_out_curve = np.concatenate(curves, axis=1)
-    tuned = dataclasses.replace(best, loss_curve=loss_curve, held_out_curve=held_out_curve)
+    seen = tuple(sorted({*start.trained_on, *(fingerprint(example.image) for example in data)}))
+    tuned = dataclasses.replace(best, loss_curve=loss_curve, held_out_curve=held_out_curve, trained_on=seen)
     near = np.argsort(-best_trial.score)[: _CALIBRATED * best_trial.marks.sum()]
     calibration = calibrate(best_trial.score[near], best_trial.marks[near])
     if np.isnan(calibration.slope):
@@ -109,6 +110,10 @@ def _check(template: Template | None, data: Dataset, label: str | None, steps: i
             f"make_dataset, not {type(template).__name__} and {type(data).__name__}"
         )
     whole("steps", steps, 0)
+    if template is not None and template.score != "default":
+        raise JhoughError(
+            "tune learns the default score; learn the constants of L with contrast.position_loss"
+        )
     if not data.labels:
         raise JhoughError("the data has no labelled box to tune on")
     if label is None and (template is not None or len(data.labels) == 1):
@@ -150,7 +155,8 @@ def _rounds(
     current = _with_looks(framed(broad(start), training, start.label), None)
     current = dataclasses.replace(current, calibration=Calibration())
     batches = _batches(current, training, rng)
-    current = _with_looks(current, fit_looks([(b.lesson, b.picture) for b in batches]))
+    current = _with_looks(current, fit_looks([batch.windows for batch in batches]))
+    current = min(_ends(current), key=lambda one: _mean_loss(batches, _start(_with_threshold(one, batches)), one.settings.looks))
     yield _with_threshold(current, batches), np.zeros((2, 0))
     lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
     for length in progress_bar(lengths, "tuning rounds", show=progress):
@@ -161,7 +167,7 @@ def _rounds(
             batches,
             optimiser=optimiser,
             steps=length,
-            judge=functools.partial(_mean_loss, checks),
+            judge=functools.partial(_mean_loss, checks, looks=current.settings.looks),
             progress=progress,
         )
         current = _changed(current, run.best)
@@ -169,12 +175,16 @@ def _rounds(
 
 
 def _batches(template: Template, data: Dataset, rng: np.random.Generator) -> list[_Batch]:
-    batches = []
-    for example in data:
-        lesson = mining.lesson(template, example, template.label, rng)
-        _, level = mining.final_level(template, check_image(example.image).shape[2])
-        batches.append(_Batch(lesson, level.picture, level.centre, template.settings.looks))
-    return batches
+    centre = np.float32(np.minimum(template.size / template.shrink, GRID) / 2)
+    mined = (mining.mine(template, example, template.label, rng) for example in data)
+    return [_Batch(windows, centre, template.settings.looks) for windows in mined]
+
+
+def _ends(template: Template) -> Iterator[Template]:
+    """The template with no tolerance or all, and no strictness or all. Descent starts at the best."""
+    for tolerance, strictness in itertools.product((0.0, 1.0), repeat=2):
+        settings = dataclasses.replace(template.settings, tolerance=tolerance, strictness=strictness)
+        yield dataclasses.replace(template, settings=settings)
 
 
 def _with_looks(template: Template, looks: Looks | None) -> Template:
@@ -184,9 +194,9 @@ def _with_looks(template: Template, looks: Looks | None) -> Template:
 
 def _with_threshold(template: Template, batches: list[_Batch]) -> Template:
     """Sets "nothing here" as good as the best window that the objects could not fill."""
-    scores = [_scores(b.lesson, b.picture, template.settings) for b in batches]
+    scores = [_scores(batch.windows, template.settings) for batch in batches]
     ranked = np.sort(np.concatenate(scores))[::-1]
-    ranked, objects = ranked[ranked > -np.inf], sum(b.lesson.right.sum() for b in batches)
+    ranked, objects = ranked[ranked > -np.inf], sum(b.windows.right.sum() for b in batches)
     return dataclasses.replace(template, min_score=float(ranked[min(objects, len(ranked) - 1)]))
 
 
@@ -201,37 +211,41 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
     """The picture, at any size, plus the smooth map stretched over it."""
     rows, columns = (
         (jnp.minimum((jnp.arange(size) + 0.5) / (2 * half), 1) * _CELLS, 0.6)
-        for size, half in zip(picture.shape[1:], centre[::-1], strict=True)
+        for size, half in zip(picture.shape[-2:], centre[::-1], strict=True)
     )
     change = _RETOUCH * gaussian_means(retouch, rows, columns)
-    return picture + (change if len(change) == len(picture) else change.mean(0))
+    return picture + (change if len(change) == picture.shape[-3] else change.mean(0))
 
 
 def _settings(params: _Params, looks: Looks | None) -> Settings:
     log_scale: Any = jnp.clip(params.settings.log_scale, *_LOG_SCALES)
-    return dataclasses.replace(params.settings, log_scale=log_scale, looks=looks)
+    shares: Any = {name: jnp.clip(getattr(params.settings, name), 0, 1) for name in ('tolerance', 'strictness')}
+    return dataclasses.replace(params.settings, log_scale=log_scale, looks=looks, **shares)
 
 
 @jax.jit
-def _scores(lesson: mining.Lesson, picture: jax.Array, settings: Settings) -> jax.Array:
+def _scores(windows: mining.Windows, settings: Settings) -> jax.Array:
     """The score of each window; -inf for padding."""
-    score = score_windows(lesson.windows, picture, settings, lesson.log_size)
-    return jnp.where(jnp.isnan(lesson.windows).all(axis=(1, 2, 3)), -jnp.inf, score)
+    # Padding gets the first window's picture, since an empty one has no gradient.
+    picture = jnp.where(windows.real[:, None, None, None], windows.picture, windows.picture[0])
+    score = jax.vmap(window_score, (0, 0, None, 0))(windows.window, picture, settings, windows.log_size)
+    score += settings.tolerance * windows.raised - settings.strictness * windows.lowered
+    return jnp.where(windows.real, score, -jnp.inf)
 
 
 def _loss(params: _Params, batch: _Batch) -> jax.Array:
     """The negative log posterior of one image's objects among its windows."""
-    picture = _retouched(batch.picture, batch.centre, params.retouch)
-    score = _scores(batch.lesson, picture, _settings(params, batch.looks))
+    picture: Any = _retouched(jnp.asarray(batch.windows.picture), batch.centre, params.retouch)
+    score = _scores(batch.windows._replace(picture=picture), _settings(params, batch.looks))
     log_odds = NATS_PER_SCORE * (score - params.absence)
-    return choice_loss(log_odds, jnp.asarray(batch.lesson.right), 0.0)
+    return choice_loss(log_odds, jnp.asarray(batch.windows.right), 0.0)
 
 
 _jitted_loss = jax.jit(_loss)
 
 
-def _mean_loss(batches: list[_Batch], params: _Params) -> float:
-    return float(np.mean([_jitted_loss(params, batch) for batch in batches]))
+def _mean_loss(batches: list[_Batch], params: _Params, looks: Looks | None) -> float:
+    return float(np.mean([_jitted_loss(params, batch._replace(looks=looks)) for batch in batches]))
 
 
 def _changed(template: Template, params: _Params) -> Template:
@@ -244,10 +258,11 @@ def _changed(template: Template, params: _Params) -> Template:
         lambda v: np.asarray(v) if np.ndim(v) else float(v),
         _settings(params, template.settings.looks),
     )
-    return dataclasses.replace(
+    changed = dataclasses.replace(
         template,
         picture=picture,
         span=template.span * span,
         settings=settings,
         min_score=float(params.absence),
     )
+    return analysed(changed)

@@ -1,77 +1,92 @@
-"""Resampling of ``[..., h, w]`` planes in the continuous frame. NaN marks a missing pixel."""
+"""Interpolation in the continuous frame. NaN marks a missing pixel."""
 
-import itertools
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jhough.ops.gradients import filter_axis
-
-Planes = TypeVar("Planes", np.ndarray, Array)
-
-# A sample is missing unless known pixels carry this share of its weight. It passes over a lone
-# dead pixel, and reaches no further than a third of a pixel past the last known one.
+# A sample is missing unless known pixels carry this share of its weight, so it passes over a lone
+# dead pixel.
 _LEAST_KNOWN = 0.7
 
+# Takes flat pixel indices, and returns their values with any leading axes.
+Reader = Callable[[Int[Array, "..."]], Array]
 
-def _cubic_weights(t: Array) -> list[Array]:
-    """Lagrange's cubic through the four pixels around a point `t` past the second.
 
-    Keys' more usual one shifts fine texture by up to 0.02 px, which would bias refinement.
+def take(values: Float[Array, " n"], index: Int[Array, "..."]) -> Array:
+    """``values[index]`` for indices that are not negative. It traces and runs faster."""
+    layout = lax.GatherDimensionNumbers((), (0,), (0,))
+    return lax.gather(values, lax.expand_dims(index, (-1,)), layout, (1,), mode="promise_in_bounds")
+
+
+def _taps(position: Array, size: ArrayLike, cubic: bool) -> tuple[Array, Array]:
+    """The pixels along one axis that each sample reads, and their weights, along a new first axis.
+
+    The cubic is Lagrange's. Keys' more usual one shifts fine texture by up to 0.02 px, which would
+    bias refinement.
     """
-    inner, outer = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
-    return [inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)]
+    before = jnp.floor(position - 0.5)
+    offsets = np.arange(-cubic, 2 + cubic, dtype=np.int32).reshape(-1, *[1] * position.ndim)
+    far = jnp.abs(position - 0.5 - before - offsets.astype(position.dtype))
+    weights = 1 - far
+    if cubic:
+        near = (offsets == 0) | (offsets == 1)
+        weights *= (2 - far) * jnp.where(near, (1 + far) * 0.5, (3 - far) * (1 / 6))
+    return lax.clamp(jnp.int32(0), before.astype(jnp.int32) + offsets, jnp.int32(size - 1)), weights
 
 
-def _mean_of_known(total: Any, weight: Any) -> Any:
-    xp = total.__array_namespace__()
-    return xp.where(weight > _LEAST_KNOWN, total / xp.maximum(weight, _LEAST_KNOWN), np.nan)
+def folded_sum(values: Array, axis: int) -> Array:
+    """The sum over a short axis, by adding halves. A CPU runs this faster than a reduction."""
+    for _ in range(4):
+        if values.shape[axis] % 2 == 0:
+            values = lax.add(*lax.split(values, [values.shape[axis] // 2] * 2, axis % values.ndim))
+    return values.sum(axis)
+
+
+def interpolate(
+    read: Reader,
+    size: Any,
+    x: Array,
+    y: Array,
+    *,
+    pitch: ArrayLike | None = None,
+    cubic: bool = False,
+    gaps: bool = True,
+) -> Array:
+    """An image at points ``(x, y)``; NaN outside it. Differentiable in the pixels and the points.
+
+    Args:
+        read: gives the pixels, which are numbered row after row.
+        size: the image's width and height.
+        x, y: of one shape.
+        pitch: the distance between rows, if it is not the width.
+        cubic: reads 4 × 4 pixels, not 2 × 2.
+        gaps: whether pixels may be missing.
+    """
+    width, height = size[0], size[1]
+    (row, down), (column, across) = _taps(y, height, cubic), _taps(x, width, cubic)
+    index = row[:, None] * (width if pitch is None else pitch) + column
+    weight = (down[:, None] * across).reshape(-1, *x.shape)
+    values, axis = read(index.reshape(weight.shape)), -weight.ndim
+    if gaps:
+        finite = lax.is_finite(values)
+        values, known = jnp.where(finite, values, 0), folded_sum(finite * weight, axis)
+    total = folded_sum(values * weight, axis)
+    inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
+    if gaps:
+        total, inside = total / jnp.maximum(known, _LEAST_KNOWN), inside & (known > _LEAST_KNOWN)
+    return jnp.where(inside, total, jnp.nan)
 
 
 def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:
-    """The planes at points ``(x, y)``, by cubic interpolation; NaN outside them.
-
-    Differentiable in the pixels and the points.
-    """
-    height, width = planes.shape[1:]
-    # Four pixels of margin hold all the taps of a point that is clipped to just outside.
-    padded = jnp.pad(planes, ((0, 0), (4, 4), (4, 4)), constant_values=jnp.nan)
-    x, y = jnp.broadcast_arrays(jnp.clip(x + 2.5, 0, width + 4), jnp.clip(y + 2.5, 0, height + 4))
-    column, row = jnp.floor(x), jnp.floor(y)
-    first = jnp.stack([row, column], axis=-1).astype(jnp.int32)
-    # One gather of whole blocks compiles in a third of the time of sixteen gathers of pixels.
-    layout = lax.GatherDimensionNumbers((0, x.ndim + 1, x.ndim + 2), (), (1, 2))
-    taps = lax.gather(padded, first, layout, (len(planes), 4, 4), mode="promise_in_bounds")
-    across, down = _cubic_weights(x - column), _cubic_weights(y - row)
-    total = known = jnp.zeros((), planes.dtype)
-    for i, j in itertools.product(range(4), repeat=2):
-        missing, weight = jnp.isnan(taps[..., i, j]), down[i] * across[j]
-        total += weight * jnp.where(missing, 0, taps[..., i, j])
-        known += jnp.where(missing, 0, weight)
-    return _mean_of_known(total, known)
-
-
-def shrink(planes: Planes, by: int, *, complete: bool = False) -> Planes:
-    """Makes planes `by` times smaller, inside a margin of ``by - 1`` pixels. NumPy stays NumPy.
-
-    The filter is three boxes of that width: 1, 3, 3, 1 for a half. `complete` promises that no
-    pixel is missing, which halves the work.
-    """
-    xp: Any = planes.__array_namespace__()
-    box = np.full(by, 1 / by)
-    taps = np.convolve(np.convolve(box, box), box)
-
-    def filtered(values: Any) -> Any:
-        return filter_axis(filter_axis(values, taps, 1, by), taps, 2, by)
-
-    if complete:
-        return filtered(planes)
-    missing = xp.isnan(planes)
-    known = filtered((~missing).astype(planes.dtype))
-    return _mean_of_known(filtered(xp.where(missing, 0, planes)), known)
+    """The planes at points ``(x, y)``, by cubic interpolation; NaN outside them."""
+    flat = jnp.reshape(planes, (len(planes), -1))
+    return interpolate(
+        lambda index: flat[:, index], planes.shape[:0:-1], *jnp.broadcast_arrays(x, y), cubic=True
+    )
 
 
 def pixel_offsets(shape: tuple[int, ...], centre: Float[Array, " 2"]) -> tuple[Array, Array]:
@@ -80,7 +95,7 @@ def pixel_offsets(shape: tuple[int, ...], centre: Float[Array, " 2"]) -> tuple[A
     return jnp.arange(width) + 0.5 - centre[0], jnp.arange(height)[:, None] + 0.5 - centre[1]
 
 
-def turn(x: Array, y: Array, radians: ArrayLike, scale: ArrayLike = 1.0) -> tuple[Array, Array]:
+def turn(x: Any, y: Any, radians: Any, scale: Any = 1.0) -> tuple[Any, Any]:
     """Scales vectors and turns them counter-clockwise as seen on screen, where y points down."""
     cos, sin = scale * jnp.cos(radians), scale * jnp.sin(radians)
     return cos * x + sin * y, cos * y - sin * x

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.runtime.devices import on_cpu
-from jhough.runtime.programs import program
 from jhough.runtime.sizes import bucket, pad_to
 from jhough.runtime.threads import THREADS, in_threads
 
@@ -87,12 +86,12 @@ def _chunk_size() -> int:
     return _CPU_CHUNK if on_cpu() else _LEAST_ROOM
 
 
-@program(static=(1,))
+@functools.partial(jax.jit, static_argnums=(1,))
 def _padded(chunk: Any, size: int) -> Any:
     return jax.tree.map(lambda a: jnp.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), chunk)
 
 
-@program(donate_first=True)
+@functools.partial(jax.jit, donate_argnums=0)
 def _with_chunk(results: Any, chunk: Any, start: jax.Array, end: jax.Array) -> Any:
     def put(whole: jax.Array, part: jax.Array) -> jax.Array:
         index = start + jnp.arange(len(part))

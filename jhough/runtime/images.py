@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.records import MAX_PIXELS, JhoughError
+from jhough.runtime.forks import check_not_forked
 
 # Hyperspectral cameras have a few hundred bands; more means that the axes are in another order.
 MAX_CHANNELS = 512
+# An array with more channels than this, and far fewer rows, has its axes in another order.
+_MANY_CHANNELS = 16
 # Types that float32 holds exactly go to the device as they are.
 _EXACT = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "float32")))
 # Outside these ranges of values, float32 arithmetic on the device overflows or flushes to zero.
@@ -55,6 +58,12 @@ def check_image(image: Any, name: str = "image") -> np.ndarray:
 
     The masked pixels of a NumPy masked array become NaN.
     """
+    check_not_forked()
+    if isinstance(image, jax.core.Tracer):
+        raise JhoughError(
+            f"the {name} is traced, but this function returns NumPy arrays; under jit, vmap or "
+            "grad, use jhough.locate"
+        )
     if not hasattr(image, "__array__") and not isinstance(image, list | tuple):
         raise JhoughError(
             f"the {name} must be an array of pixels, not {type(image).__name__}; "
@@ -64,7 +73,15 @@ def check_image(image: Any, name: str = "image") -> np.ndarray:
         array = np.asarray(image)
     except ValueError as error:
         raise JhoughError(f"the {name} is not a rectangular array: {error}") from error
-    if array.dtype != bool and not any(
+    check_layout(array, name)
+    if np.ma.is_masked(image):
+        array = np.where(np.ma.getmaskarray(image), np.float32(np.nan), array)
+    return array if array.ndim == 3 else array[..., None]
+
+
+def check_layout(array: Any, name: str = "image") -> None:
+    """Refuses an array, which may be traced, whose type or shape is not an image's."""
+    if array.dtype.kind not in "biuf" and not any(
         jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating)
     ):
         raise JhoughError(f"the {name} must hold integers or floats, not {array.dtype}")
@@ -73,6 +90,11 @@ def check_image(image: Any, name: str = "image") -> np.ndarray:
             f"the {name} must be [y, x] or [y, x, channel] with at most {MAX_CHANNELS} channels, "
             f"not of shape {array.shape}"
         )
+    if array.ndim == 3 and array.shape[2] > max(_MANY_CHANNELS, 2 * array.shape[0]):
+        raise JhoughError(
+            f"the {name} has shape {array.shape}, and must be [y, x, channel]. Is it a stack, or "
+            "are its channels first? Search each image, or use np.moveaxis(image, 0, -1)"
+        )
     if array.size == 0:
         raise JhoughError(f"the {name} is empty: its shape is {array.shape}")
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
@@ -80,9 +102,6 @@ def check_image(image: Any, name: str = "image") -> np.ndarray:
             f"the {name} is {array.shape[1]}x{array.shape[0]}, past the limit of {MAX_PIXELS:,} "
             "pixels; cut it into parts"
         )
-    if np.ma.is_masked(image):
-        array = np.where(np.ma.getmaskarray(image), np.float32(np.nan), array)
-    return array if array.ndim == 3 else array[..., None]
 
 
 def value_range(array: np.ndarray) -> tuple[Any, Any]:

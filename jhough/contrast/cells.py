@@ -1,0 +1,87 @@
+"""Pools every pixel under a template into a fixed grid of cells, with their second moments."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jhough.ops.pyramid import Raster
+from jhough.ops.resample import turn
+
+# Cells each way. A smaller template has a cell for each pixel, and leaves the rest empty.
+GRID = 32
+
+
+class Cells(NamedTuple):
+    """A window and a picture, pooled.
+
+    Attributes:
+        window: the image's mean in each cell; NaN where it is missing or the picture is masked.
+        picture: the template's; NaN where it is masked.
+        detail: the window's variance within each cell, its covariance with the picture, and the
+            picture's variance.
+        pixels: the image's pixels along one cell, for x and for y.
+        resampled: from 0 where the image was read at its pixels' centres, to 1 half way between.
+    """
+
+    window: Float[Array, "c G G"]
+    picture: Float[Array, "c G G"]
+    detail: Float[Array, "3 G G"]
+    pixels: Float[Array, " 2"]
+    resampled: Float[Array, ""]
+
+
+def pool_cells(
+    seen: Callable[[Array, Array], Array],
+    picture: Raster,
+    cell: Float[Array, " 2"],
+    phases: Any,
+    pose: Float[Array, " 4"],
+) -> Cells:
+    """Reads the image, by ``seen(x, y)``, under every pixel of the picture.
+
+    Each turn of the loop reads one pixel of each cell, and `phases` has their number along x and y.
+    With plain numbers there, the result is differentiable in the image, the picture and the pose.
+    """
+    channels, kind, (width, height) = picture.values.shape[1], pose.dtype, picture.size
+    rows, columns = np.indices((GRID, GRID), np.float32)
+    count, scale = phases[0] * phases[1], jnp.exp(pose[3])
+
+    def add_phase(phase: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+        down = lax.div(phase, jnp.int32(phases[0]))
+        column = ((columns + (phase - down * phases[0] + 0.5) / phases[0]) * cell[0]).astype(jnp.int32)
+        row = ((rows + (down + 0.5) / phases[1]) * cell[1]).astype(jnp.int32)
+        inside = (column < width) & (row < height)
+        wanted = jnp.where(inside, picture.read((row * width + column) * inside), jnp.nan)
+        x, y = turn(*((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height))), pose[2], scale)
+        found = seen(x + pose[0], y + pose[1])
+        own, both = ~jnp.isnan(wanted[:1]), ~jnp.isnan(wanted[:1] + found.sum(0))
+        b, t = jnp.where(both, found, 0), jnp.where(both, wanted, 0)
+        return (
+            sums[0] + jnp.concatenate([own, jnp.where(own, wanted, 0)]),
+            sums[1] + jnp.concatenate([both, b, t]),
+            sums[2] + _products(b, t),
+        )
+
+    empty = tuple(jnp.zeros((n, GRID, GRID), kind) for n in (1 + channels, 1 + 2 * channels, 3))
+    whole, sums, moments = lax.fori_loop(np.int32(0), count if isinstance(count, Array) else np.int32(count), add_phase, empty)
+    known, share = sums[0] > count / 2, 1 / jnp.maximum(sums[0], 1)
+    b, t = jnp.split(sums[1:] * share, 2)
+    whole = jnp.where(whole[0] > count / 2, whole[1:] / jnp.maximum(whole[0], 1), jnp.nan)
+    # How far the template's pixels lie from the image's, at its centre and at its ends.
+    half = pose[:2] + picture.size / 2 * (jnp.cos(pose[2]) ** 2 > 0.5) + picture.size[::-1] / 2 * (jnp.cos(pose[2]) ** 2 <= 0.5)
+    drift = (jnp.abs(jnp.sin(2 * pose[2])) + 2 * jnp.abs(pose[3])) * (width + height) / 8
+    return Cells(
+        window=jnp.where(known, b, jnp.nan),
+        picture=jnp.where(known, t, whole),
+        detail=(moments * share - _products(b, t)) * known,
+        pixels=cell * scale,
+        resampled=jnp.minimum(3 * jnp.abs(half - jnp.round(half)).max() + drift, 1),
+    )
+
+
+def _products(b: Array, t: Array) -> Array:
+    return jnp.stack([sum(u * v) / len(b) for u, v in ((b, b), (b, t), (t, t))])

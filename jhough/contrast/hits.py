@@ -1,0 +1,109 @@
+"""The last steps for one candidate: its pose at full size, its score, and its rank."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jhough.contrast import alignment
+from jhough.contrast.alignment import Patches, cut_patches, fit_patches
+from jhough.contrast.cells import GRID, Cells, pool_cells
+from jhough.contrast.ranking import EDGE_POINTS, Ranking, Row
+from jhough.contrast.target import Query, Target
+from jhough.contrast.verification import Verdict, score_cells
+from jhough.ops.pyramid import Raster, project
+from jhough.ops.resample import take, turn
+
+# The most steps of refinement at full size. A copy settles in three or four.
+LAST_STEPS = 10
+
+
+def final_patches(target: Target) -> Patches:
+    """The patches that fix the final pose."""
+    picture = target.picture
+    weights = target.analysis.colour if picture.values.shape[1] > 1 else np.ones(1, np.float32)
+    return cut_patches(
+        lambda index: project(picture.read(index), weights), picture.size, picture.size.astype(picture.low.dtype) / 2, *jnp.int32(target.analysis.pixels), target.analysis.radius
+    )
+
+
+def _image_step(pose: Array, data: Any) -> Array:
+    image, colour, patches, free, either = data
+    seen = project(image.sample(*patches.placed(pose), cubic=True), colour)
+    return fit_patches(seen, patches, free, either).step
+
+
+def polish(
+    image: Raster, target: Target, patches: Patches, colour: Array, pose: Array, bounds: Array, steps: Any
+) -> Float[Array, " 4"]:
+    """Refines a pose at full size. Differentiable in the image and the patches."""
+    data = image, colour, patches, bounds[0] < bounds[1], target.either
+    return alignment.refine(_image_step, data, pose, bounds, target.analysis.radius, steps)
+
+
+def cut_cells(
+    image: Raster, target: Target, patches: Patches, pose: Array, sign: Array | None, phases: Any = None
+) -> tuple[Cells, Array]:
+    """The cells under a template at a pose, and the sign of the contrast that they were read at.
+
+    Without a `sign`, the patches give it. `phases` is as in `pool_cells`, and the least by default.
+    """
+    grey_in_colour = image.values.shape[1] > target.picture.values.shape[1]
+    if grey_in_colour or sign is None:
+        seen = image.sample(*patches.placed(pose))
+        seen = seen if grey_in_colour or len(seen) == 1 else project(seen, target.analysis.colour)[None]
+        value = jnp.where(patches.samples[2] > 0, patches.samples[3] * patches.moments[0], jnp.nan)
+        colour, darker = alignment.strongest_colour(seen, value)
+        sign = jnp.where(target.either, darker, 1)
+    # Second moments keep their precision if they are taken about a value nearby.
+    column, row = jnp.clip(pose[:2].astype(jnp.int32), 0, image.size - 1)
+    nearby = lax.stop_gradient(image.read(row * image.size[0] + column).mean())
+    nearby = jnp.where(lax.is_finite(nearby), nearby, 0)
+
+    def read(x: Array, y: Array) -> Array:
+        planes = image.sample(x, y) - nearby
+        return sign * (project(planes, colour)[None] if grey_in_colour else planes)
+
+    phases = jnp.ceil(target.cell).astype(jnp.int32) if phases is None else phases
+    return pool_cells(read, target.picture, target.cell, phases, pose), sign
+
+
+def measure(image: Raster, target: Target, patches: Patches, pose: Array, sign: Array | None, phases: Any = None) -> Verdict:
+    """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
+    cells, sign = cut_cells(image, target, patches, pose, sign, phases)
+    verdict = score_cells(cells, target.analysis.chance, target.settings, pose[3])
+    return verdict._replace(contrast=sign * verdict.contrast / (image.gain * target.span))
+
+
+def rank(ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array) -> Ranking:
+    """Adds a candidate, which was found in one of the target's colours, if the query wants it."""
+    size, level = jnp.abs(verdict.contrast), target.analysis.level.astype(jnp.int32)
+    wanted = (verdict.score >= query.minimum) & (size >= target.contrast[0]) & (size <= target.contrast[1])
+    centre = pose[:2] + query.offset
+    points = target.analysis.points[level, :2, :EDGE_POINTS] * (1 << level)
+    placed = jnp.stack(turn(*jnp.hstack([target.corners, points]), pose[2], jnp.exp(pose[3]))) + centre[:, None]
+    hit = Row(
+        score=jnp.where(wanted, verdict.score, -jnp.inf),
+        pose=pose,
+        offset=query.offset,
+        contrast=verdict.contrast,
+        template=target.number,
+        colour=colour,
+        threshold=target.threshold,
+        corners=placed[:, :4].ravel(),
+        edges=placed[:, 4:].ravel(),
+    )
+
+    def on_its_edges(x: Array, y: Array) -> Array:
+        own = jnp.stack(turn(x - centre[0], y - centre[1], -pose[2], jnp.exp(-pose[3])), axis=-1)
+        cell = jnp.floor((own + target.picture.size / 2) / target.cell).astype(jnp.int32)
+        inside = jnp.all((cell >= 0) & (cell < GRID), axis=-1)
+        return inside & take(verdict.edges.ravel(), (cell[..., 1] * GRID + cell[..., 0]) * inside)
+
+    return lax.cond(
+        hit.score > -jnp.inf,
+        lambda: ranking.with_hit(hit, on_its_edges, tops=query.tops, overlap=query.overlap, hollow=query.hollow),
+        lambda: ranking,
+    )

@@ -1,0 +1,212 @@
+"""The dense search: every place and pose at a coarse level, for the places worth refining.
+
+The coarse score is L's linear term on gradients of unit length, summed over a few of the template's
+edge points: the share of its edges along which the image has an edge of the same direction. Neither
+contrast nor clutter between the edges changes it. In a flat array each point is one shifted slice,
+so a pose needs no spectrum, and costs the same for any template.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jhough.ops.pyramid import Pyramid
+from jhough.ops.resample import turn
+
+# Pixels that a typical edge moves between two poses. Half way, its score is down by a fifth.
+_POSE_STEP = 1.5
+# The peaks wait in rows of this many places, each with its best score.
+_ROW = 256
+# The sum is taken in 16-bit integers, with these for a unit gradient and for all the weights.
+_UNIT, _WEIGHT = 15, 2000
+_NONE = np.int16(-(2**15))
+# The energy of rounding errors in an image of range 1.
+_TINY = 1e-12
+
+
+class Batching(NamedTuple):
+    """How much one step of a search does. Devices differ in this alone.
+
+    Attributes:
+        pixels: the pixels in one step of a pass over a level.
+        points: the edge points that one step adds up.
+        candidates: the candidates that are refined together.
+        frames: the frames of a stream that are searched together.
+    """
+
+    pixels: int
+    points: int
+    candidates: int
+    frames: int
+
+
+def pose_counts(widths: Any, radius: Any) -> Any:
+    """How many angles and scales span these radians and log scales. NumPy stays NumPy."""
+    xp = widths.__array_namespace__()
+    return xp.maximum(xp.ceil(widths * radius / _POSE_STEP), 1).astype(np.int32)
+
+
+class PoseGrid(NamedTuple):
+    """Evenly spaced angles and log scales: the first of each, their steps and their counts."""
+
+    first: Float[Array, " 2"]
+    step: Float[Array, " 2"]
+    counts: Int[Array, " 2"]
+
+    @classmethod
+    def over(cls, ranges: Float[Array, "2 2"], radius: Array) -> "PoseGrid":
+        """The poses between two rows of radians and log scale, for edges at a radius in pixels."""
+        widths = ranges[1] - ranges[0]
+        count = pose_counts(widths, radius)
+        step = widths / count
+        # The upright pose, if allowed, is one of them.
+        first = ranges[0] + step / 2
+        upright = jnp.round(first / jnp.maximum(step, 1e-9)) * step
+        return cls(jnp.where((ranges[0] <= 0) & (ranges[1] >= 0), upright, first), step, count)
+
+    def at(self, index: Array) -> tuple[Array, Array]:
+        """The radians and the log scale of some poses."""
+        angle, scale = lax.rem(index, self.counts[0]), lax.div(index, self.counts[0])
+        return self.first[0] + angle * self.step[0], self.first[1] + scale * self.step[1]
+
+
+class Queue(NamedTuple):
+    """The peaks of the coarse score that have not been taken yet.
+
+    Attributes:
+        peaks: the score of each peak as an integer; the least one at other places.
+        pose: in its lower half, the best pose at each place.
+        best: the greatest score in each row; -inf if it has no peak left.
+    """
+
+    peaks: Int[Array, "rows length"]
+    pose: Int[Array, " places"]
+    best: Float[Array, " rows"]
+
+    def pop(self, count: int) -> tuple["Queue", Float[Array, " count"], Int[Array, " count"]]:
+        """Takes the best peak from each of the best rows, and gives their scores and places."""
+        score, row = lax.top_k(self.best, count)
+        rows, columns = self.peaks[row], np.arange(_ROW, dtype=np.int32)
+        column = jnp.max(rows.astype(jnp.int32) * _ROW + columns, axis=1) & (_ROW - 1)
+        rows = jnp.where(columns == column[:, None], _NONE, rows)
+        left = Queue(self.peaks.at[row].set(rows), self.pose, self.best.at[row].set(_best(rows)))
+        return left, score, row * _ROW + column
+
+
+def _best(rows: Array) -> Array:
+    best = rows.max(axis=1)
+    return jnp.where(best > _NONE, best * np.float32(1 / (_UNIT * _WEIGHT)), -jnp.inf)
+
+
+def scharr(at: Callable[[int, int], Any]) -> tuple[Any, Any]:
+    """Scharr's gradient from ``at(dy, dx)``, the neighbours of some pixels."""
+    falling, rising = at(1, 1) - at(-1, -1), at(-1, 1) - at(1, -1)
+    x = 3 * (falling + rising) + 10 * (at(0, 1) - at(0, -1))
+    return x / 32, (3 * (falling - rising) + 10 * (at(1, 0) - at(-1, 0))) / 32
+
+
+def propose(
+    pyramid: Pyramid,
+    level: Int[Array, ""],
+    points: Float[Array, "4 n"],
+    poses: PoseGrid,
+    *,
+    either: Bool[Array, ""],
+    bias: Callable[[Array], Array] | None,
+    places: int,
+    batching: Batching,
+    axis_name: Any = None,
+) -> Queue:
+    """The peaks of the coarse score over one level, each at its best pose. Not differentiable.
+
+    Args:
+        pyramid: the image.
+        level: which of its levels to search.
+        points: x and y in that level's pixels at scale 1, and the weights of the two gradients.
+            Padding comes last, with weights of 0.
+        poses: the angles and scales to try.
+        either: whether the negative counts too.
+        bias: what to add to the score of some places.
+        places: the size of the buffers; at least the level's, with the template's reach at each
+            end and two steps more.
+        batching: the sizes of the steps.
+        axis_name: the axes of a `shard_map` whose devices share out the poses.
+    """
+    _, _, height, pitch = pyramid.layout[level]
+    reach = (jnp.sqrt(2 * jnp.max(points[0] ** 2 + points[1] ** 2)) + 1).astype(jnp.int32)
+    step, margin, end = batching.pixels, (reach + 1) * pitch, height * pitch
+    zero, index = jnp.int32(0), np.arange(step, dtype=np.int32)
+    steps = lax.div(end + step - 1, np.int32(step))
+
+    def add_directions(turn: Array, planes: Array) -> Array:
+        starts = turn * step + pitch * np.arange(3, dtype=np.int32)
+        rows = pyramid.runs(level, starts, step + 2)
+        x, y = scharr(lambda dy, dx: rows[1 + dy, 1 + dx : 1 + dx + step])
+        energy = x * x + y * y
+        real = lax.is_finite(energy) & (starts[2] + index + 2 < end)
+        unit = jnp.where(real, jnp.stack([x, y]) * (_UNIT * lax.rsqrt(energy + _TINY)), 0)
+        unit = jnp.round(unit).astype(jnp.int16)
+        return lax.dynamic_update_slice(planes, unit, (zero, margin + starts[1] + 1))
+
+    planes = lax.fori_loop(zero, steps, add_directions, jnp.zeros((2, places), jnp.int16)).ravel()
+    groups = points.reshape(4, -1, batching.points)
+    # Many points have small weights, which need wider integers.
+    kind, finer = (np.int16, 0) if points.shape[1] <= 128 else (np.int32, 8)
+    used = jnp.sum(jnp.any(groups[2:] != 0, axis=(0, 2)), dtype=jnp.int32)
+    device, devices = (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
+
+    def add_pose(turn_index: Array, best: Array) -> Array:
+        pose = turn_index * devices + device
+        radians, log_scale = poses.at(pose)
+        x, y = (jnp.round(v).astype(jnp.int32) for v in turn(*groups[:2], radians, jnp.exp(log_scale)))
+        offsets = margin + y * pitch + x
+        offsets = jnp.concatenate([offsets, offsets + places], axis=1).astype(jnp.uint32)
+        weights = jnp.round(jnp.concatenate(turn(*groups[2:], radians, _WEIGHT << finer), axis=1)).astype(kind)
+
+        def add_step(turn: Array, best: Array) -> Array:
+            def add_group(group: Array, total: Array) -> Array:
+                at = lax.dynamic_index_in_dim(offsets, group, keepdims=False) + (turn * step).astype(jnp.uint32)
+                own = lax.dynamic_index_in_dim(weights, group, keepdims=False)
+                for start, weight in zip(jnp.unstack(at), jnp.unstack(own), strict=True):
+                    total = lax.add(total, lax.mul(weight, lax.convert_element_type(lax.dynamic_slice(planes, (start,), (step,)), kind)))
+                return total
+
+            total = lax.fori_loop(zero, used, add_group, jnp.zeros(step, kind)) >> finer
+            # A score and a pose in one integer, whose order is the score's.
+            own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
+            start = (pitch + 1 + turn * step,)
+            return lax.dynamic_update_slice(best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start)
+
+        return lax.fori_loop(zero, steps, add_step, best)
+
+    count = lax.div(poses.counts[0] * poses.counts[1] - device + devices - 1, np.int32(devices))
+    best = lax.fori_loop(zero, count, add_pose, jnp.zeros(places, jnp.int32))
+    if axis_name is not None:
+        best = lax.pmax(best, axis_name)
+
+    def add_peaks(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        def at(dy: int, dx: int) -> Array:
+            return lax.dynamic_slice(best, ((turn * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,))
+
+        before = jnp.maximum(jnp.maximum(at(-1, -1), at(-1, 0)), jnp.maximum(at(-1, 1), at(0, -1)))
+        after = jnp.maximum(jnp.maximum(at(1, 1), at(1, 0)), jnp.maximum(at(1, -1), at(0, 1)))
+        own, place = at(0, 0), turn * step + index
+        score = own >> 16
+        peak = (own > before) & (own >= after) & (place < end) & (score > 0)
+        if bias is not None:
+            score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)
+        rows = jnp.where(peak, score.astype(jnp.int16), _NONE).reshape(-1, _ROW)
+        first = turn * (step // _ROW)
+        return (
+            lax.dynamic_update_slice(found[0], rows, (first, zero)),
+            lax.dynamic_update_slice(found[1], _best(rows), (first,)),
+        )
+
+    rows = places // _ROW
+    empty = jnp.full((rows, _ROW), _NONE), jnp.full(rows, -jnp.inf, jnp.float32)
+    peaks, row_best = lax.fori_loop(zero, steps, add_peaks, empty)
+    return Queue(peaks, best, row_best)

@@ -1,0 +1,229 @@
+"""The whole search for one template in one image, as one function of fixed shapes.
+
+It halves the image, scores every place and pose at a coarse level, and takes the peaks best first.
+Each is refined from level to level on a few patches. Those that can still reach the score that they
+need are scored on every pixel, and ranked.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jhough.contrast import hits
+from jhough.contrast.alignment import Patches, fit_patches, stepped
+from jhough.contrast.proposals import Batching, PoseGrid, Queue, propose
+from jhough.contrast.ranking import Ranking
+from jhough.contrast.target import Query, Target
+from jhough.contrast.verification import chance_at, undersampling
+from jhough.ops.pyramid import Pyramid, Raster, build_pyramid, level_layout
+from jhough.ops.resample import take, turn
+
+_LOG_2 = np.float32(np.log(2))
+# Steps of refinement at the coarsest level, and at each finer one.
+_FIRST_STEPS, _LATER_STEPS = 3, 2
+# A score this close to 1 is an exact copy's, less rounding.
+_EXACT = 1e-4
+F = np.float32
+Q = dict(slope=F([0.65, 1.0]), offset=F([0.17, -0.2]), least=F([0.4, 0.2]), copy=F([0.85, 0.6]), fall=F([0.6, 1.5]), budget=64)
+
+
+def search(
+    image: Raster,
+    target: Target,
+    query: Query,
+    ranking: Ranking,
+    *,
+    places: int,
+    batching: Batching,
+    axis_name: Any = None,
+) -> Ranking:
+    """Adds the hits of a template in an image to a ranking. It is not differentiable.
+
+    `places`, `batching` and `axis_name` are as in `propose`.
+    """
+    analysis, layout = target.analysis, level_layout(image.size)
+    colours, patches = target.colours(image.values.shape[1]), hits.final_patches(target)
+    first, last = jnp.floor(target.bounds[:, 1] / _LOG_2 + 0.5).astype(jnp.int32)
+    finest = 31 - lax.clz(target.shrink)
+    coarsest = jnp.maximum(analysis.level.astype(jnp.int32), finest)
+
+    def search_colour(colour: Array, ranking: Ranking) -> Ranking:
+        pyramid = build_pyramid(image, colours[colour], layout, coarsest + last, step=batching.pixels)
+
+        def search_octave(octave: Array, ranking: Ranking) -> Ranking:
+            level = jnp.maximum(coarsest, -octave)
+            log_scales = jnp.clip(_LOG_2 * (octave + np.array([-0.5, 0.5], np.float32)), *target.bounds[:, 1])
+            ranges = jnp.stack([target.angles, log_scales - _LOG_2 * octave], axis=1)
+            sweep = Sweep(
+                pyramid=pyramid,
+                target=target,
+                patches=patches,
+                query=query,
+                bounds=target.pose_bounds,
+                poses=PoseGrid.over(ranges, analysis.radius * jnp.exp(ranges[1, 1]) / (1 << level)),
+                colour=colour,
+                octave=octave,
+                coarsest=level,
+                finest=jnp.maximum(finest, -octave),
+                chance=chance_at(analysis.chance, undersampling(target.cell * jnp.exp(log_scales[1]))),
+            )
+            queue = propose(
+                pyramid,
+                level + octave,
+                analysis.points[level],
+                sweep.poses,
+                either=target.either,
+                bias=None if query.prior is None else lambda place: sweep.bias(*sweep.centres(place)),
+                places=places,
+                batching=batching,
+                axis_name=axis_name,
+            )
+            return sweep.drain(queue, ranking, batching.candidates)
+
+        return lax.fori_loop(first, last + 1, search_octave, ranking)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(colours)), search_colour, ranking)
+
+
+class Sweep(NamedTuple):
+    """The search in one colour and one octave of scales.
+
+    Attributes:
+        pyramid: the image in that colour.
+        target, query: as given to `search`.
+        patches: those that fix the final pose.
+        bounds: the least and the greatest pose.
+        poses: those of the dense search, with scales measured within the octave.
+        colour: which of the target's colours this is.
+        octave: the image's level lies this much above the template's.
+        coarsest, finest: the template's levels that candidates pass through.
+        chance: the score that chance reaches at this size.
+    """
+
+    pyramid: Pyramid
+    target: Target
+    patches: Patches
+    query: Query
+    bounds: Float[Array, "2 4"]
+    poses: PoseGrid
+    colour: Int[Array, ""]
+    octave: Int[Array, ""]
+    coarsest: Int[Array, ""]
+    finest: Int[Array, ""]
+    chance: Float[Array, ""]
+
+    def centres(self, place: Array) -> tuple[Array, Array]:
+        """The centres of some pixels of the dense search's level, in the image's frame."""
+        level = self.coarsest + self.octave
+        pitch, factor = jnp.maximum(self.pyramid.layout[level, 3], 1), 1 << level
+        x, y = (2 * index + 1 for index in (lax.rem(place, pitch), lax.div(place, pitch)))
+        return x * factor * np.float32(0.5), y * factor * np.float32(0.5)
+
+    def bias(self, x: Array, y: Array) -> Array:
+        """The most that the region and the prior add within refinement's reach of some points."""
+        return self.query.bias(self.pyramid.image.size, x, y, 2 << (self.coarsest + self.octave))
+
+    def floors(self, ranking: Ranking, taken: Array) -> Float[Array, " 2"]:
+        """The least coarse score, and the least fit of patches, that may lead to a wanted hit.
+
+        Hits above the threshold are always looked for. Those below it, which `top` may want, are
+        looked for among the first peaks that are taken.
+        """
+        query, analysis = self.query, self.target.analysis
+        sure = jnp.where(query.minimum > -jnp.inf, query.minimum, self.target.threshold)
+        spare = (taken < Q["budget"] + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
+        sure = jnp.maximum(ranking.bars[1], sure)
+        needed = jnp.where(spare, jnp.minimum(ranking.bars[0], sure), sure)
+        chance = analysis.chance[0]
+        above = jnp.clip((needed - chance) / (1 - chance), 0, 1)
+        below = jnp.clip(1 - needed / chance, 0, 1)
+        at_chance = jnp.maximum(Q["slope"] * self.chance + Q["offset"], Q["least"])
+        floors = at_chance + jnp.maximum(Q["copy"] - at_chance, 0) * above - Q["fall"] * below
+        scale = jnp.where(np.arange(2) == 0, analysis.steadiness[self.coarsest], 1)
+        return jnp.where(query.prune & (needed > -jnp.inf), floors * scale, -1)
+
+    def drain(self, queue: Queue, ranking: Ranking, batch: int) -> Ranking:
+        """Takes peaks until the best one left cannot lead to a score that is wanted."""
+        aliases = self.target.analysis.aliases
+        alias_count = jnp.sum(~jnp.isnan(aliases), dtype=jnp.int32)
+
+        def more(state: tuple[Queue, Ranking, Array, Array]) -> Array:
+            queue, ranking, _, floors = state
+            return (queue.best.max() > floors[0]) & ~ranking.overflows(self.query.tops[1])
+
+        def take_batch(state: tuple[Queue, Ranking, Array, Array]) -> tuple[Any, ...]:
+            (queue, coarse, place), taken = state[0].pop(batch), state[2]
+
+            def try_alias(alias: Array, state: tuple[Ranking, Array]) -> tuple[Ranking, Array]:
+                poses, allowed = self.starts(queue, place, aliases[alias])
+                return self.verify(poses, allowed & (coarse > state[1][0]), *state, taken)
+
+            ranking, _ = lax.fori_loop(jnp.int32(0), alias_count, try_alias, (state[1], state[3]))
+            taken += batch * alias_count
+            return queue, ranking, taken, self.floors(ranking, taken)
+
+        start = queue, ranking, jnp.int32(0), self.floors(ranking, jnp.int32(0))
+        return lax.while_loop(more, take_batch, start)[1]
+
+    def starts(self, queue: Queue, place: Array, alias: Array) -> tuple[Float[Array, "n 4"], Array]:
+        """The poses of some peaks, turned further about the pivot, and which of them are allowed."""
+        pitch, factor = self.pyramid.layout[self.coarsest + self.octave, 3], 1 << self.coarsest
+        radians, log_scale = self.poses.at(take(queue.pose, place + pitch + 1) & 0xFFFF)
+        log_scale += _LOG_2 * self.octave
+        middle, pivot = self.target.angles.mean(), self.target.analysis.pivot
+        turned = (radians + alias - middle + np.pi) % (2 * np.pi) - np.pi + middle
+        # The edge points were measured from the middle of the pixel that holds the centre.
+        shift = (self.target.picture.size % (2 * factor) - factor) * np.float32(0.5)
+        there, back = (turn(*point, angle, jnp.exp(log_scale)) for point, angle in ((shift + pivot, radians), (pivot, turned)))
+        x, y = (c + a - b for c, a, b in zip(self.centres(place), there, back, strict=True))
+        poses = jnp.clip(jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1])
+        return poses, jnp.abs(poses[:, 2] - turned) <= self.poses.step[0] + 1e-3
+
+    def approach(self, poses: Array, alive: Array, floor: Array) -> tuple[Array, Array, Array]:
+        """Refines candidates from level to level, and drops those whose patches do not fit."""
+        analysis, either = self.target.analysis, self.target.either
+        free = self.bounds[0] < self.bounds[1]
+
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            level, left, poses, before, alive = state
+            patches = Patches(*(own[level] for own in analysis.patches))
+            x, y = jax.vmap(patches.placed)(poses)
+            shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
+            seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
+            fits = jax.vmap(lambda seen: fit_patches(seen, patches, free, either))(seen)
+            poses = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))(poses, fits.step)
+            first, last = level == self.coarsest, left == 1
+            # Blur spoils the fine levels and a cover the coarse one, so their fits are averaged.
+            mean = jnp.where(first, fits.correlation, jnp.where(last, (before + fits.correlation) / 2, before))
+            own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, mean))
+            share = jnp.where(first, jnp.where(left == _FIRST_STEPS, 0.35, 0.7), jnp.where(last, 0.35, 0.15))
+            alive &= (own >= jnp.minimum(share * floor, floor)) & (first | ~last | (fit >= floor))
+            finer = jnp.where(level > self.finest, jnp.maximum(level - 2, self.finest), -1)
+            return jnp.where(last, finer, level), jnp.where(last, _LATER_STEPS, left - 1), poses, mean, alive
+
+        start = self.coarsest, jnp.int32(_FIRST_STEPS), poses, jnp.zeros(len(poses), jnp.float32), alive
+        return lax.while_loop(lambda state: (state[0] >= 0) & state[4].any(), step, start)[2:]
+
+    def verify(self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array) -> tuple[Ranking, Array]:
+        """Refines a batch of candidates, and ranks those that may be hits, the best first."""
+        target, query, image = self.target, self.query, self.pyramid.image
+        poses, correlation, alive = self.approach(poses, alive, floors[1])
+        fits = jnp.where(target.either, jnp.abs(correlation), correlation) + self.bias(poses[:, 0], poses[:, 1])
+
+        def rank_best(state: tuple[Array, Ranking, Array]) -> tuple[Array, Ranking, Array]:
+            fits, ranking, _ = state
+            best = jnp.argmax(fits)
+            sign = jnp.where(target.either & (correlation[best] < 0), np.float32(-1), 1)
+            pose = hits.polish(image, target, self.patches, self.pyramid.colour, poses[best], self.bounds, hits.LAST_STEPS)
+            verdict = hits.measure(image, target, self.patches, pose, sign)
+            score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
+            verdict = verdict._replace(score=score + query.bias(image.size, pose[0], pose[1]))
+            ranking = hits.rank(ranking, target, query, pose, verdict, self.colour)
+            return fits.at[best].set(-jnp.inf), ranking, self.floors(ranking, taken)
+
+        start = jnp.where(alive, fits, -jnp.inf), ranking, floors
+        return lax.while_loop(lambda state: state[0].max() > state[2][1], rank_best, start)[1:]

@@ -1,0 +1,146 @@
+"""What a search is given: a template as arrays, and the limits on its hits."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jhough.contrast.cells import GRID
+from jhough.contrast.score import Settings
+from jhough.ops.pyramid import Raster
+from jhough.ops.resample import take
+
+_ENDLESS = np.array([[-np.inf], [np.inf]], np.float32)
+
+
+class Analysis(NamedTuple):
+    """What a search needs of a template's picture, chosen once when the template is made.
+
+    None of it is learned, and the score of a pose reads the picture itself. All are float32, so
+    that `jax.grad` takes a whole template.
+
+    Attributes:
+        level: how many times the picture is halved for the dense search.
+        points: at each level, the edge points for `propose`, from the pixel that holds the centre.
+        patches: those of each level, stacked.
+        pixels: the columns and the rows of the patches that fix the final pose.
+        steadiness: at each level, the coarse score of a copy that lies between pixels.
+        radius: the root mean square distance of the edges from the centre.
+        colour: the weights of the channels that the points and the patches were taken in.
+        chance: the scores that an unrelated photograph reaches, at each of `CHANCE_BLURS`.
+        order: the picture looks the same after this share of a turn; 0 if it is round.
+        pivot: the point about which it does, from the centre.
+        aliases: the radians after which it looks nearly the same, from 0; NaN for padding.
+        checksum: of the picture and the options that all this came from.
+    """
+
+    level: Any
+    points: Any
+    patches: Any
+    pixels: Any
+    steadiness: Any
+    radius: Any
+    colour: Any
+    chance: Any
+    order: Any
+    pivot: Any
+    aliases: Any
+    checksum: Any
+
+
+class Target(NamedTuple):
+    """A template as arrays alone, so that one program serves many.
+
+    Attributes:
+        picture: in 0..1, NaN where it is masked.
+        analysis: of the picture.
+        settings: the constants of the score.
+        bounds: the least and the greatest radians and log scale.
+        either: whether the negative counts too.
+        shrink: the picture is scored at least this many times smaller.
+        span: the picture's range, in its own units.
+        contrast: the least and the greatest size of a hit's contrast.
+        corners: the x and the y of its box, from its centre.
+        threshold: the score from which the default answer holds a hit.
+        number: its place in a list of templates.
+    """
+
+    picture: Raster
+    analysis: Analysis
+    settings: Settings
+    bounds: Float[Array, "2 2"]
+    either: Bool[Array, ""]
+    shrink: Int[Array, ""]
+    span: Float[Array, ""]
+    contrast: Float[Array, " 2"]
+    corners: Float[Array, "2 4"]
+    threshold: Float[Array, ""]
+    number: Int[Array, ""]
+
+    @property
+    def period(self) -> Float[Array, ""]:
+        """The radians after which the picture looks the same."""
+        return 2 * np.pi / jnp.maximum(self.analysis.order, 1)
+
+    @property
+    def wraps(self) -> Bool[Array, ""]:
+        """Whether the angles span a period, so that refinement may cross their ends."""
+        return self.bounds[1, 0] - self.bounds[0, 0] >= self.period - 1e-4
+
+    @property
+    def pose_bounds(self) -> Float[Array, "2 4"]:
+        """The least and the greatest pose that refinement may reach."""
+        unbounded = (np.arange(4) < 2) | ((np.arange(4) == 2) & self.wraps)
+        return jnp.where(unbounded, _ENDLESS, jnp.concatenate([self.bounds] * 2, axis=1))
+
+    @property
+    def angles(self) -> Float[Array, " 2"]:
+        """The radians to try: a symmetric picture needs one period."""
+        return jnp.where(self.wraps, np.array([-0.5, 0.5], np.float32) * self.period, self.bounds[:, 0])
+
+    @property
+    def cell(self) -> Float[Array, " 2"]:
+        """The picture's pixels along one cell of the score, for x and for y."""
+        return jnp.maximum(self.picture.size.astype(np.float32) / GRID, self.shrink)
+
+    def colours(self, channels: int) -> Float[Array, "n c"]:
+        """The colours of an image that are searched in turn. A grey template may show in any."""
+        if self.picture.values.shape[1] == 1:
+            return jnp.eye(channels, dtype=jnp.float32)
+        return jnp.asarray(self.analysis.colour)[None]
+
+
+class Query(NamedTuple):
+    """Which hits are wanted.
+
+    Attributes:
+        minimum: the least score.
+        tops: how many hits, and how many of those that pass the threshold.
+        overlap: the intersection over union from which the worse of two hits is dropped.
+        hollow: whether parts that hook into each other may overlap more.
+        prune: false scores every peak of the dense search.
+        region: the box in which a hit's centre must lie.
+        offset: where this part of the image starts in the whole.
+        prior: what each pixel adds to the score of a hit centred there, and the most that any
+            pixel near it does; None for nothing.
+    """
+
+    minimum: Float[Array, ""]
+    tops: Float[Array, " 2"]
+    overlap: Float[Array, ""]
+    hollow: Bool[Array, ""]
+    prune: Bool[Array, ""]
+    region: Float[Array, " 4"]
+    offset: Float[Array, " 2"]
+    prior: Float[Array, "2 capacity"] | None
+
+    def bias(self, size: Array, x: Array, y: Array, slack: Array | None = None) -> Array:
+        """What the region and the prior add at some points, or the most within `slack` of them."""
+        (x0, y0, x1, y1), far = self.region, 0 if slack is None else slack
+        inside = (x >= x0 - far) & (x <= x1 + far) & (y >= y0 - far) & (y <= y1 + far)
+        if self.prior is None:
+            return jnp.where(inside, np.float32(0), -jnp.inf)
+        # A hit on a pixel's border, give or take refinement's error, is in the later pixel.
+        column, row = (jnp.clip(v + 0.25, 0, n - 1).astype(jnp.int32) for v, n in zip((x, y), size, strict=True))
+        return jnp.where(inside, take(self.prior[int(slack is not None)], row * size[0] + column), -jnp.inf)

@@ -1,0 +1,151 @@
+"""The score that ranks hits, from the cells under a template.
+
+It starts from the broad score. A copy that is blurred, grainy or partly covered then gets back most
+of what it lost, and a look-alike falls below the threshold.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jhough.contrast import lookalikes
+from jhough.contrast.cells import Cells
+from jhough.contrast.residuals import Residuals, describe, near_edges, power, ramp, residuals
+from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
+from jhough.ops.gradients import blur
+from jhough.ops.resample import folded_sum
+
+# The blurs, in cells, at which a template knows the score that chance reaches.
+CHANCE_BLURS = np.array([0, 1, 2, 4], np.float32)
+# Variances in cells: of no blur, of the least and the most defocus, and of a blur that hides grain.
+_SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 9.0, 1.5**2
+# A window that scores this much has no grain to hide.
+_CLEAN = 0.9
+# A window with this share of the edges exact is as good as the threshold, and one with all of them
+# nearly a copy. In unrelated photographs the share seldom passes 0.4.
+_EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
+# The exact edges raise a score by this much at most.
+_MOST_RAISED = 0.4
+# A look-alike's score is pressed between these shares of the threshold.
+_PRESSED = (0.8, 0.97)
+# It starts to fall, and has fallen all the way, at these log odds. It passes the threshold near 0.
+_LOG_ODDS = (-2.5, 0.4)
+# A window with no residual above the first of these is a copy, whatever the network says.
+_RESIDUALS = (0.05, 0.12)
+
+
+class Broad(NamedTuple):
+    """The broad score at some blur, the picture at that blur, and where the edges agree."""
+
+    score: Float[Array, ""]
+    picture: Float[Array, "c G G"]
+    agreeing: Float[Array, "G G"]
+
+
+class Verdict(NamedTuple):
+    """A hit's score, its contrast, and the cells on or beside the template's edges."""
+
+    score: Float[Array, ""]
+    contrast: Float[Array, ""]
+    edges: Bool[Array, "G G"]
+
+
+def undersampling(pixels: Float[Array, " 2"]) -> Float[Array, ""]:
+    """The variance of the blur that cells have if they are smaller than the image's pixels."""
+    return jnp.maximum(1 / (pixels[0] * pixels[1]) - 1, 0)
+
+
+def chance_at(chance: Array, variance: Array) -> Float[Array, ""]:
+    """The score that chance reaches under a blur, from those at `CHANCE_BLURS`."""
+    shares = ramp(jnp.sqrt(variance + TINY), CHANCE_BLURS[:-1], CHANCE_BLURS[1:])
+    return chance[0] + sum((chance[1:] - chance[:-1]) * shares)
+
+
+def _through(value: Array, given: ArrayLike, wanted: ArrayLike) -> Array:
+    """The broken line that keeps 0 and 1, and takes `given` to `wanted`."""
+    return jnp.where(value > given, 1 - (1 - value) * (1 - wanted) / (1 - given), value * wanted / given)
+
+
+def _defocus(cells: Cells) -> Float[Array, ""]:
+    """The variance of the blur, in cells, by which the window is softer than the picture.
+
+    Along an edge, the product of two gradients falls as the root of all the blurs' variances. It
+    is measured at two scales, for the window with the picture and for the picture with itself.
+    Noise and whatever covers the object add nothing to these products.
+    """
+    planes = jnp.stack([cells.window, jnp.where(jnp.isnan(cells.window), jnp.nan, cells.picture)])
+    steps = jnp.stack([planes[..., 1:, :-1], planes[..., :-1, 1:]], 1) - planes[:, None, :, 1:, 1:]
+    steps = jnp.pad(jnp.where(jnp.isnan(steps), 0, steps), [(0, 0)] * 3 + [(0, 1)] * 2)
+    scales = jnp.stack([steps[1], blur(steps[1], _MOST_DEFOCUS**0.5)])
+    products = folded_sum(steps[:, None] * scales, -2).sum((2, 3, 4))
+    ratio = jnp.clip(products[:, 1] / jnp.maximum(products[:, 0], TINY), 0, 0.95) ** 2
+    variance = _MOST_DEFOCUS * ratio / (1 - ratio)
+    return jnp.clip(variance[0] - variance[1], 0, _MOST_DEFOCUS)
+
+
+def _broad_score(cells: Cells, defocus: Array, grain: Array, colour: Array, chance: Array, settings: Settings) -> Broad:
+    """The agreement with the picture blurred by `defocus`, and both blurred by `grain`.
+
+    A blurred or shrunken template has less to tell it from other things, so it must agree better:
+    the score is on a scale where chance reaches what it does when all is sharp.
+    """
+    coarse, own = undersampling(cells.pixels) * settings.tolerance, ~jnp.isnan(cells.picture[:1])
+    planes = jnp.concatenate([jnp.where(own, cells.picture, 0), own])
+    means = blur(planes, jnp.sqrt(defocus + coarse / 4 + _SHARP))
+    picture = jnp.where(own, means[:-1] / jnp.maximum(means[-1], 1e-3), jnp.nan)
+    wider = dataclasses.replace(settings, log_scale=jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2)
+    score, agreeing = agreement(cells.window, picture, colour, wider)
+    return Broad(_through(score, chance_at(chance, defocus + coarse + grain), chance[0]), picture, agreeing)
+
+
+def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Array, Array, Residuals]:
+    """The sharp broad score; the best of it, two blurred ones and the share of exact edges; and
+    the residuals at the best blur.
+    """
+    colour, defocus = colour_agreement(cells.window, cells.picture), _defocus(cells)
+
+    def try_blur(found: tuple[Array, Broad], turn: Array) -> tuple[tuple[Array, Broad], None]:
+        sharp, best = found
+
+        def tried() -> tuple[Array, Broad]:
+            own = _broad_score(cells, defocus * (turn == 1), _GRAIN * (turn == 2), colour, chance, settings)
+            better = jax.tree.map(lambda a, b: jnp.where(own.score > best.score, a, b), own, best)
+            return jnp.where(turn > 0, sharp, own.score), better
+
+        useful = jnp.where(turn == 1, defocus > _LEAST_DEFOCUS, best.score < _CLEAN)
+        return lax.cond(useful, tried, lambda: found), None
+
+    lowest = jnp.full((), -jnp.inf, cells.window.dtype)
+    start = lowest, Broad(lowest, cells.picture, cells.detail[0])
+    sharp, best = lax.scan(try_blur, start, np.arange(3, dtype=np.int32))[0]
+    found = residuals(cells.window, best.picture, best.agreeing)
+    by_edges = _through(_ALL_EXACT * found.exact, _EXACT_ENOUGH, chance[0])
+    by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
+    return sharp, jnp.clip(by_edges, best.score, best.score + _MOST_RAISED), found
+
+
+def lookalike_loss(cells: Cells, found: Residuals, score: Array, chance: Array, log_size: ArrayLike) -> Float[Array, ""]:
+    """What a window with this score loses for seeming to be another thing."""
+    low, high = (share * chance[0] for share in _PRESSED)
+
+    def loss() -> Array:
+        maps, numbers = describe(cells, found, log_size)
+        other = ramp(lookalikes.log_odds(maps, numbers, lookalikes.fitted_weights()), *_LOG_ODDS)
+        worst = jnp.maximum(jnp.sqrt(power(found.residual).max() + TINY), maps[..., 2].max() / 4)
+        return other * ramp(worst, *_RESIDUALS) * (score - low) * (1 - high) / (1 - low)
+
+    return lax.cond(score > low, loss, lambda: jnp.zeros_like(score))
+
+
+def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: ArrayLike) -> Verdict:
+    """The score of a window. Differentiable in the cells and the settings."""
+    sharp, tolerant, found = tolerant_score(cells, chance, settings)
+    score = sharp + settings.tolerance * (tolerant - sharp)
+    score -= settings.strictness * lookalike_loss(cells, found, score, chance, log_size)
+    prior = looks_term(cells.window, cells.picture, settings, log_size)
+    return Verdict(score + prior, found.gain, near_edges(found))

@@ -1,0 +1,212 @@
+"""Analyses a template's picture once, to choose how to search for it. NumPy: nothing compiles.
+
+Pictures here are ``[h, w, c]`` and planes are ``[h, w]``, NaN where masked.
+"""
+
+import math
+import zlib
+
+import cv2
+import numpy as np
+
+from jhough.contrast.alignment import PATCH, Patches, cut_patches
+from jhough.contrast.proposals import scharr
+from jhough.contrast.target import Analysis
+from jhough.contrast.cells import GRID
+from jhough.matcher import chance, symmetry
+from jhough.ops.pyramid import LEVELS
+
+# Rec. 601, as image libraries make grey.
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# The edge points of the dense search, and the patches of refinement at each level.
+POINTS, _PATCHES, _COARSE_PATCH = 96, 16, 4
+# The dense search's level keeps at least this many pixels inside its border.
+_COARSE_AREA = 80
+# A level serves while a copy that lies half a pixel off has this coarse score.
+_LEAST_STEADINESS = 0.6
+# However fine its detail, a picture is halved until it has no more pixels than this.
+_MOST_COARSE_AREA = 64**2
+# A level has a half if it is this many pixels across.
+_LEAST_HALVED = 6
+_TINY = np.float32(1e-12)
+
+
+def checksum(picture: np.ndarray, turns: bool) -> np.float32:
+    """Tells whether an analysis is still that of a picture, from some thousands of its pixels."""
+    height, width = picture.shape[:2]
+    some = picture[:: -(-height // 64), :: -(-width // 64)]
+    return np.float32(zlib.crc32(some.tobytes(), 2 * (height * 2**15 + width) + turns) >> 8)
+
+
+def has_edges(picture: np.ndarray) -> bool:
+    """Whether any two known neighbours differ."""
+    return any(bool(np.any(np.abs(np.diff(picture, axis=axis)) > 0)) for axis in (0, 1))
+
+
+def grey_weights(channels: int) -> np.ndarray:
+    """The weights of the channels that make an image grey."""
+    return _LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
+
+
+def least_level(height: int, width: int) -> int:
+    """The finest level that the dense search of a picture of this size may have."""
+    level = 0
+    while (height >> level) * (width >> level) > _MOST_COARSE_AREA and min(height, width) >> level >= _LEAST_HALVED:
+        level += 1
+    return level
+
+
+def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> Analysis:
+    """Chooses the colour, the level, the edge points and the patches of a search.
+
+    For an `exhaustive` one, the level is the finest there may be, and all its edges are points.
+    """
+    size = np.array(picture.shape[1::-1], np.int32)
+    cells = _cells(picture)
+    colour = _colour(cells)
+    planes = [picture[..., 0] if len(colour) == 1 else picture @ colour]
+    while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
+        planes.append(_halved(planes[-1]))
+    count = 40 * POINTS if exhaustive else POINTS
+    points = np.zeros((LEVELS, 4, count), np.float32)
+    patches = Patches(*(np.zeros((LEVELS, *shape, _PATCHES), np.float32) for shape in ((8, _COARSE_PATCH**2), (17,))))
+    steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
+    for k, plane in enumerate(planes):
+        edges = _Edges(plane)
+        centre = size / 2 ** (k + 1)
+        if k == 0:
+            pixels, radius = np.stack(edges.patches(PATCH, edges.softness())), max(edges.radius(centre), 1.0)
+        own = cut_patches(plane.ravel().take, plane.shape[::-1], (size / 2).tolist(), *edges.patches(_COARSE_PATCH, 1), radius, 2**k)
+        patches.samples[k], patches.moments[k] = own
+        if k < level:
+            continue
+        column, row, weights = edges.points(count)
+        points[k, :, : len(row)] = column - int(centre[0]), row - int(centre[1]), *weights
+        if k:
+            steadiness[k] = _steadiness(planes[k - 1], column, row, weights)
+        if level == k - 1 and not exhaustive:
+            level += bool(edges.inner >= _COARSE_AREA and steadiness[k] >= _LEAST_STEADINESS)
+    order, pivot, aliases = symmetry.symmetry(picture, planes[level], 2**level) if turns else symmetry.NONE
+    return Analysis(
+        level=np.float32(level),
+        points=points,
+        patches=patches,
+        pixels=pixels.astype(np.float32),
+        steadiness=steadiness,
+        radius=np.float32(radius),
+        colour=colour,
+        chance=chance.chance_scores(cells, turns=turns),
+        order=np.float32(order),
+        pivot=pivot,
+        aliases=aliases,
+        checksum=checksum(picture, turns),
+    )
+
+
+def _cells(picture: np.ndarray) -> np.ndarray:
+    """The picture on the score's grid."""
+    shape = tuple(min(side, GRID) for side in picture.shape[1::-1])
+    if picture.shape[2] <= 4:
+        return np.atleast_3d(cv2.resize(picture, shape, interpolation=cv2.INTER_AREA))
+    return np.dstack([_cells(plane[..., None]) for plane in np.moveaxis(picture, -1, 0)])
+
+
+def _colour(cells: np.ndarray) -> np.ndarray:
+    """The weights that make grey; or the colour of the edges, if grey would lose most of them."""
+    channels = cells.shape[2]
+    plain = grey_weights(channels)
+    if channels == 1:
+        return plain
+    steps = np.concatenate([np.diff(cells, axis=k).reshape(-1, channels) for k in (0, 1)])
+    moments = np.nan_to_num(steps).T @ np.nan_to_num(steps)
+    variances, directions = np.linalg.eigh(moments)
+    if plain @ moments @ plain >= 0.1 * variances[-1] / channels:
+        return plain
+    strongest = directions[:, -1] / math.sqrt(channels)
+    return strongest if strongest @ plain >= 0 else -strongest
+
+
+def _halved(plane: np.ndarray) -> np.ndarray:
+    """The means of 2 × 2 pixels; NaN unless all are known."""
+    height, width = (side // 2 for side in plane.shape)
+    return cv2.resize(plane[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _gradient(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The dense search's gradient, and where it reads known pixels alone."""
+    height, width = plane.shape
+    padded = np.full((height + 2, width + 2), np.nan, np.float32)
+    padded[1:-1, 1:-1] = plane
+    x, y = scharr(lambda dy, dx: padded[1 + dy : 1 + dy + height, 1 + dx : 1 + dx + width])
+    inner = np.isfinite(x + y + plane)
+    return np.where(inner, x, 0), np.where(inner, y, 0), inner
+
+
+def _steadiness(finer: np.ndarray, column: np.ndarray, row: np.ndarray, weights: np.ndarray) -> float:
+    """The coarse score of the picture itself, moved by half a pixel of the level along both axes."""
+    moved = _halved(np.pad(finer, ((0, 1), (0, 1)), mode="edge")[1:, 1:])
+    x, y, inner = (part[row, column] for part in _gradient(moved))
+    agreeing = (x * weights[0] + y * weights[1]) / np.sqrt(x * x + y * y + _TINY)
+    return float(agreeing.sum() / (np.sum(np.hypot(*weights) * inner) + _TINY))
+
+
+class _Edges:
+    """The gradients of one level, from which points and patches are chosen."""
+
+    def __init__(self, plane: np.ndarray) -> None:
+        self.plane = plane
+        self.x, self.y, inner = _gradient(plane)
+        self.inner = np.count_nonzero(inner)
+        if not (self.x.any() or self.y.any()):  # all edges lie at the border, or in a thin mask
+            self.y, self.x = np.nan_to_num(np.gradient(plane))
+        self.energy = self.x**2, self.y**2
+
+    def radius(self, centre: np.ndarray) -> float:
+        """The root mean square distance of the edges from a point."""
+        energy = self.energy[0] + self.energy[1] + _TINY
+        moments = (
+            energy.sum(k) @ (np.arange(energy.shape[1 - k]) + 0.5 - centre[k]) ** 2 for k in (0, 1)
+        )
+        return math.sqrt(sum(moments) / energy.sum())
+
+    def softness(self) -> int:
+        """How many pixels apart the samples of a patch lie, so that it spans a whole edge."""
+        bends = np.square(np.diff(self.x, axis=1)).sum() + np.square(np.diff(self.y, axis=0)).sum()
+        width = math.sqrt((self.energy[0].sum() + self.energy[1].sum()) / (bends + _TINY))
+        return int(np.clip(min(width / 1.2, min(self.plane.shape) / (2 * PATCH)), 1, 8))
+
+    def _spread(self, count: int, window: int) -> tuple[np.ndarray, np.ndarray]:
+        """Strong edges of both directions from all over the picture, the best first."""
+        energy = [cv2.blur(e, (window, window), borderType=cv2.BORDER_CONSTANT) for e in self.energy]
+        total = energy[0].sum() + energy[1].sum()
+        weight = sum(e / (e.sum() + 0.02 * total + _TINY) for e in energy)
+        strong = np.count_nonzero(weight > 0.3 * weight.mean())
+        block = max(1, int(math.sqrt(strong / (2 * count))))
+        height, width = (-(-side // block) for side in weight.shape)
+        blocks = np.zeros((height * block, width * block), np.float32)
+        blocks[: len(weight), : weight.shape[1]] = weight
+        blocks = blocks.reshape(height, block, width, block).swapaxes(1, 2).reshape(-1, block**2)
+        within, best = blocks.argmax(axis=1), blocks.max(axis=1)
+        # An even sequence of lots keeps one strong feature from taking every place.
+        lots = 0.25 + np.arange(len(best)) * 0.618034 % 1
+        chosen = np.argsort(-np.sqrt(best.clip(0)) / lots)[:count]
+        chosen = chosen[best[chosen] > 1e-3 * best.max()] if best.max() > 0 else chosen[:1]
+        return chosen % width * block + within[chosen] % block, chosen // width * block + within[chosen] // block
+
+    def points(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Columns, rows, and weights whose product with the unit gradients there sums to 1."""
+        column, row = self._spread(count, 1)
+        gradient = np.stack([self.x[row, column], self.y[row, column]])
+        energy = np.sum(gradient**2, axis=0)
+        weights = gradient / np.sqrt(energy + 0.3 * energy.mean() + _TINY)
+        return column, row, weights / (np.hypot(*weights).sum() + _TINY)
+
+    def patches(self, side: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ``[side², patches]`` columns and rows of square patches, within the picture."""
+        extent = (side - 1) * stride + 1
+        within = stride * np.indices((side, side), np.int32).reshape(2, -1, 1)[::-1]
+        column, row = (
+            np.resize(at - extent // 2, _PATCHES).clip(0, max(length - extent, 0)).astype(np.int32) + offsets
+            for at, length, offsets in zip(self._spread(_PATCHES, extent // 2 | 1), self.plane.shape[::-1], within, strict=True)
+        )
+        return column, row

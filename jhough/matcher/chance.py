@@ -1,0 +1,49 @@
+"""The score that a template reaches by chance, which sets its default threshold."""
+
+import cv2
+import numpy as np
+
+from jhough.contrast.verification import CHANCE_BLURS
+
+
+def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
+    """About how many independent pieces of edge a picture has, at each of `CHANCE_BLURS`.
+
+    It is the area that the edges fill, over the area within which they resemble themselves: about
+    2 for a straight line, and 100 for a detailed crop.
+    """
+    height, width, channels = cells.shape
+    steps = np.zeros((2, channels, height, width), np.float32)
+    planes = np.moveaxis(cells, -1, 0)
+    steps[0, ..., :-1], steps[1, :, :-1] = np.diff(planes, axis=2), np.diff(planes, axis=1)
+    steps = np.nan_to_num(steps).reshape(-1, height, width)
+    if channels > 1:  # in the one colour that has most of the edges
+        flat = steps.reshape(2, channels, -1)
+        colour = np.linalg.eigh(np.sum(flat @ flat.swapaxes(1, 2), axis=0))[1][:, -1]
+        steps = (colour @ flat).reshape(2, height, width)
+    sigmas = np.hypot(1, CHANCE_BLURS)
+    field = _blur(height, sigmas)[:, None] @ steps @ _blur(width, sigmas)[:, None].swapaxes(2, 3)
+    energy = np.sum(field**2, axis=1)
+    local = _blur(height, [2]) @ energy @ _blur(width, [2])[0].T
+    field /= np.sqrt(local + 0.3 * energy.mean(axis=(1, 2), keepdims=True) + 1e-30)[:, None]
+    energy = np.sum(field**2, axis=1)
+    padded = np.zeros((len(sigmas), 2 * height, 2 * width, 2), np.float32)
+    padded[:, :height, :width] = np.moveaxis(field, 1, -1)
+    # By Parseval's theorem, from the spectrum of x + iy and its mirror image.
+    spectra = np.stack([cv2.dft(one) for one in padded])
+    power = spectra[..., 0] ** 2 + spectra[..., 1] ** 2
+    power = (power + np.roll(power[:, ::-1, ::-1], 1, (1, 2))).astype(np.float64) / 2
+    likeness = np.mean(power**2, axis=(1, 2))
+    return np.float64(energy.sum((1, 2))) ** 4 / (np.sum(energy**2, axis=(1, 2)) * likeness + 1e-300)
+
+
+def _blur(size: int, sigmas: object) -> np.ndarray:
+    distance = np.arange(size, dtype=np.float32)[:, None] - np.arange(size, dtype=np.float32)
+    bell = np.exp(-0.5 * np.minimum((distance / np.float32(sigmas)[:, None, None]) ** 2, 50))
+    return bell / bell.sum(axis=2, keepdims=True)
+
+
+def chance_scores(cells: np.ndarray, *, turns: bool) -> np.ndarray:
+    """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
+    scores = 0.31 + 0.98 * (degrees_of_freedom(cells) + 0.01) ** -0.45
+    return np.maximum.accumulate(np.clip(scores, 0.5, 0.97)).astype(np.float32)

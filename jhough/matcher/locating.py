@@ -1,0 +1,214 @@
+"""`locate`: the whole search as one pure function."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jhough.contrast import hits
+from jhough.contrast.cells import GRID
+from jhough.contrast.likelihood_search import likelihood_near
+from jhough.contrast.ranking import Ranking, Row, best_first
+from jhough.contrast.target import Query, Target
+from jhough.matcher import checks, targets
+from jhough.matcher.analysis import grey_weights
+from jhough.matcher.programs import Program, batching_for, program_for
+from jhough.matcher.template import Template
+from jhough.ops.pyramid import Raster, capacity
+from jhough.runtime import rasters
+from jhough.runtime.images import check_layout
+from jhough.runtime.options import check_limits, whole
+from jhough.runtime.sizes import bucket
+
+# The ranking has space for this many more hits than are returned, since a late one may drop some.
+_SPARE = 32
+# Steps of refinement that take a pose to the precision of float64.
+_STEPS_IN_FLOAT64 = 200
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Located:
+    """What `locate` found: JAX arrays with `count` rows, best first.
+
+    Attributes:
+        xy, box, corners, angle, scale, contrast: as in `Hits`; 0 in the rows past the last hit.
+        score: what ranks the hits; -inf in the rows past the last.
+        index: which template of a list each hit is.
+        accepted: the rows that `match` returns by default.
+        complete: false if more such hits may lie beyond these rows.
+    """
+
+    xy: Float[Array, "count 2"]
+    box: Float[Array, "count 4"]
+    corners: Float[Array, "count 4 2"]
+    angle: Float[Array, " count"]
+    scale: Float[Array, " count"]
+    contrast: Float[Array, " count"]
+    score: Float[Array, " count"]
+    index: Int[Array, " count"]
+    accepted: Bool[Array, " count"]
+    complete: Bool[Array, ""]
+
+
+def locate(
+    image: Any, finder: Template | Sequence[Template], *, count: int, valid: Any = None, overlap: float | None = None
+) -> Located:
+    """The `count` best hits of a template, as a pure function of fixed shapes.
+
+    These are the hits of ``match(image, finder, top=count)``. It runs under `jit`, `vmap`,
+    `lax.scan`, `shard_map` and `grad`. The score, the pose and the contrast have gradients in the
+    pixels, the template's picture and its settings; the pose's by implicit differentiation.
+
+    Args:
+        image: ``[y, x]`` or ``[y, x, channel]``, of any type and range. NaN pixels are masked.
+        finder: a template or a list of them, traced or closed over.
+        count: the number of rows, which is static.
+        valid: ``[y, x]``, true for the pixels that count.
+        overlap: as in `match`; static.
+    """
+    whole("count", count, 1)
+    check_limits(None, None, overlap)
+    templates = checks.as_templates(finder, image)
+    if not isinstance(image, jax.Array):
+        image = rasters.for_device(image)
+    check_layout(image)
+    (height, width), batching = image.shape[:2], batching_for(None)
+    chosen = {k: dataclasses.replace(templates[k], label="", trained_on=()) for k in checks.fitting(templates, image)}
+    for template in chosen.values():
+        targets.pixels_for(template, 1 if image.ndim == 2 else image.shape[2])
+    if valid is not None:
+        checks.check_shape(jnp.shape(valid), "valid", (width, height))
+    places = max(targets.places_needed(width, height, targets.extent(one), batching) for one in chosen.values())
+    programs = tuple(program_for(one, bucket(places, least=2**16), batching) for one in chosen.values())
+    return _locate(image, valid, chosen, count, overlap, programs)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _locate(
+    image: Array, valid: Any, templates: dict[int, Template], count: int, overlap: float | None, programs: tuple[Program, ...]
+) -> Located:
+    height, width = image.shape[:2]
+    ranged = any(map(targets.needs_range, templates.values()))
+    size = capacity(width, height, programs[0].batching.pixels)
+    raster, span, grey = rasters.traced_raster(image, valid, ranged=ranged, capacity=size)
+    wanted = [_target(one, k, raster, span, grey, width * height) for k, one in templates.items()]
+    query = Query(
+        minimum=np.float32(-np.inf),
+        tops=np.array([count, count + 1], np.float32),
+        overlap=np.float32(overlap or targets.OVERLAP),
+        hollow=np.bool(overlap is None),
+        prune=np.True_,
+        region=np.array([0, 0, width, height], np.float32),
+        offset=np.zeros(2, np.float32),
+        prior=None,
+    )
+    search: Any = functools.partial(_best_rows, query=query, count=count + 1, programs=programs)
+    if programs[0].batching.frames == 1:
+        # A CPU gains nothing from lockstep, and each image then stops when its own search does.
+        search = jax.custom_batching.sequential_vmap(search)
+    table = search(*_in_float32(jax.lax.stop_gradient((raster, wanted))))
+    passing = Row.of(table).score >= Row.of(table).threshold
+    rows = Row.of(table[:, :count].astype(raster.low.dtype))
+    found, fields = rows.score > -jnp.inf, {}
+    for (k, template), target, program in zip(templates.items(), wanted, programs, strict=True):
+        mine = found & (rows.template == k)
+        phases = tuple(-(-max(side, GRID * template.shrink) // GRID) for side in template.picture.shape[1::-1])
+        again = functools.partial(_measured_again, phases=phases, program=program)
+        measured = again(raster, target, rows, mine) if rows.score.dtype == np.float64 else _with_gradient(again, raster, target, rows, mine)
+        own = targets.geometry(template, rows._replace(pose=measured[:4]), (width, height))
+        for name, value in (own | {"score": measured[4], "contrast": measured[5]}).items():
+            fields[name] = jnp.where(mine.reshape(-1, *[1] * (value.ndim - 1)), value, fields.get(name, 0))
+    fields["score"] = jnp.where(found, fields["score"], -jnp.inf)
+    return Located(**fields, index=rows.template.astype(jnp.int32), accepted=passing[:count], complete=~passing[count:].any())
+
+
+def _target(template: Template, number: int, image: Raster, span: Array, grey: Array, area: int) -> Target:
+    """The arrays of a template, whose colours are made grey if the image's channels are equal."""
+    analysis, pixels = jax.lax.stop_gradient(template.analysis), targets.pixels_for(template, image.values.shape[1])
+    if pixels.shape[2] > 1:
+        pixels = jnp.where(grey, targets.pixels_for(template, 1), pixels)
+        analysis = analysis._replace(colour=jnp.where(grey, grey_weights(pixels.shape[2]), analysis.colour))
+    values = jnp.reshape(pixels, (-1, pixels.shape[2])).astype(image.low.dtype)
+    return targets.as_target(dataclasses.replace(template, analysis=analysis), values, number, area, span)
+
+
+def _in_float32(inputs: tuple[Raster, list[Target]]) -> tuple[Raster, list[Target]]:
+    """The search runs in float32, also where the gradients do not."""
+    image, wanted = inputs
+    if image.low.dtype == np.float64:
+        image = image._replace(values=image.unit(image.values), low=image.low * 0, gain=image.gain * 0 + 1)
+    return jax.tree.map(lambda a: jnp.float32(a) if jnp.result_type(a) == np.float64 else a, (image, wanted))
+
+
+def _best_rows(
+    image: Raster, wanted: list[Target], *, query: Query, count: int, programs: tuple[Program, ...]
+) -> Float[Array, "fields capacity"]:
+    """The table of the search, best first. Templates of one shape share a compiled search."""
+    ranking = jax.tree.map(jnp.asarray, Ranking.empty(count + _SPARE))
+
+    def kind(pair: tuple[Target, Program]) -> Any:
+        return jax.tree.structure(pair[0]), pair[0].picture.values.shape[1], pair[1]
+
+    for (*_, program), pairs in itertools.groupby(zip(wanted, programs, strict=True), kind):
+
+        def add(ranking: Ranking, target: Target, program: Program = program) -> tuple[Ranking, None]:
+            return program.run(image, target, query, ranking), None
+
+        ranking = jax.lax.scan(add, ranking, jax.tree.map(_stacked, *(pair[0] for pair in pairs)))[0]
+    return ranking.table[:, best_first(ranking.table)]
+
+
+def _stacked(*leaves: Any) -> Array:
+    """Leaves along a new axis. Flat pictures are padded to the longest."""
+    if not jnp.ndim(leaves[0]):
+        return jnp.stack(leaves)
+    length = max(map(len, leaves))
+    return jnp.stack([jnp.pad(a, [(0, length - len(a))] + [(0, 0)] * (a.ndim - 1)) for a in leaves])
+
+
+def _measured_again(
+    image: Raster, target: Target, rows: Row, mine: Array, *, phases: tuple[int, ...], program: Program
+) -> Float[Array, "6 count"]:
+    """The pose, the score and the contrast of some hits, as differentiable functions."""
+    patches, kind = hits.final_patches(target), rows.pose.dtype
+    colours, steps = target.colours(image.values.shape[1]), _STEPS_IN_FLOAT64 * (kind == np.float64)
+
+    def one(row: tuple[Array, Array, Array]) -> Array:
+        pose, contrast, colour = row
+        bounds, weights, own = target.pose_bounds, colours[colour.astype(jnp.int32)], target
+        if program.tiling is not None:
+            likelihood, bounds = likelihood_near(image, target, pose, tiling=program.tiling, either=program.either)
+            weights, own = colours.mean(0), target._replace(either=jnp.bool(True))
+        pose = hits.polish(image, own, patches, weights, pose, bounds.astype(kind), steps)
+        verdict = hits.measure(image, own, patches, pose, jnp.where(contrast < 0, -1, 1).astype(kind), phases)
+        return jnp.append(pose, jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast])).astype(kind)
+
+    def if_mine(row: tuple[Any, Array]) -> Array:
+        return jax.lax.cond(row[1], one, lambda _: jnp.zeros(6, kind), row[0])
+
+    return jax.lax.map(jax.checkpoint(if_mine), ((rows.pose.T, rows.contrast, rows.colour), mine)).T
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_gradient(again: Any, image: Raster, target: Target, rows: Row, mine: Array) -> Array:
+    """What the search measured, with the gradient of `again`, which runs only if one is asked for."""
+    return jnp.where(mine, jnp.vstack([rows.pose, rows.score, rows.contrast]), 0)
+
+
+@_with_gradient.defjvp
+def _with_gradient_jvp(again: Any, primals: Any, tangents: Any) -> Any:
+    image, target, rows, mine = primals
+
+    def of_learnable(values: Array, picture: Array, settings: Any, span: Any) -> Array:
+        own = target._replace(picture=target.picture._replace(values=picture), settings=settings, span=span)
+        return again(image._replace(values=values), own, rows, mine)
+
+    inputs = ((i.values, t.picture.values, t.settings, t.span) for i, t in (primals[:2], tangents[:2]))
+    return _with_gradient(again, *primals), jax.jvp(of_learnable, *inputs)[1]

@@ -1,0 +1,71 @@
+"""Chooses the search that a template needs, and compiles it for one device, a batch or a mesh."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import Mesh, PartitionSpec
+
+from jhough.contrast.accumulation import Tiling
+from jhough.contrast.likelihood_search import search_likelihood
+from jhough.contrast.proposals import Batching
+from jhough.contrast.ranking import Ranking
+from jhough.contrast.search import search
+from jhough.contrast.target import Query, Target
+from jhough.matcher import targets
+from jhough.matcher.template import Template
+from jhough.ops.pyramid import Raster
+from jhough.ops.sharding import everywhere, shard
+from jhough.runtime.devices import each, on_cpu
+
+# A CPU works within its cache, one frame at a time. An accelerator wants few, large steps.
+CPU = Batching(pixels=2**13, points=8, candidates=16, frames=1)
+ACCELERATOR = Batching(pixels=2**18, points=96, candidates=128, frames=8)
+
+
+def batching_for(mesh: Mesh | None) -> Batching:
+    """The steps that suit a mesh, or else the default device."""
+    return CPU if on_cpu(mesh) else ACCELERATOR
+
+
+class Program(NamedTuple):
+    """All that is static in a search, beside the types and the shapes of its arguments.
+
+    Attributes:
+        places, batching: as in `propose`.
+        tiling, either: as in `search_likelihood`; None and false for the default score.
+    """
+
+    places: int
+    batching: Batching
+    tiling: Tiling | None
+    either: bool
+
+    def run(self, image: Raster, target: Target, query: Query, ranking: Ranking, axis_name: Any = None) -> Ranking:
+        """Adds a template's hits in an image to a ranking."""
+        if self.tiling is not None:
+            return search_likelihood(image, target, query, ranking, tiling=self.tiling, either=self.either)
+        return search(image, target, query, ranking, places=self.places, batching=self.batching, axis_name=axis_name)
+
+
+def program_for(template: Template, places: int, batching: Batching) -> Program:
+    """The search that ranks by a template's score."""
+    if template.score == "likelihood":
+        return Program(0, batching, targets.tiling([template]), template.polarity == "either")
+    return Program(places, batching, None, False)
+
+
+@functools.partial(jax.jit, static_argnames=("program", "mesh"))
+def search_image(image: Raster, target: Target, query: Query, ranking: Ranking, program: Program, mesh: Mesh | None) -> Ranking:
+    """One search, whose poses the devices of a mesh share out."""
+    if mesh is None:
+        return program.run(image, target, query, ranking)
+    run, whole = functools.partial(program.run, axis_name=mesh.axis_names), PartitionSpec()
+    return jax.shard_map(run, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(image, target, query, ranking)
+
+
+@functools.partial(jax.jit, static_argnames=("program", "mesh"))
+def search_batch(frames: Any, program: Program, mesh: Mesh | None) -> Ranking:
+    """The searches for the stacked arguments of `Program.run`, which a mesh shares out."""
+    found = shard(each(lambda frame: program.run(*frame)), mesh)(frames)
+    return found if mesh is None else everywhere(found, mesh)

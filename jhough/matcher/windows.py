@@ -1,0 +1,38 @@
+"""The cells that a search would score at poses that the caller knows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jhough.contrast import hits
+from jhough.contrast.cells import Cells
+from jhough.contrast.target import Target
+from jhough.matcher import targets
+from jhough.matcher.template import Template, analysed
+from jhough.ops.pyramid import Raster
+from jhough.runtime import rasters
+from jhough.runtime.images import check_image
+
+
+def cells_at(image: Any, template: Template, pose: Any, slack: Any = 0.0) -> tuple[Cells, Any]:
+    """The cells at a pose, after it is refined within `slack` of each parameter; and that pose."""
+    cells, poses = cells_at_each(image, template, np.array([pose]), slack)
+    return jax.tree.map(lambda leaf: leaf[0], cells), poses[0]
+
+
+def cells_at_each(image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0) -> tuple[Cells, Any]:
+    """`cells_at` for ``[n, 4]`` poses, with the results stacked."""
+    image, template = rasters.one_channel_if_grey(check_image(image)), analysed(template)
+    raster = rasters.as_raster(image, None, *rasters.robust_range(image), rasters.whole_capacity(image))
+    target = targets.host_target(template, image.shape[2], 0, 1, 1)
+    bounds = np.float32(poses[:, None] + np.array([[-1], [1]]) * slack)
+    found = jax.device_get([_cells(raster, target, np.float32(pose), own) for pose, own in zip(poses, bounds, strict=True)])
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *found)
+
+
+@jax.jit
+def _cells(image: Raster, target: Target, pose: jax.Array, bounds: jax.Array) -> tuple[Cells, jax.Array]:
+    patches, colour = hits.final_patches(target), target.colours(image.values.shape[1]).mean(0)
+    pose = hits.polish(image, target, patches, colour, pose, bounds, hits.LAST_STEPS)
+    return hits.cut_cells(image, target, patches, pose, None)[0], pose

@@ -1,0 +1,163 @@
+"""An image and its halvings, each stored row after row in a flat array.
+
+Their sizes are data and not shapes, so one compiled program serves every image that fits, at
+whichever level a template needs.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+
+from jhough.ops.resample import interpolate, take
+
+# The image and eleven halvings, the last of which brings 16,384 px to 8.
+LEVELS = 12
+# Rows are halved in runs of this many pixels, which a CPU reads at vector speed.
+_RUN = 32
+
+
+class Raster(NamedTuple):
+    """An image in its own type, with the line that brings its values to about 0..1.
+
+    Attributes:
+        values: the pixels row after row, then padding up to `capacity`.
+        size: the width and the height.
+        low: the value that becomes 0.
+        gain: the inverse of the range.
+    """
+
+    values: Shaped[Array, "capacity c"]
+    size: Int[Array, " 2"]
+    low: Float[Array, ""]
+    gain: Float[Array, ""]
+
+    @property
+    def gaps(self) -> bool:
+        """Whether the type can hold missing pixels."""
+        return bool(jnp.issubdtype(self.values.dtype, jnp.floating))
+
+    def unit(self, values: Array) -> Array:
+        """Some of the values as floats, without the image's offset and range."""
+        return (values.astype(self.low.dtype) - self.low) * self.gain
+
+    def read(self, index: Int[Array, "..."]) -> Float[Array, "c ..."]:
+        """All channels of some pixels."""
+        channels = self.values.shape[1]
+        each = np.arange(channels, dtype=np.int32).reshape(-1, *[1] * index.ndim)
+        return self.unit(take(self.values.ravel(), index * channels + each))
+
+    def sample(self, x: Array, y: Array, *, cubic: bool = False) -> Float[Array, "c ..."]:
+        """All channels at some points; NaN outside the frame."""
+        return interpolate(self.read, self.size, x, y, cubic=cubic, gaps=self.gaps)
+
+    def cut(self, corner: Any, rows: int, columns: int) -> Float[Array, "c rows columns"]:
+        """The pixels of a box whose top-left corner is at (x, y); NaN outside the frame."""
+        width, height = self.size
+        x, y = corner[0] + np.arange(columns, dtype=np.int32), corner[1] + np.arange(rows, dtype=np.int32)[:, None]
+        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        values = self.read((y * width + x) * inside)
+        return jnp.where(inside & lax.is_finite(values), values, jnp.nan)
+
+
+def capacity(width: int, height: int, step: int) -> int:
+    """The pixels that a raster needs, for a pyramid that is read `step` pixels at a time."""
+    return (width + 3 * _RUN) * (height + 2) + step
+
+
+def level_layout(size: Any) -> Any:
+    """The ``[LEVELS, 4]`` start, width, height and row pitch of each level. NumPy stays NumPy."""
+    xp, level = size.__array_namespace__(), np.arange(LEVELS, dtype=np.int32)
+    width, height = size[0] >> level, size[1] >> level
+    pitch = xp.where(level > 0, (width + _RUN - 1) & -_RUN, width)
+    start = xp.sum(pitch * height * ((level > 0) & (level < level[:, None])), axis=1)
+    return xp.stack([start, width, height, pitch], axis=1).astype(np.int32)
+
+
+class Pyramid(NamedTuple):
+    """One colour of an image, at its own size and at each half of it.
+
+    Attributes:
+        image: level 0, which is not copied.
+        colour: the weights of its channels.
+        layout: from `level_layout`.
+        halves: the other levels, one after another.
+    """
+
+    image: Raster
+    colour: Float[Array, " c"]
+    layout: Int[Array, "levels 4"]
+    halves: Float[Array, " n"]
+
+    def runs(self, level: Array, starts: Int[Array, " n"], length: int) -> Float[Array, "n length"]:
+        """Runs of consecutive pixels of a level."""
+        channels = len(self.colour)
+
+        def of_image() -> Array:
+            values = _runs(self.image.values.ravel(), starts * channels, length * channels)
+            values = self.image.unit(values).reshape(-1, length, channels)
+            return sum((values[..., k] * self.colour[k] for k in range(channels)), jnp.float32(0))
+
+        return lax.cond(
+            level == 0, of_image, lambda: _runs(self.halves, starts + self.layout[level, 0], length)
+        )
+
+    def sample(self, level: Array, x: Array, y: Array) -> Array:
+        """A level at points in its own pixels; NaN outside the frame."""
+        start, width, height, pitch = self.layout[level]
+        gaps = self.image.gaps
+
+        def of_image() -> Array:
+            return project(self.image.sample(x, y), self.colour)
+
+        def of_halves() -> Array:
+            size = jnp.maximum(width, 1), jnp.maximum(height, 1)
+            return interpolate(
+                lambda index: take(self.halves, start + index), size, x, y, pitch=pitch, gaps=gaps
+            )
+
+        return lax.cond(level == 0, of_image, of_halves)
+
+
+def project(planes: Float[Array, "c ..."], colour: Float[ArrayLike, " c"]) -> Float[Array, "..."]:
+    """The weighted sum of the channels."""
+    weights = jnp.asarray(colour)
+    return sum((planes[k] * weights[k] for k in range(1, len(planes))), planes[0] * weights[0])
+
+
+def build_pyramid(
+    image: Raster, colour: Float[Array, " c"], layout: Array, top: Array, *, step: int
+) -> Pyramid:
+    """Halves an image `top` times by means of 2 × 2 pixels, passing over missing ones.
+
+    Each turn of its loop makes `step` pixels. Not differentiable.
+    """
+    count = step // _RUN
+
+    def add_level(level: Array, halves: Array) -> Array:
+        (start, _, height, pitch), above = layout[level], layout[level - 1, 3]
+
+        def add_runs(turn: Array, halves: Array) -> Array:
+            run, in_row = turn * count + np.arange(count, dtype=np.int32), pitch // _RUN
+            first = 2 * (lax.div(run, in_row) * above + lax.rem(run, in_row) * _RUN)
+            first = jnp.where(run < height * in_row, first, 0)
+            pixels = Pyramid(image, colour, layout, halves).runs(
+                level - 1, jnp.concatenate([first, first + above]), 2 * _RUN
+            )
+            pixels = pixels.reshape(2, step, 2)
+            four = [pixels[row, :, column] for row, column in np.ndindex(2, 2)]
+            known = sum(lax.is_finite(p) * np.float32(1) for p in four) if image.gaps else 4
+            total = sum(jnp.where(lax.is_finite(p), p, 0) if image.gaps else p for p in four)
+            return lax.dynamic_update_slice(halves, total / known, (start + turn * step,))
+
+        return lax.fori_loop(jnp.int32(0), lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves)
+
+    halves = jnp.zeros(len(image.values) // 3 + 3 * step, jnp.float32)
+    return Pyramid(image, colour, layout, lax.fori_loop(jnp.int32(1), top + 1, add_level, halves))
+
+
+def _runs(values: Array, starts: Array, length: int) -> Array:
+    layout = lax.GatherDimensionNumbers((1,), (), (0,))
+    return lax.gather(values, starts[:, None], layout, (length,), mode="promise_in_bounds")
