@@ -21,6 +21,7 @@ from jhough.detector.views import Places
 from jhough.ops.sharding import check_mesh
 from jhough.records import Hits, JhoughError
 from jhough.runtime.devices import on_cpu
+from jhough.runtime.forks import check_not_forked
 from jhough.runtime.options import check_frames, check_limits, one_of, some_labels, threshold
 from jhough.runtime.pipeline import in_batches, pipeline
 
@@ -141,6 +142,7 @@ def _chosen(
     model: Model, labels: Sequence[str] | str | None, scales: tuple[float, float] | None
 ) -> list[Category]:
     """The classes to find, with their windows set to search these scales."""
+    check_not_forked()
     if not isinstance(model, Model):
         raise JhoughError(f"give an image and then a model from train, not {type(model).__name__}")
     names = some_labels(labels, model.labels, "the model knows")
