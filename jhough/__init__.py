@@ -6,10 +6,12 @@ Names load on first use, so that ``jhough --help`` does not wait for JAX.
 import importlib
 from typing import Any
 
+from jhough.runtime.forks import watch_forks
+
 _SUBMODULES = ("contrast", "detector", "io", "isk", "metrics", "ops", "plot", "svm")
 _NAMES = {
-    "records": ("Dataset", "Example", "Hits", "JhoughError", "JhoughWarning"),
-    "io": ("make_dataset", "read_dataset", "read_image", "write_hits"),
+    "records": ("Dataset", "Example", "Frame", "Hits", "JhoughError", "JhoughWarning"),
+    "io": ("make_dataset", "read_dataset", "read_image", "read_video", "write_hits"),
     "matcher": (
         "Template",
         "circle",
@@ -28,6 +30,8 @@ _NAMES = {
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOME, *_SUBMODULES]
+
+watch_forks()
 
 
 def __getattr__(name: str) -> Any:

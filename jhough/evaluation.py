@@ -1,15 +1,19 @@
 """Runs a model or a template over labelled images, and scores what it finds."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from jhough.detector import Model
 from jhough.detector.detection import prepare_search
+from jhough.io.examples import pair_labels
+from jhough.io.images import fingerprint
 from jhough.matcher import Template, match
 from jhough.metrics.marking import Distance, check_criterion
 from jhough.metrics.report import Boxes, Report, check_labels, score_hits
 from jhough.records import Dataset, Example, JhoughError
+from jhough.runtime.forks import check_not_forked
 from jhough.runtime.progress import progress_bar
 
 # Hits kept of one label in one image: COCO's hundred, and three for each labelled box.
@@ -30,7 +34,7 @@ def evaluate(
 
     Args:
         finder: what to score.
-        data: images that it was not trained or tuned on.
+        data: images that it was not trained or tuned on. The report counts any that it was.
         iou: the least intersection over union of a right hit.
         distance: replaces `iou`: how far its centre may be off, as a radius or half-axes (x, y).
         labels: the labels to score; by default all that both know. A template, or a model of one
@@ -42,26 +46,27 @@ def evaluate(
             "evaluate takes a model or a template, and a data set from read_dataset or "
             f"make_dataset, not {type(finder).__name__} and {type(data).__name__}"
         )
+    check_not_forked()
     check_criterion(iou, distance)
     thresholds = (
         {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
     names = _pair(list(thresholds), data, [labels] if isinstance(labels, str) else labels)
-    found = [
-        _find(finder, example, names) for example in progress_bar(data, "evaluating", show=progress)
-    ]
+    found, seen, known = [], 0, set(getattr(finder, "trained_on", ()))
+    for example in progress_bar(data, "evaluating", show=progress):
+        found.append(_find(finder, image := example.image, example, names))
+        seen += bool(known) and fingerprint(image) in known
     counted = {label: float(thresholds[own]) for label, own in names.items()}
-    return score_hits(
+    report = score_hits(
         found, data, iou=iou, distance=distance, labels=list(names), min_score=counted
     )
+    return dataclasses.replace(report, trained_on=seen)
 
 
 def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[str, str]:
     """For each label to score, the finder's name for it."""
     wanted = check_labels(data, labels)
-    if len(own) == len(wanted) == 1:
-        return {wanted[0]: own[0]}
-    shared = {label: label for label in wanted if label in own}
+    shared = pair_labels(own, wanted)
     if not shared or (labels and len(shared) < len(wanted)):
         raise JhoughError(
             f"cannot score {', '.join(wanted)} with hits named {', '.join(own)}: "
@@ -70,11 +75,13 @@ def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[s
     return shared
 
 
-def _find(finder: Model | Template, example: Example, names: dict[str, str]) -> Boxes:
+def _find(
+    finder: Model | Template, image: np.ndarray, example: Example, names: dict[str, str]
+) -> Boxes:
     """Hits far below the threshold, label by label so that one cannot crowd out another."""
     boxes = {label: int(np.count_nonzero(example.label == label)) for label in names}
     tops = {label: _LEAST_HITS + _HITS_PER_BOX * count for label, count in boxes.items()}
-    image, top = example.image, max(tops.values())
+    top = max(tops.values())
     try:
         if isinstance(finder, Template):
             hits = match(image, finder, top=top)

@@ -62,6 +62,24 @@ class Hits:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
 
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """Where an image comes from. As text it is the path, with ``[index]`` if it has one.
+
+    Attributes:
+        path: the file.
+        index: the page of a stack or the frame of a video, counting from 0.
+        time: in a video, the seconds since its start.
+    """
+
+    path: str
+    index: int | None = None
+    time: float | None = None
+
+    def __str__(self) -> str:
+        return self.path if self.index is None else f"{self.path}[{self.index}]"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Example:
     """One image with its labelled boxes.

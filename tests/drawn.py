@@ -67,6 +67,23 @@ def write(path, content):
     return path
 
 
+def lay_out(folder, files):
+    """Writes files by their paths in a folder; None stands for a black image."""
+    for name, content in files.items():
+        write_image(folder / name) if content is None else write(folder / name, content)
+    return folder
+
+
+def write_video(path, frames, codec="MJPG"):
+    """Writes RGB or grey frames as a video of ten frames a second."""
+    size = frames[0].shape[1::-1]
+    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*codec), 10, size)
+    for frame in frames:
+        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+    writer.release()
+    return path
+
+
 @st.composite
 def damaged(draw, content):
     """The bytes with a stretch of them cut out, overwritten or added."""

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -19,7 +20,14 @@ def test_model_is_scored_on_each_of_its_labels():
     report = evaluate(tiny_model(), DATA, progress=False)
     assert list(report.labels) == ["cross", "ring"]
     assert report.ap > 0.9
+    assert "training" not in str(report)
     assert all(one.curve.fppi[-1] > 1 for one in report.labels.values())
+
+
+def test_report_counts_the_images_that_the_model_was_trained_on():
+    report = evaluate(tiny_model(), scenes([20, 21, 30]), progress=False)
+    assert report.trained_on == json.loads(report.to_json())["trained_on"] == 2
+    assert "2 of these images were used in training" in str(report)
 
 
 def test_template_is_scored_on_its_own_label_or_the_one_chosen(template):

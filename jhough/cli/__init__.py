@@ -6,12 +6,15 @@ import importlib
 import io
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 from jhough.cli.arguments import parse
+from jhough.cli.cache import compilation_cache, handle_warning
 from jhough.cli.messages import say
 from jhough.records import JhoughError
 
@@ -21,17 +24,19 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
+class _Terminated(KeyboardInterrupt):
+    """A signal that ends the process, as an exception so that open outputs are put in order."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
     args = parse(argv)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    _keep_compilations()
     _silence_decoders()
     if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        with _terminable(), compilation_cache(), _warnings_as_lines():
             module, name = args.run
             failed = getattr(importlib.import_module(f"jhough.cli.{module}"), name)(args)
             sys.stdout.flush()
@@ -46,18 +51,46 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1 if failed else 0
 
 
-def _keep_compilations() -> None:
-    """Has JAX keep compiled programs in the user's cache, unless the user chose a place."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # without a home, it only starts more slowly
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jhough")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind the command as Ctrl-C does, and then take their usual course."""
+
+    def unwind(number: int, _: Any) -> NoReturn:
+        raise _Terminated(number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in signal.Signals if in_main and n.name in ("SIGTERM", "SIGHUP")]
+    earlier = {
+        n: signal.signal(n, unwind) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
+    }
+    try:
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+    except _Terminated as stop:
+        signal.raise_signal(stop.args[0])
+        raise
+
+
+@contextlib.contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    """Shows each warning once, as one line."""
+    shown = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if (line := handle_warning(str(message))) and line not in shown:
+            shown.add(line)
+            say(f"warning: {line}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def _silence_decoders() -> None:
     """A bad file gets one line of ours, not the decoders' logs as well."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)

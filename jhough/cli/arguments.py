@@ -125,17 +125,34 @@ def _show(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a model, a saved template or a picture")
     add("-o", "--output", type=Path, required=True, metavar="PICTURE", help="a .png, .pdf or .svg")
     add("--image", metavar="IMAGE", help="draw the votes for the model's best hit in this image")
+    _pixel_options(parser)
 
 
 def _search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", nargs="+", metavar="IMAGE", help="images, folders of them, or a label file")
+    add("inputs", nargs="+", metavar="IMAGE", help="images, videos, folders, or a label file")
+    _image_options(parser)
     add("--top", type=_whole(1), metavar="N", help="the N best hits, whatever their score")
     add("--min-score", type=_number, metavar="S", help="replaces the default threshold")
     add("--format", choices=("jsonl", "csv", "coco"), help="default: jsonl, or as FILE's suffix")
     add("-o", "--output", metavar="FILE", help="write here, not to standard output")
+    add("--counts", metavar="FILE", help="write CSV of image, label and count, zeros included")
     add("--plot", type=Path, metavar="DIR", help="draw the hits on each image")
     add("-q", "--quiet", action="store_true", help="no progress bars")
+
+
+def _image_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--images", metavar="DIR", help="the folder of a label file's images, if they lie elsewhere"
+    )
+    _pixel_options(parser)
+
+
+def _pixel_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--channels", type=_indices, metavar="C[,C...]", help="use only these, counting from 0")
+    add("--project", choices=("max", "mean"), help="make one image of each z-stack")
 
 
 def _template_options(parser: argparse.ArgumentParser) -> None:
@@ -151,7 +168,13 @@ def _template_options(parser: argparse.ArgumentParser) -> None:
 def _data_options(parser: argparse.ArgumentParser, *, split: str) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="COCO, Pascal VOC, YOLO or CSV labels, or a folder of crops")
-    add("--images", metavar="DIR", help="the folder of the images, if they lie elsewhere")
+    _image_options(parser)
+    add(
+        "--stated-size",
+        choices=("check", "fit", "ignore"),
+        default="check",
+        help="if labels state a wrong image size: stop, fit the boxes to the image, or leave them",
+    )
     add("--size", type=_numbers(1, 2), metavar="S|WxH", help="the objects' size, for points")
     add("--split", metavar="NAME", help=f"a VOC image set or YOLO split, or all; default: {split}")
     add("-q", "--quiet", action="store_true", help="no progress bars")
@@ -179,6 +202,10 @@ def _whole(least: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def _indices(text: str) -> list[int]:
+    return [_whole(0)(part.strip()) for part in text.split(",")]
 
 
 def _numbers(*counts: int) -> Callable[[str], Any]:

@@ -12,7 +12,9 @@ import numpy as np
 
 import jhough
 from jhough.cli.messages import say
-from jhough.io import list_splits, read_dataset, read_picture
+from jhough.io.datasets import list_labels, make_examples, note_surprises
+from jhough.io.images import choose_channels, read_picture
+from jhough.io.splits import Purpose, default_split
 from jhough.records import Dataset, JhoughError
 from jhough.storage import is_saved, load
 
@@ -28,9 +30,12 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def open_either(path: str) -> Model | Template:
+def open_either(path: str, args: Namespace) -> Model | Template:
     """A saved model or template, or the template that a picture makes."""
-    return load(path) if is_saved(path) else jhough.make_template(path)
+    if is_saved(path):
+        return load(path)
+    picture, alpha = _picture(path, args)
+    return jhough.make_template(picture, mask=alpha, label=Path(path).stem)
 
 
 def open_model(path: str) -> Model:
@@ -44,7 +49,7 @@ def open_template(path: str, args: Namespace) -> Template:
     """A picture or a saved template, under --crop, --angles, --scales and --polarity."""
     poses = given(args, *POSE_OPTIONS)
     if not is_saved(path):
-        picture, alpha = read_picture(path)
+        picture, alpha = _picture(path, args)
         cut = _cut(args.crop, picture.shape, path)
         mask = None if alpha is None else alpha[cut]
         return jhough.make_template(picture[cut], mask=mask, label=Path(path).stem, **poses)
@@ -55,15 +60,27 @@ def open_template(path: str, args: Namespace) -> Template:
     return _with_poses(template, poses) if poses else template
 
 
-def open_data(args: Namespace, preferred: Sequence[str]) -> Dataset:
-    """The labelled images. Of a data set with splits, the first preferred one that it has."""
-    split = args.split
-    if split is None and Path(args.data).exists():
-        splits = list_splits(args.data)
-        if split := next((name for name in preferred if name in splits), None):
-            say(f"using the split {split!r} of {args.data}; --split chooses another, or all")
-    split = None if split == "all" else split
-    return read_dataset(args.data, images=args.images, size=args.size, split=split)
+def open_data(args: Namespace, purpose: Purpose) -> tuple[Dataset, list[Path]]:
+    """The labelled images and their files: the split that was asked for, or the purpose's own."""
+    if args.split is None and Path(args.data).exists():
+        listing, chosen = default_split(args.data, args.images, purpose)
+        if chosen:
+            say(f"using {chosen} of {args.data}; --split chooses another, or all")
+    else:
+        listing = list_labels(args.data, args.images, None if args.split == "all" else args.split)
+    note_surprises(listing, args.data, args.size)
+    data = make_examples(
+        listing, size=args.size, **given(args, "stated_size", "channels", "project")
+    )
+    return data, [entry.path for entry in listing.entries]
+
+
+def _picture(path: str, args: Namespace) -> tuple[np.ndarray, np.ndarray | None]:
+    """A template's picture and alpha. --channels applies if it has more than are chosen."""
+    picture, alpha = read_picture(path, project=args.project)
+    if args.channels and np.atleast_3d(picture).shape[2] > len(args.channels):
+        picture = choose_channels(picture, args.channels, path)
+    return picture, alpha
 
 
 def _cut(crop: Sequence[float] | None, shape: tuple[int, ...], path: str) -> tuple[slice, ...]:

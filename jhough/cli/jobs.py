@@ -11,7 +11,8 @@ import jhough
 from jhough import plot
 from jhough.cli.inputs import POSE_OPTIONS, given, open_data, open_either, open_model, open_template
 from jhough.cli.messages import say
-from jhough.cli.outputs import PICTURE_SUFFIXES, Pictures, check_output
+from jhough.cli.outputs import PICTURE_SUFFIXES, Outputs, is_picture
+from jhough.io.files import recording_reads
 from jhough.matcher import Template
 from jhough.ops import gradient_field
 from jhough.records import JhoughError
@@ -22,26 +23,21 @@ if TYPE_CHECKING:
 
     from jhough.detector import Model
 
-# So that training and scoring on one folder never use the same images unasked.
-_TRAINING_SPLITS = ("trainval", "train")
-_TEST_SPLITS = ("test", "val", "valid")
-
 
 def demo(args: Namespace) -> None:
     """Runs both methods on drawn scenes."""
-    pictures = Pictures(args.out)
+    outputs = Outputs((), plot=args.out, figures=["match"])
     from jhough.demo import run
 
-    run(args.out / "scenes", pictures.save)
+    run(args.out / "scenes", outputs.save_figure)
     say(f"the pictures are in {args.out}, and scenes to try in {args.out / 'scenes'}")
 
 
 def train(args: Namespace) -> None:
     """Trains a detector and saves it."""
-    data = open_data(args, _TRAINING_SPLITS)
-    inputs = [args.data, *(example.name for example in data)]
-    check_output(args.output, inputs)
-    pictures = Pictures(args.plot, inputs) if args.plot else None
+    with recording_reads() as read:
+        data, images = open_data(args, "training")
+    outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=["vote-tables"])
     settings = given(
         args, "front_end", "method", "window", "words", "resolution", "bandwidth", "c", "steps"
     )
@@ -50,52 +46,52 @@ def train(args: Namespace) -> None:
     )
     jhough.save(args.output, model)
     say(f"saved a detector of {', '.join(model.labels)} in {args.output}")
-    if pictures:
-        pictures.save("vote-tables", plot.vote_tables(model.vote_tables()))
+    if args.plot:
+        outputs.save_figure("vote-tables", plot.vote_tables(model.vote_tables()))
 
 
 def evaluate(args: Namespace) -> None:
     """Prints the scores of a model or a template."""
-    finder, data = open_either(args.model), open_data(args, _TEST_SPLITS)
-    inputs = [args.model, *(example.name for example in data)]
-    pictures = Pictures(args.plot, inputs) if args.plot else None
+    with recording_reads() as read:
+        finder, (data, images) = open_either(args.model, args), open_data(args, "scoring")
+    outputs = Outputs([*read, *images], plot=args.plot, figures=["curves"])
     options = given(args, "iou", "distance")
     report = jhough.evaluate(finder, data, labels=args.label, progress=not args.quiet, **options)
     print(report.to_json() if args.json else report)
-    if pictures:
-        pictures.save("curves", plot.curves(report))
+    if args.plot:
+        outputs.save_figure("curves", plot.curves(report))
 
 
 def tune(args: Namespace) -> None:
     """Tunes a template or a model and saves the result, over its own file if asked to."""
-    start = _start(args)
-    data = open_data(args, _TRAINING_SPLITS)
-    picture = args.template if args.template and not is_saved(args.template) else None
-    inputs = [args.data, picture, *(example.name for example in data)]
-    check_output(args.output, inputs)
-    pictures = Pictures(args.plot, inputs) if args.plot else None
+    with recording_reads() as read:
+        start, (data, images) = _start(args), open_data(args, "training")
+        if start is not None and is_saved(own := args.template or args.model):
+            read.discard(own)
+    figures = ["descent"] * (len(_descents(start)) if start else 1)
+    outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=figures)
     tuned = jhough.tune(
         start, data, progress=not args.quiet, **given(args, "label", "steps", "seed")
     )
     jhough.save(args.output, tuned)
     say(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
-    if pictures:
+    if args.plot:
         for name, curves in _descents(tuned).items():
-            pictures.save("descent", plot.descent(*curves, title=name))
+            outputs.save_figure("descent", plot.descent(*curves, title=name))
 
 
 def show(args: Namespace) -> None:
     """Draws a template, a model's vote tables, or the votes for one detection."""
-    if args.output.suffix.lower() not in PICTURE_SUFFIXES:
+    if not is_picture(args.output):
         raise JhoughError(f"{args.output} must end in one of {', '.join(PICTURE_SUFFIXES)}")
-    pictures = Pictures(args.output, [args.model, args.image])
+    outputs = Outputs(filter(None, [args.model, args.image]), plot=args.output, figures=["shown"])
     if args.image:
-        figure = _draw_votes(open_model(args.model), args.image)
-    elif isinstance(shown := open_either(args.model), Template):
+        figure = _draw_votes(open_model(args.model), args)
+    elif isinstance(shown := open_either(args.model, args), Template):
         figure = _draw_template(shown)
     else:
         figure = plot.vote_tables(shown.vote_tables())
-    pictures.save("shown", figure)
+    outputs.save_figure("shown", figure)
 
 
 def _start(args: Namespace) -> Model | Template | None:
@@ -117,10 +113,10 @@ def _draw_template(template: Template) -> Figure:
     return plot.template(template.picture, field=field, mask=template.mask, title=template.label)
 
 
-def _draw_votes(model: Model, path: str) -> Figure:
+def _draw_votes(model: Model, args: Namespace) -> Figure:
     from jhough.detector import explain
 
-    image = jhough.read_image(path)
+    image = jhough.read_image(args.image, channels=args.channels, project=args.project)
     if not len(best := jhough.detect(image, model, top=1)):
-        raise JhoughError(f"{path} is too small for any of the model's windows")
+        raise JhoughError(f"{args.image} is too small for any of the model's windows")
     return plot.votes(image, best.box[0], *explain(image, model, best))

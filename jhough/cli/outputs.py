@@ -1,11 +1,15 @@
-"""The files that commands write, checked before the long work starts."""
+"""The files that commands write, checked against those that they read before any work."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jhough.io.files import PathLike, check_writable, replacing
+from jhough.cli.messages import say
+from jhough.io.files import PathLike, check_writable, move_over, replacing
+from jhough.io.headers import FIGURE_MARK
 from jhough.records import JhoughError
 
 if TYPE_CHECKING:
@@ -14,37 +18,105 @@ if TYPE_CHECKING:
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
-    """Refuses a path that cannot be written, or that would overwrite one of the inputs."""
-    check_writable(path)
-    if os.path.realpath(path) in {os.path.realpath(given) for given in inputs if given}:
-        raise JhoughError(f"cannot write {path}: it is also an input")
+class Outputs:
+    """All that one command writes. Making it refuses any path that is read or cannot be written.
 
+    Args:
+        read: every path that the command reads.
+        files: the files that it writes; None for an option that was not given.
+        plot: the folder for its figures, or with a picture's suffix their file.
+        figures: the names of those figures.
+    """
 
-class Pictures:
-    """Writes figures into a folder, or to one file if the target has a picture's suffix."""
-
-    def __init__(self, target: Path, inputs: Iterable[PathLike | None] = ()) -> None:
-        self._target = target
-        self._written: set[str] = set()
-        if target.suffix.lower() not in PICTURE_SUFFIXES:
+    def __init__(
+        self,
+        read: Iterable[PathLike],
+        *files: PathLike | None,
+        plot: Path | None = None,
+        figures: Iterable[str] = (),
+    ) -> None:
+        self._read = set(map(_identity, read))
+        self._plot = plot or Path()
+        self._drawn: set[str] = set()
+        planned: set[str] = set()
+        pictures = [self._path(name, planned) for name in figures] if plot else []
+        written: set[object] = set()
+        for path in filter(None, (*files, *pictures)):
+            self._check_unread(path)
+            if _identity(path) in written:
+                raise JhoughError(f"cannot write {path}: two outputs have this name")
+            written.add(_identity(path))
+        if plot and not is_picture(plot):
             try:
-                target.mkdir(parents=True, exist_ok=True)
+                plot.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise JhoughError(f"cannot make the folder {target}: {error.strerror}") from error
-        check_output(self._path("check"), inputs)
+                raise JhoughError(f"cannot make the folder {plot}: {error.strerror}") from error
+        for path in filter(None, (*files, *pictures[:1])):
+            check_writable(path)
 
-    def save(self, name: str, figure: "Figure") -> None:
+    def save_figure(self, name: str, figure: "Figure") -> None:
         """Writes a figure. One whose name was used before gets a number."""
-        path = first = self._path(name)
-        copies = 1
-        while path.name.casefold() in self._written:
-            copies += 1
-            path = first.with_stem(f"{first.stem}-{copies}")
-        self._written.add(path.name.casefold())
+        self._check_unread(path := self._path(name, self._drawn))  # a video may outrun its plan
+        kind = path.suffix[1:].lower()
+        marks: dict[str, Any] = {"png": {"metadata": {"Software": FIGURE_MARK}}}
+        marks["jpg"] = marks["jpeg"] = {"pil_kwargs": {"comment": FIGURE_MARK}}
         with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower())
+            figure.savefig(file, format=kind, **marks.get(kind, {}))
 
-    def _path(self, name: str) -> Path:
-        is_file = self._target.suffix.lower() in PICTURE_SUFFIXES
-        return self._target if is_file else self._target / f"{name}.png"
+    def _check_unread(self, path: PathLike) -> None:
+        if _identity(path) in self._read:
+            raise JhoughError(f"cannot write {path}: it is also an input")
+
+    def _path(self, name: str, taken: set[str]) -> Path:
+        first = self._plot if is_picture(self._plot) else self._plot / f"{name}.png"
+        path = next(path for path in _numbered(first) if path.name.casefold() not in taken)
+        taken.add(path.name.casefold())
+        return path
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a path names the file of a figure."""
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+@contextlib.contextmanager
+def results_file(path: PathLike, start: str, end: str, done: Collection[object]) -> Iterator[Any]:
+    """Opens NAME.partial.SUFFIX beside `path`, which takes its place when the batch has ended.
+
+    If the batch is cut short, the file stays under that name. If no image is `done`, it is removed.
+    """
+    target = Path(os.path.realpath(path))
+    partial = next(
+        p for p in _numbered(target.with_stem(f"{target.stem}.partial")) if not os.path.lexists(p)
+    )
+    file = partial.open("x", encoding="utf-8", errors="surrogateescape", newline="")
+    try:
+        with file:
+            file.write(start)
+            try:
+                yield file
+            finally:
+                file.write(end)
+            file.flush()
+            os.fsync(file.fileno())
+        if done:
+            move_over(partial, target)
+    finally:
+        if not done:
+            partial.unlink()
+        elif partial.exists():
+            say(f"stopped early: {path} is unchanged, and the finished results are in {partial}")
+
+
+def _numbered(first: Path) -> Iterator[Path]:
+    """The path, and then the same with -2, -3 and so on."""
+    yield first
+    yield from (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+
+
+def _identity(path: PathLike) -> object:
+    """The same for all names of a file, whatever their links and letter case."""
+    with contextlib.suppress(OSError):
+        if (status := Path(path).stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(path)

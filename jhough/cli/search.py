@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
 import jhough
 from jhough import plot
-from jhough.cli.frames import decode_ahead, list_frames
+from jhough.cli.frames import Batch
 from jhough.cli.inputs import POSE_OPTIONS, given, open_model, open_template
 from jhough.cli.messages import say
-from jhough.cli.outputs import Pictures, check_output
-from jhough.io import write_hits
-from jhough.records import Hits, JhoughError
+from jhough.cli.outputs import Outputs, is_picture, results_file
+from jhough.io.files import recording_reads
+from jhough.io.results import CountsWriter, HitsWriter, format_of
+from jhough.records import Frame, Hits, JhoughError
 from jhough.runtime.options import some_labels
-from jhough.runtime.programs import keeping_programs
 from jhough.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -30,25 +31,25 @@ if TYPE_CHECKING:
     from jhough.matcher import Template
 
 
-@keeping_programs()
 def match(args: Namespace) -> bool:
     """Finds templates in each image."""
     templates = _templates(args)
     if args.label:
         templates = [dataclasses.replace(template, label=args.label) for template in templates]
+    labels = list(dict.fromkeys(template.label for template in templates))
     options = given(args, "top", "min_score", "region")
     find = functools.partial(jhough.match, template=templates, **options)
-    return _search(args, args.template or [], find, functools.partial(_draw_match, templates))
+    draw = functools.partial(_draw_match, templates)
+    return _search(args, args.template or [], labels, find, draw)
 
 
-@keeping_programs()
 def detect(args: Namespace) -> bool:
     """Runs a model on each image."""
     model = open_model(args.model)
-    some_labels(args.label, model.labels, f"{args.model} knows")
+    labels = some_labels(args.label, model.labels, f"{args.model} knows")
     options = given(args, "top", "min_score", "scales")
     find = functools.partial(jhough.detect, model=model, labels=args.label, **options)
-    return _search(args, [args.model], find, plot.hits)
+    return _search(args, [args.model], labels, find, plot.hits)
 
 
 def _templates(args: Namespace) -> list[Template]:
@@ -73,7 +74,8 @@ def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Fi
 
 def _search(
     args: Namespace,
-    sources: Sequence[str],
+    finders: Sequence[str],
+    labels: Sequence[str],
     find: Callable[[np.ndarray], Hits],
     draw: Callable[[np.ndarray, Hits], Figure],
 ) -> bool:
@@ -84,25 +86,64 @@ def _search(
         failures.append(message)
         say(f"error: {message}")
 
-    frames, data = list_frames(args.images, fail)
-    if not frames:
-        return True  # and leaves an earlier output file as it is
-    inputs = [*sources, *args.images, *(frame.name for frame in frames)]
-    if args.output:
-        check_output(args.output, inputs)
-    pictures = Pictures(args.plot, inputs) if args.plot else None
-
-    def results() -> Iterator[tuple[str, Hits]]:
-        batch = decode_ahead(frames)
-        show = not args.quiet and sys.stderr.isatty()  # in a log, bars would garble the errors
-        for frame, pixels in progress_bar(batch, "searching", show=show, total=len(frames)):
+    with recording_reads() as read:
+        batch = Batch(args, fail)
+    if not batch.sources:
+        return True
+    total = sum(1 for _ in batch.expected())
+    if args.plot and is_picture(args.plot) and (total > 1 or batch.has_video):
+        raise JhoughError(
+            f"--plot {args.plot} is one picture, but there are several images: give a folder"
+        )
+    inputs, figures = [*finders, *read, *batch.paths], map(_figure_name, batch.expected())
+    outputs = Outputs(inputs, args.output, args.counts, plot=args.plot, figures=figures)
+    show = not args.quiet and sys.stderr.isatty()  # in a log, bars would garble the errors
+    with _writing(args, batch, labels) as write:
+        for frame, pixels in progress_bar(batch, "searching", show=show, total=total):
             try:
-                found = find(pixels.result())
-                yield frame.name, found
-                if pictures:
-                    pictures.save(f"{Path(frame.name).stem}.hits", draw(pixels.result(), found))
+                write(frame, found := find(pixels))
+                if args.plot:
+                    outputs.save_figure(_figure_name(frame), draw(pixels, found))
             except JhoughError as error:
-                fail(str(error) if pixels.exception() else f"{frame.name}: {error}")
-
-    write_hits(args.output or sys.stdout, results(), format=args.format, data=data)
+                fail(f"{frame}: {error}")
     return bool(failures)
+
+
+def _figure_name(frame: Frame) -> str:
+    return Path(frame.path).stem + ("" if frame.index is None else f".{frame.index}") + ".hits"
+
+
+@contextlib.contextmanager
+def _writing(
+    args: Namespace, batch: Batch, labels: Sequence[str]
+) -> Iterator[Callable[[Frame, Hits], None]]:
+    """Gives the function that writes one image's hits and counts."""
+    done: list[Frame] = []
+    format = args.format or format_of(args.output)
+    hits = HitsWriter(format, labels, data=batch.data, timed=batch.has_video)
+    counts = CountsWriter(labels, timed=batch.has_video)
+    with contextlib.ExitStack() as stack:
+        writers: list[tuple[HitsWriter | CountsWriter, str | None]] = [(hits, args.output)]
+        writers += [(counts, args.counts)] if args.counts else []
+        files = [stack.enter_context(_opened(path, w.start, w.end, done)) for w, path in writers]
+
+        def write(frame: Frame, found: Hits) -> None:
+            texts = [writer.text(frame, found) for writer, _ in writers]
+            for file, text in zip(files, texts, strict=True):
+                file.write(text)
+                file.flush()
+            done[:] = [frame]
+
+        yield write
+
+
+@contextlib.contextmanager
+def _opened(path: str | None, start: str, end: str, done: Collection[Frame]) -> Iterator[TextIO]:
+    """A file of results, or else standard output."""
+    if path:
+        with results_file(path, start, end, done) as file:
+            yield file
+    else:
+        sys.stdout.write(start)
+        yield sys.stdout
+        sys.stdout.write(end)

@@ -149,6 +149,12 @@ class Model:
         return tuple(category.label for category in self.categories)
 
     @property
+    def trained_on(self) -> tuple[str, ...]:
+        """The `io.fingerprint` of each image that it was trained or tuned on."""
+        checksums = np.unique(np.concatenate([category.seen for category in self.categories]))
+        return tuple(f"{checksum:08x}" for checksum in checksums)
+
+    @property
     def thresholds(self) -> dict[str, float]:
         """The default threshold of each label."""
         return {category.label: float(category.min_score) for category in self.categories}

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import warnings
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from jhough import ops
+from jhough.io.images import fingerprint
 from jhough.records import Dataset, Example, JhoughError, JhoughWarning
+from jhough.runtime.forks import check_not_forked
 from jhough.runtime.images import check_image, value_range
 from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
@@ -62,7 +63,8 @@ class Survey:
 
 
 def choose_labels(data: Dataset, labels: Sequence[str] | str | None) -> list[str]:
-    """The labels to learn, which the data must have."""
+    """The labels to learn, which the data must have. Every training starts here."""
+    check_not_forked()
     if not isinstance(data, Dataset):
         raise JhoughError(
             f"give a data set from read_dataset or make_dataset, not {type(data).__name__}"
@@ -83,7 +85,7 @@ def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey
     for example in progress_bar(data, "reading images", show=progress):
         pixels = check_image(example.image, f"image {example.name}")
         shapes.append(pixels.shape)
-        checksums.append(zlib.crc32(np.packbits(pixels[:, 1:] > pixels[:, :-1]).tobytes()))
+        checksums.append(int(fingerprint(pixels), 16))
         wanted = np.isin(example.label, labels) & ~example.ignored
         for index in np.flatnonzero(wanted):
             if fault := _fault(pixels, example.box[index], usual[example.label[index]]):

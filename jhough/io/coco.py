@@ -6,11 +6,21 @@ from typing import Any
 
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
-from jhough.io.listing import Entry, class_name, flag, number, read_text
+from jhough.io.listing import (
+    Entry,
+    Listing,
+    around,
+    class_name,
+    flag,
+    number,
+    read_text,
+    stated_size,
+    turned,
+)
 from jhough.records import JhoughError
 
 
-def read(path: Path, images: Path | None) -> tuple[list[Entry], dict[str, int]]:
+def read(path: Path, images: Path | None) -> Listing:
     """The file's images, and the number of each category."""
     text = read_text(path)
     try:
@@ -20,29 +30,34 @@ def read(path: Path, images: Path | None) -> tuple[list[Entry], dict[str, int]]:
     if not isinstance(document, dict) or "images" not in document:
         raise JhoughError(f'{path} is not a COCO label file: it has no list of "images"')
     try:
-        return _entries(document, path, ImageFinder(path.parent, images))
+        return _entries(document, path, ImageFinder(path.parent, images, path.stem))
     except KeyError as error:
         raise JhoughError(f"{path} is not a COCO label file: a record lacks {error}") from error
     except (TypeError, AttributeError) as error:
         raise JhoughError(f"{path} is not laid out as a COCO label file: {error}") from error
 
 
-def _entries(
-    document: dict[str, Any], path: Path, finder: ImageFinder
-) -> tuple[list[Entry], dict[str, int]]:
+def _entries(document: dict[str, Any], path: Path, finder: ImageFinder) -> Listing:
     categories = document.get("categories") or []
     names = {str(category["id"]): class_name(category["name"], path) for category in categories}
     entries: dict[str, Entry] = {}
     for image in document["images"]:
         if str(image["id"]) in entries:
             raise JhoughError(f"{path} gives two images the id {image['id']}")
-        entries[str(image["id"])] = Entry(finder.find(image["file_name"], path), id=image["id"])
-    for index, record in enumerate(document.get("annotations") or []):
+        size = stated_size(image.get("width"), image.get("height"), str(path))
+        found = finder.find(image["file_name"], path)
+        entries[str(image["id"])] = Entry(found, id=image["id"], stated_size=size)
+    records = document.get("annotations") or []
+    for index, record in enumerate(records):
         where = f"{path}, annotation {record.get('id', index)}"
         if str(record["image_id"]) not in entries:
             raise JhoughError(f"{where}: no image has the id {record['image_id']!r}")
-        entries[str(record["image_id"])].marks.append(_mark(record, names, where))
-    return list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories}
+        if (mark := _mark(record, names, where)).place:
+            entries[str(record["image_id"])].marks.append(mark)
+    # Roboflow adds a category without objects, which may have the name of a real one.
+    used = {str(record.get("category_id")) for record in records}
+    categories = sorted(categories, key=lambda category: str(category["id"]) in used)
+    return Listing(list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories})
 
 
 def _mark(record: dict[str, Any], names: dict[str, str], where: str) -> Mark:
@@ -52,18 +67,25 @@ def _mark(record: dict[str, Any], names: dict[str, str], where: str) -> Mark:
     attributes = record.get("attributes")
     notes = record | attributes if isinstance(attributes, dict) else record
     return Mark(
-        _place(record, where),
+        _place(notes, where),
         names.get(category, category),
-        difficult=flag(notes.get("difficult"), where) or flag(notes.get("ignore"), where),
+        difficult=any(flag(notes.get(key), where) for key in ("difficult", "ignore")),
         crowd=flag(record.get("iscrowd"), where),
     )
 
 
 def _place(record: dict[str, Any], where: str) -> list[float]:
-    """The box, or the point of an object that has one keypoint and no box."""
-    if not record.get("bbox") and len(record.get("keypoints") or ()) == 3:
-        return [number(value, where) for value in record["keypoints"][:2]]
-    if not isinstance(record.get("bbox"), list) or len(record["bbox"]) != 4:
-        raise JhoughError(f'{where}: "bbox" must be [x, y, width, height]')
-    x, y, width, height = (number(value, where) for value in record["bbox"])
-    return [x, y, x + width, y + height]
+    """The box. Without one: the box around the polygons, or the only keypoint if it is labelled."""
+    box, polygons = record.get("bbox"), record.get("segmentation")
+    if not box or box == [0, 0, 0, 0]:
+        if isinstance(polygons, list) and any(len(polygon) > 1 for polygon in polygons):
+            return around([number(value, where) for polygon in polygons for value in polygon])
+        if len(record.get("keypoints") or ()) == 3:
+            x, y, visibility = (number(value, where) for value in record["keypoints"])
+            return [x, y] if visibility else []
+    if not isinstance(box, list) or len(box) != 4:
+        raise JhoughError(
+            f'{where} needs a "bbox" [x, y, width, height], a polygon or one keypoint'
+        )
+    x, y, width, height = (number(value, where) for value in box)
+    return turned([x, y, x + width, y + height], record.get("rotation"), where)

@@ -1,27 +1,27 @@
 """Recognises the format of labels from their path, and reads them."""
 
-import dataclasses
 import functools
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import numpy as np
+from typing import get_args
 
 from jhough.io import coco, table, voc, yolo
 from jhough.io.examples import Mark, Size, make_example
 from jhough.io.files import PathLike, list_files
 from jhough.io.finder import subfolders
-from jhough.io.images import list_images, read_image
-from jhough.io.listing import Entry, choose_split
+from jhough.io.images import Channels, Projection, list_images
+from jhough.io.listing import Entry, Listing, choose_split, note, split_kind
+from jhough.io.results import is_results
+from jhough.io.sizes import StatedSize, in_pixels
+from jhough.io.video import read_frame
 from jhough.records import Dataset, JhoughError, JhoughWarning
 
 _TABLES = frozenset({".csv", ".tsv"})
 LABEL_SUFFIXES = frozenset({".json", ".xml", ".txt", *_TABLES, *yolo.CONFIG_SUFFIXES})
 _POSITIVE, _NEGATIVE = ("positive", "positives", "pos"), ("negative", "negatives", "neg")
-_SPLITS = ("train", "trainval", "val", "valid", "test")
-# Images decoded at once to learn their sizes.
+# Images opened at once to learn their sizes.
 _THREADS = 4
 
 
@@ -31,6 +31,9 @@ def read_dataset(
     images: PathLike | None = None,
     size: Size | None = None,
     split: str | None = None,
+    stated_size: StatedSize = "check",
+    channels: Channels = None,
+    project: Projection = None,
 ) -> Dataset:
     """Reads labelled images. Checks that each exists, and decodes it again whenever it is used.
 
@@ -40,24 +43,16 @@ def read_dataset(
         images: the folder of the images, where they lie elsewhere.
         size: for labelled points, the side of the objects in pixels, or their width and height.
         split: one image set of a VOC tree or one split of a YOLO data set; by default, all.
+        stated_size: where the labels state another size than an image has, "check" raises an
+            error, "fit" scales and turns the boxes to the image, and "ignore" leaves them.
+        channels: the channel or channels of each image to keep, counting from 0.
+        project: "max" or "mean" makes one image of each z-stack.
     """
-    for given in (path, images):
-        if given is not None and not os.path.exists(given):  # noqa: PTH110
-            raise JhoughError(f"there is no file or folder {given}")
-    entries, category_ids = _read(_source(Path(path)), Path(images) if images else None, split)
-    if not entries:
-        raise JhoughError(f"{path} lists no images")
-    if size is not None and all(len(mark.place) == 4 for e in entries for mark in e.marks):
-        warnings.warn(
-            f"size is not used: {path} has boxes, not points", JhoughWarning, stacklevel=2
-        )
-    with ThreadPoolExecutor(_THREADS) as pool:
-        marks = list(pool.map(_in_pixels, entries))
-    examples = (
-        make_example(str(e.path), functools.partial(read_image, e.path), m, size=size, id=e.id)
-        for e, m in zip(entries, marks, strict=True)
+    listing = list_labels(path, images, split)
+    note_surprises(listing, path, size)
+    return make_examples(
+        listing, size=size, stated_size=stated_size, channels=channels, project=project
     )
-    return Dataset(tuple(examples), category_ids)
 
 
 def list_splits(path: PathLike) -> list[str]:
@@ -65,52 +60,103 @@ def list_splits(path: PathLike) -> list[str]:
     source = _source(Path(path))
     if source.is_file():
         return list(yolo.splits(source)) if source.suffix.lower() in yolo.CONFIG_SUFFIXES else []
-    return list(voc.splits(source) if voc.annotation_files(source) else _parts(source))
+    return list(voc.splits(source) if voc.is_voc(source) else _parts(source))
+
+
+def list_labels(path: PathLike, images: PathLike | None, split: str | None = None) -> Listing:
+    """What the label files say, before any image is opened."""
+    for given in (path, images):
+        if given is not None and not os.path.exists(given):  # noqa: PTH110
+            raise JhoughError(f"there is no file or folder {given}")
+    listing = _read(_source(Path(path)), Path(images) if images else None, split)
+    if not listing.entries:
+        raise JhoughError(f"{path} lists no images")
+    return listing
+
+
+def note_surprises(listing: Listing, path: PathLike, size: Size | None) -> None:
+    """Warns of images that are background by default, and of a size that is not needed."""
+    unlabelled = [entry.path for entry in listing.entries if entry.unlabelled]
+    note("images that count as background, for want of a label file", unlabelled)
+    if size is not None and all(len(m.place) == 4 for e in listing.entries for m in e.marks):
+        message = f"size is not used: {path} has boxes, not points"
+        warnings.warn(message, JhoughWarning, stacklevel=3)
+
+
+def make_examples(
+    listing: Listing,
+    *,
+    size: Size | None,
+    stated_size: StatedSize,
+    channels: Channels = None,
+    project: Projection = None,
+) -> Dataset:
+    """The data set of a listing, under the options of `read_dataset`."""
+    if stated_size not in get_args(StatedSize):
+        raise JhoughError(f"stated_size must be check, fit or ignore, not {stated_size!r}")
+    entries = listing.entries
+    if project and (paged := [entry.frame for entry in entries if entry.page is not None]):
+        raise JhoughError(f"the labels are on single pages, such as {paged[0]}: do not project")
+    with ThreadPoolExecutor(_THREADS) as pool:
+        marks = list(pool.map(functools.partial(in_pixels, stated_size=stated_size), entries))
+    readers = (functools.partial(read_frame, entry.frame, channels, project) for entry in entries)
+    examples = (
+        make_example(str(entry.frame), read, own, size=size, id=entry.id)
+        for entry, read, own in zip(entries, readers, marks, strict=True)
+    )
+    return Dataset(tuple(examples), listing.category_ids)
 
 
 def _source(path: Path) -> Path:
-    """The one label file that a folder holds, or else the path itself."""
-    if not path.is_dir() or voc.annotation_files(path):
+    """The one label file that a folder holds, or else the path itself. Results are no labels."""
+    if not path.is_dir() or voc.is_voc(path):
         return path
     files = list_files(path, yolo.CONFIG_SUFFIXES)
-    for folder in (path, *subfolders(path, ("annotations",))):
-        files = files or list_files(folder, {".json", *_TABLES})
-    if (len(files) == 1 and not subfolders(path, ("labels",))) or _is_config(files):
+    if len(files) == 1:
         return files[0]
+    for folder in (path, *subfolders(path, ("annotations",))):
+        files = files or [f for f in list_files(folder, {".json", *_TABLES}) if not is_results(f)]
     if len(files) > 1:
         names = ", ".join(str(file.relative_to(path)) for file in files[:5])
         raise JhoughError(f"{path} holds {len(files)} label files ({names}): name one of them")
-    return path
-
-
-def _is_config(files: list[Path]) -> bool:
-    return len(files) == 1 and files[0].suffix.lower() in yolo.CONFIG_SUFFIXES
+    if not files or subfolders(path, ("labels",)):
+        return path
+    if texts := [text for text in yolo.label_files(path) if yolo.has_image(text)]:
+        raise JhoughError(
+            f"{path} holds both {files[0].relative_to(path)} and YOLO labels such as "
+            f"{texts[0].name}: name the first, or move it away to use the others"
+        )
+    return files[0]
 
 
 def _parts(folder: Path) -> dict[str, Path]:
-    """The splits of a data set that keeps each in a folder of its own."""
+    """The splits of a data set that has a folder, or else a list of images, for each."""
+    lists = [
+        p for p in list_files(folder, {".txt"}) if split_kind(p.stem) and not yolo.has_image(p)
+    ]
     parents = (*subfolders(folder, ("labels",)), folder)
-    return {part.name.lower(): part for parent in parents for part in subfolders(parent, _SPLITS)}
+    folders = [p for parent in parents for p in sorted(parent.glob("*/")) if split_kind(p.name)]
+    return {part.stem.lower(): part for part in (*lists, *folders)}
 
 
-def _read(path: Path, images: Path | None, split: str | None) -> tuple[list[Entry], dict[str, int]]:
+def _read(path: Path, images: Path | None, split: str | None) -> Listing:
     suffix = path.suffix.lower()
-    if path.is_dir() and voc.annotation_files(path):
-        return voc.read_folder(path, images, split), {}
+    if path.is_dir() and voc.is_voc(path):
+        return Listing(voc.read_folder(path, images, split))
     if path.is_file() and suffix in yolo.CONFIG_SUFFIXES:
-        return yolo.read_config(path, images, split), {}
+        return Listing(yolo.read_config(path, images, split))
     if split is not None:
         return _read(_source(choose_split(_parts(path), split, path)), images, None)
     if path.is_dir():
-        return _read_folder(path, images), {}
+        return Listing(_read_folder(path, images))
     if suffix == ".json":
         return coco.read(path, images)
     if suffix in _TABLES:
-        return table.read(path, images), {}
+        return Listing(table.read(path, images))
     if suffix == ".xml":
-        return voc.read([path], images), {}
+        return Listing(voc.read([path], path.parent, images, listed=True))
     if suffix == ".txt":
-        return _read_list(path, images), {}
+        return Listing(_read_list(path, images))
     raise JhoughError(f"{path} is no label file: those end in {', '.join(sorted(LABEL_SUFFIXES))}")
 
 
@@ -123,10 +169,10 @@ def _read_list(path: Path, images: Path | None) -> list[Entry]:
 
 
 def _read_folder(folder: Path, images: Path | None) -> list[Entry]:
-    parts = [part for part in _parts(folder).values() if part.parent == folder]
+    parts = [part for part in _parts(folder).values() if part.parent == folder and part.is_dir()]
     if parts:
-        return [entry for part in parts for entry in _read(_source(part), images, None)[0]]
-    if yolo.label_files(folder) or yolo.label_files(yolo.labels_of(folder)):
+        return [entry for part in parts for entry in _read(_source(part), images, None).entries]
+    if yolo.label_files(folder, images):
         return yolo.read_folder(folder, images)
     if positive := subfolders(folder, _POSITIVE):
         negative = subfolders(folder, _NEGATIVE)
@@ -134,27 +180,19 @@ def _read_folder(folder: Path, images: Path | None) -> list[Entry]:
             *(entry for part in positive for entry in _read_positive(part)),
             *(Entry(path) for part in negative for path in list_images(part, deep=True)),
         ]
+    if voc.annotation_files(folder):
+        return voc.read_folder(folder, images, None)
+    results = list_files(folder, {".json", *_TABLES})
     raise JhoughError(
         f"{folder} holds no labels: no COCO JSON, CSV, Pascal VOC XML or YOLO text files, "
         "and no positive/ folder of crops"
+        + (f"; {results[0].name} holds results, which are labels only if named" if results else "")
     )
 
 
 def _read_positive(folder: Path) -> list[Entry]:
     """Crops that one object fills, unless labels beside them say otherwise."""
-    if voc.annotation_files(folder):
+    if voc.is_voc(folder):
         return voc.read_folder(folder, None, None)
     crops = list_images(folder, deep=True)
     return [Entry(path, [Mark((0, 0, 1, 1))], relative=True) for path in crops]
-
-
-def _in_pixels(entry: Entry) -> list[Mark]:
-    if not (entry.relative and entry.marks):
-        return entry.marks
-    height, width = read_image(entry.path).shape[:2]
-    return [
-        dataclasses.replace(
-            mark, place=list(np.resize((width, height), len(mark.place)) * mark.place)
-        )
-        for mark in entry.marks
-    ]

@@ -50,6 +50,16 @@ def make_example(
     )
 
 
+def pair_labels(found: Sequence[str], labelled: Sequence[str]) -> dict[str, str]:
+    """For each label of the data, the finder's label that stands for it.
+
+    Labels pair by name, except that a finder's only label stands for the data's only label.
+    """
+    if len(found) == len(labelled) == 1:
+        return {labelled[0]: found[0]}
+    return {label: label for label in labelled if label in found}
+
+
 def _box(name: str, place: Sequence[float], size: Size | None) -> Sequence[float]:
     if len(place) == 4:
         return place
@@ -105,7 +115,7 @@ def _source(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
         raise JhoughError(
             f"image {index} has shape {np.shape(image)}, not [y, x] or [y, x, channel]"
         )
-    return f"image {index}", functools.partial(np.asarray, image)
+    return f"image {index}", functools.partial(np.asanyarray, image)
 
 
 def _marks(name: str, places: Any, labels: Any) -> list[Mark]:

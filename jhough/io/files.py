@@ -1,6 +1,7 @@
 """Opens, lists and replaces files, and reports each failure as the library's error."""
 
 import contextlib
+import contextvars
 import os
 import secrets
 import shutil
@@ -12,10 +13,25 @@ from jhough.records import JhoughError
 
 PathLike = str | os.PathLike[str]
 
+_OPENED: contextvars.ContextVar[set[PathLike] | None] = contextvars.ContextVar("read", default=None)
+
+
+@contextlib.contextmanager
+def recording_reads() -> Iterator[set[PathLike]]:
+    """Gathers every path that `reading` opens in this thread, so that none is overwritten."""
+    paths: set[PathLike] = set()
+    token = _OPENED.set(paths)
+    try:
+        yield paths
+    finally:
+        _OPENED.reset(token)
+
 
 @contextlib.contextmanager
 def reading(path: PathLike, *, limit: int | None = None) -> Iterator[BinaryIO]:
     """Opens a file that is no larger than `limit` bytes."""
+    if (opened := _OPENED.get()) is not None:
+        opened.add(path)
     try:
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -51,9 +67,14 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, spare)
-        spare.replace(target)
+        move_over(spare, target)
+
+
+def move_over(new: Path, target: Path) -> None:
+    """Renames a file to `target`, and keeps the permissions of the file that was there."""
+    if target.exists():
+        shutil.copymode(target, new)
+    new.replace(target)
 
 
 @contextlib.contextmanager

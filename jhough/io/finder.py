@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from jhough.io.images import list_images
+from jhough.io.files import list_files
+from jhough.io.images import IMAGE_SUFFIXES
 from jhough.records import JhoughError
 
 # Where labelling tools put images: beside the label file, or beside its folder.
@@ -19,30 +20,39 @@ class ImageFinder:
     """Looks under `images`, or else in the usual places around the labels' `folder`.
 
     A path is tried as written and then without its leading folders, one by one. Last, its name is
-    sought in the folders below, in any letter case and with any suffix that it lacks.
+    sought in the folders below, in any letter case and with any suffix that it lacks. A folder
+    that ends the label file's `stem`, as val2017 ends instances_val2017, is searched too.
     """
 
-    def __init__(self, folder: Path, images: Path | None) -> None:
+    def __init__(self, folder: Path, images: Path | None, stem: str = "") -> None:
         above = Path(os.path.normpath(folder / ".."))
         usual = [*subfolders(folder, _IMAGE_FOLDERS), *subfolders(above, _IMAGE_FOLDERS)]
         self._moved = images is not None
         self._searched = [folder, *usual] if images is None else [images]
         self._roots = [*self._searched, above] if images is None else [images]
-        self._holds_images = functools.cache(lambda path: bool(list_images(path)))
+        endings = {stem.lower(), stem.lower().rpartition("_")[2]}
+        named = [path for root in self._roots if stem for path in subfolders(root, endings)]
+        self._roots[1:1] = named
+        self._searched += named
+        self._holds_images = functools.cache(lambda path: bool(list_files(path, IMAGE_SUFFIXES)))
         self._claims: dict[Path, str] = {}
 
     def find(self, name: str, source: object) -> Path:
         """The image that `source` calls `name`."""
         path = self.get(name)
         if path is None:
-            raise JhoughError(
-                f"{source} lists the image {name!r}, which is missing from {self._roots[0]}: "
-                f"restore it, or {_ADVICE}"
-            )
+            raise self.missing(name, source)
         other = self._claims.setdefault(path, name)
         if not _ends_with(*sorted((path_parts(name), path_parts(other)), key=len, reverse=True)):
             raise JhoughError(f"{source}: {other!r} and {name!r} would both be {path}: {_ADVICE}")
         return path
+
+    def missing(self, name: str, source: object) -> JhoughError:
+        """The error for an image that is not there."""
+        return JhoughError(
+            f"{source} lists the image {name!r}, which is missing from {self._roots[0]}: "
+            f"restore it, or {_ADVICE}"
+        )
 
     def get(self, name: str) -> Path | None:
         """Like `find`, but None for an image that is missing."""
@@ -66,7 +76,9 @@ class ImageFinder:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         """The images below the searched folders, by name with and without the suffix."""
-        found = (path for root in self._searched for path in list_images(root, deep=True))
+        found = (
+            path for root in self._searched for path in list_files(root, IMAGE_SUFFIXES, deep=True)
+        )
         index = collections.defaultdict(list)
         for path in {(path.parent.resolve(), path.name): path for path in found}.values():
             index[_fold(path.name)].append(path)

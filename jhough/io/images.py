@@ -1,105 +1,101 @@
 """The one image reader: upright, at full depth, in RGB order."""
 
-import struct
+import importlib
+import numbers
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import cv2
 import numpy as np
 
 from jhough.io.files import PathLike, list_files, reading
+from jhough.io.headers import file_format, is_figure, open_picture, read_header
 from jhough.records import MAX_PIXELS, JhoughError
 
 IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+    ".bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
 # OpenCV decodes from one buffer with a signed 32-bit length.
 _MAX_FILE_BYTES = 2**31 - 1
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION_TAG = 274
+
+Channels = int | Sequence[int] | None
+Projection = Literal["max", "mean"] | None
 
 
-def read_image(path: PathLike, *, page: int | None = None) -> np.ndarray:
+def read_image(
+    path: PathLike,
+    *,
+    page: int | None = None,
+    channels: Channels = None,
+    project: Projection = None,
+) -> np.ndarray:
     """Reads an image as ``[y, x]`` or ``[y, x, channel]``: upright, at full depth, without alpha.
 
-    `page` chooses one image of a TIFF stack, counting from 0.
+    Args:
+        path: the file. A TIFF that marks some pixels as missing gives a masked array.
+        page: one image of a TIFF stack, counting from 0; with `project`, one time point.
+        channels: the channel or channels to keep, counting from 0.
+        project: "max" or "mean" makes one image of a z-stack.
     """
-    pixels, _, orientation = _decode(path, page)
-    return _upright(pixels, orientation)
+    pixels, _, orientation = _decode(path, page, project)
+    return upright(choose_channels(pixels, channels, path), orientation)
 
 
-def read_picture(path: PathLike) -> tuple[np.ndarray, np.ndarray | None]:
+def read_picture(
+    path: PathLike, *, project: Projection = None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Reads an image as `read_image` does, and its alpha from 0 to 1, or None if that is flat."""
-    pixels, alpha, orientation = _decode(path, None)
+    pixels, alpha, orientation = _decode(path, None, project)
     if alpha is None or alpha.min() == alpha.max():
-        return _upright(pixels, orientation), None
+        return upright(pixels, orientation), None
     opacity = alpha.astype(np.float32) / alpha.max()
-    return _upright(pixels, orientation), _upright(opacity, orientation)
+    return upright(pixels, orientation), upright(opacity, orientation)
 
 
-def count_pages(path: PathLike) -> int:
+def count_pages(path: PathLike, project: Projection = None) -> int:
     """How many images a file holds: one, unless it is a TIFF stack."""
-    if not _is_tiff(path):
-        return 1
-    from jhough.io import tiff
+    return _tiff().count_pages(path, project) if file_format(path) == "Tiff" else 1
 
-    return tiff.count_pages(path)
+
+def is_z_stack(path: PathLike) -> bool:
+    """Whether a file says that its pages are planes of focus."""
+    return file_format(path) == "Tiff" and _tiff().has_z_axis(path)
+
+
+def calibrated_unit(path: PathLike) -> str | None:
+    """The unit in which ImageJ measures this image, if that is not the pixel."""
+    return _tiff().calibrated_unit(path) if file_format(path) == "Tiff" else None
 
 
 def list_images(folder: Path, *, deep: bool = False) -> list[Path]:
-    """The image files in a folder, sorted, without hidden ones."""
-    return list_files(folder, IMAGE_SUFFIXES, deep=deep)
+    """The image files in a folder, sorted, without hidden ones and jhough's own figures."""
+    return [path for path in list_files(folder, IMAGE_SUFFIXES, deep=deep) if not is_figure(path)]
 
 
-def _is_tiff(path: PathLike) -> bool:
-    with reading(path) as file:
-        return file.read(4) in _TIFF_SIGNATURES
-
-
-def _decode(path: PathLike, page: int | None) -> tuple[np.ndarray, np.ndarray | None, int]:
-    """The pixels and alpha as stored, and the EXIF orientation."""
-    if _is_tiff(path):
-        from jhough.io import tiff  # tifffile is slow to import
-
-        return tiff.decode(path, page, max_pixels=MAX_PIXELS)
-    if page:
-        raise JhoughError(f"{path} has no page {page}: it holds one image")
-    with reading(path, limit=_MAX_FILE_BYTES) as file:
-        encoded = np.frombuffer(file.read(), np.uint8)
-    if not encoded.size:
-        raise JhoughError(f"{path} is empty")
-    try:
-        stored, kinds, metadata = cv2.imdecodeWithMetadata(encoded, flags=cv2.IMREAD_UNCHANGED)
-    except cv2.error as error:
-        if "CV_IO_MAX_IMAGE" in str(error):
-            raise JhoughError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from error
-        raise JhoughError(f"{path} cannot be decoded: {error.err}") from error
-    if stored is None:
+def choose_channels(pixels: np.ndarray, channels: Channels, source: object) -> np.ndarray:
+    """These channels of an image, without the last axis if there is only one."""
+    if channels is None:
+        return pixels
+    planes, chosen = np.atleast_3d(pixels), np.ravel(channels).tolist()
+    count = planes.shape[2]
+    if not chosen or not all(isinstance(c, numbers.Integral) and c in range(count) for c in chosen):
         raise JhoughError(
-            f"{path} is cut off, damaged, or not a PNG, JPEG, TIFF, BMP, WebP or PNM image"
+            f"{source} has {count} channel{'s' * (count > 1)}, numbered from 0: "
+            f"cannot choose {', '.join(map(str, chosen)) or 'none'}"
         )
-    exif = dict(zip(np.ravel(kinds), metadata, strict=False)).get(cv2.IMAGE_METADATA_EXIF)
-    orientation = 1 if exif is None else _exif_orientation(exif.tobytes())
-    if stored.ndim == 2:
-        return stored, None, orientation
-    alpha = stored[..., -1] if stored.shape[2] in (2, 4) else None
-    pixels = stored[..., 0] if stored.shape[2] == 2 else cv2.cvtColor(stored, cv2.COLOR_BGR2RGB)
-    return pixels, alpha, orientation
+    return planes[..., chosen[0] if len(chosen) == 1 else chosen]
 
 
-def _exif_orientation(exif: bytes) -> int:
-    """The orientation in an EXIF block. Like a viewer, takes a broken block as upright."""
-    exif = exif.removeprefix(b"Exif\0\0")
-    order = "<" if exif.startswith(b"II") else ">"
-    try:
-        (start,) = struct.unpack_from(order + "I", exif, 4)
-        (count,) = struct.unpack_from(order + "H", exif, start)
-        tags = (struct.unpack_from(order + "H6xH", exif, start + 2 + 12 * i) for i in range(count))
-        return next((value for tag, value in tags if tag == _ORIENTATION_TAG), 1)
-    except struct.error:
-        return 1
+def fingerprint(image: Any) -> str:
+    """Eight hexadecimal digits that identify an image's pixels, whatever their type and range."""
+    pixels = np.asanyarray(image)
+    rises = np.ma.filled(pixels[:, 1:] > pixels[:, :-1], False)
+    return f"{zlib.crc32(np.packbits(rises).tobytes()):08x}"
 
 
-def _upright(stored: np.ndarray, orientation: int) -> np.ndarray:
+def upright(stored: np.ndarray, orientation: int) -> np.ndarray:
     """Undoes one of the eight EXIF orientations."""
     if orientation in (5, 6, 7, 8):
         stored = stored.swapaxes(0, 1)
@@ -107,4 +103,51 @@ def _upright(stored: np.ndarray, orientation: int) -> np.ndarray:
         stored = stored[:, ::-1]
     if orientation in (3, 4, 7, 8):
         stored = stored[::-1]
-    return np.ascontiguousarray(stored)
+    return np.require(stored, requirements="C")
+
+
+def _tiff() -> Any:
+    return importlib.import_module("jhough.io.tiff")  # tifffile is slow to import
+
+
+def _decode(
+    path: PathLike, page: int | None, project: Projection
+) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """The pixels and alpha as stored, and the EXIF orientation."""
+    if project not in (None, "max", "mean"):
+        raise JhoughError(f"project must be max or mean, not {project!r}")
+    if (kind := file_format(path)) == "Tiff":
+        return _tiff().decode(path, page, project)
+    if page:
+        raise JhoughError(f"{path} has no page {page}: it holds one image")
+    if kind == "Gif":
+        return *_decode_gif(path), 1
+    with reading(path, limit=_MAX_FILE_BYTES) as file:
+        encoded = np.frombuffer(file.read(), np.uint8)
+    if not encoded.size:
+        raise JhoughError(f"{path} is empty")
+    try:
+        stored = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise JhoughError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from error
+        raise JhoughError(f"{path} cannot be decoded: {error.err}") from error
+    if stored is None:
+        raise JhoughError(
+            f"{path} is cut off, damaged, or not a PNG, JPEG, TIFF, BMP, GIF, WebP or PNM image"
+        )
+    orientation = header.orientation if (header := read_header(path)) else 1
+    if stored.ndim == 2:
+        return stored, None, orientation
+    alpha = stored[..., -1] if stored.shape[2] in (2, 4) else None
+    pixels = stored[..., 0] if stored.shape[2] == 2 else cv2.cvtColor(stored, cv2.COLOR_BGR2RGB)
+    return pixels, alpha, orientation
+
+
+def _decode_gif(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels and alpha of a still GIF, which OpenCV 4.10 cannot read."""
+    with open_picture(path) as picture:
+        if picture.is_animated:
+            raise JhoughError(f"{path} is an animation: read its frames with read_video")
+        stored = np.array(picture.convert("RGBA"))
+    return stored[..., :3], stored[..., 3]

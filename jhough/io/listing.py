@@ -2,42 +2,75 @@
 
 import dataclasses
 import math
+import re
 import unicodedata
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from jhough.io.examples import Mark
 from jhough.io.files import reading
-from jhough.records import JhoughError
+from jhough.records import Frame, JhoughError, JhoughWarning
 
 Part = TypeVar("Part")
 
 # Above COCO's own training labels, which take 450 MiB.
 MAX_LABEL_BYTES = 2**29
+# The names that splits go by, in any letter case, and with a year as in val2017.
+_SPLIT_NAMES = {
+    "trainval": "train[-_]?val",
+    "train": "train(ing)?",
+    "val": "val(id(ation)?)?",
+    "test": "test(ing)?",
+}
 
 
 @dataclasses.dataclass
 class Entry:
-    """One image in a label file. With `relative`, coordinates are shares of its size."""
+    """One image in a label file.
+
+    Attributes:
+        path: the image's file.
+        marks: its objects.
+        relative: whether their coordinates are shares of the image's size.
+        id: its number in a COCO file.
+        page: its index in a stack or a video.
+        stated_size: the width and height that the label file gives it.
+        unlabelled: whether it counts as background only because it has no label file.
+    """
 
     path: Path
     marks: list[Mark] = dataclasses.field(default_factory=list)
     relative: bool = False
     id: int | str | None = None
+    page: int | None = None
+    stated_size: tuple[float, float] | None = None
+    unlabelled: bool = False
+
+    @property
+    def frame(self) -> Frame:
+        """The file and the page."""
+        return Frame(str(self.path), self.page)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """The images that labels name, and for a COCO file the number of each category."""
+
+    entries: list[Entry]
+    category_ids: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 def read_text(path: Path) -> str:
-    """The text of a label file."""
+    """The text of a label file: as its byte-order mark says, or UTF-8, or else Windows-1252."""
+    from bs4 import UnicodeDammit  # slow to import, and most searches read no labels
+
     with reading(path, limit=MAX_LABEL_BYTES) as file:
         data = file.read()
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise JhoughError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from error
-    if "\0" in text:
-        raise JhoughError(f"{path} is not UTF-8 text; save it as UTF-8")
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup if data else ""
+    if text is None or "\0" in text:
+        raise JhoughError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     return text
 
 
@@ -68,14 +101,61 @@ def class_name(value: object, where: object) -> str:
 def flag(value: object, where: str) -> bool:
     """A yes or no; nothing means no."""
     word = str(value or "").strip().lower()
-    if word in ("", "false", "no", "n", "unspecified"):
+    if word in ("", "false", "no", "n", "unspecified", "na"):
         return False
     return word in ("true", "yes", "y") or number(word, where) > 0
 
 
+def stated_size(width: object, height: object, where: str) -> tuple[float, float] | None:
+    """The size that a label file gives an image. Tools that do not know it write nothing, or 0."""
+    try:
+        size = number(width, where), number(height, where)
+    except JhoughError:
+        return None
+    return size if min(size) > 0 else None
+
+
+def around(points: Sequence[float]) -> list[float]:
+    """The upright box around points that are given as x, y, x, y and so on."""
+    xs, ys = points[0::2], points[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def turned(box: list[float], rotation: object, where: str) -> list[float]:
+    """The upright box around a box that CVAT's `rotation` turns about its centre."""
+    if not (angle := math.radians(number(rotation or 0, f"{where}, rotation"))):
+        return box
+    x0, y0, x1, y1 = box
+    cos, sin, width, height = map(abs, (math.cos(angle), math.sin(angle), x1 - x0, y1 - y0))
+    width, height = width * cos + height * sin, width * sin + height * cos
+    return [
+        (x0 + x1 - width) / 2,
+        (y0 + y1 - height) / 2,
+        (x0 + x1 + width) / 2,
+        (y0 + y1 + height) / 2,
+    ]
+
+
+def note(what: str, examples: Sequence[object]) -> None:
+    """Warns in one line that something holds for these files, if there are any."""
+    if examples:
+        count = f"{len(examples)}, such as " if len(examples) > 1 else "1, which is "
+        warnings.warn(f"{what}: {count}{examples[0]}", JhoughWarning, stacklevel=3)
+
+
+def split_kind(name: str) -> str | None:
+    """Which of trainval, train, val and test a split's name means, if any."""
+    kinds = (
+        k for k, names in _SPLIT_NAMES.items() if re.fullmatch(rf"{names}(20\d\d)?", name, re.I)
+    )
+    return next(kinds, None)
+
+
 def choose_split(splits: Mapping[str, Part], split: str, source: Path) -> Part:
-    """The part of a data set that has this name."""
-    if split not in splits:
+    """The part of a data set that has this name, or another spelling of it."""
+    kind = split_kind(split) if split.isalpha() else None
+    alike = [n for n in splits if n.lower() == split.lower() or (kind and split_kind(n) == kind)]
+    if split not in splits and len(alike) != 1:
         known = sorted(splits, key=lambda name: ("_" in name, name))[:8]  # VOC has 80 more
         raise JhoughError(f"{source} has no split {split!r}; it has {', '.join(known) or 'none'}")
-    return splits[split]
+    return splits[split if split in splits else alike[0]]

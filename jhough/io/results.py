@@ -1,27 +1,37 @@
-"""Writes hits as JSON Lines, CSV or COCO results."""
+"""Writes hits as JSON Lines, CSV or COCO results, and their counts as CSV."""
 
 import codecs
 import csv
+import io
+import itertools
 import json
 import math
 import os
+import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TextIO, cast
 
 import numpy as np
 
-from jhough.io.files import PathLike, replacing
-from jhough.records import Dataset, Hits, JhoughError, JhoughWarning
+from jhough.io.examples import pair_labels
+from jhough.io.files import PathLike, reading, replacing
+from jhough.records import Dataset, Frame, Hits, JhoughError, JhoughWarning
 
 Format = Literal["jsonl", "csv", "coco"]
-Results = Iterable[tuple[PathLike, Hits]]
+Results = Iterable[tuple[PathLike | Frame, Hits]]
 
 _SUFFIXES: dict[str, Format] = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco"}
 _COLUMNS = "image label score x0 y0 x1 y1 x y angle scale probability contrast".split()  # noqa: SIM905
+_COUNT_COLUMNS = ["image", "label", "count"]
+_VIDEO_COLUMNS = ["frame", "time"]
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# How these files start, whatever delimiter, quotes and byte-order mark a spreadsheet gave them.
+_OWN_START = re.compile(
+    rb'\W*image\W+label\W+(score\W+x0|count\b)|\W*\[\s*(\]|\{"image_id")|\W*\{"image": '
+)
 
 
 def write_hits(
@@ -30,47 +40,123 @@ def write_hits(
     *,
     format: Format | None = None,
     data: Dataset | None = None,
+    labels: Sequence[str] | None = None,
 ) -> None:
     """Writes the hits of many images as they arrive.
 
     Args:
         destination: an open text file, or a path, which is replaced once all is written.
-        results: pairs of an image's name and its hits, or a dictionary of them.
+        results: pairs of an image's name, or its `Frame`, and its hits; or a dictionary of them.
         format: by default from the path's suffix: .csv, .json for COCO, else JSON Lines.
         data: for COCO results, the data set whose image and category numbers they refer to.
+        labels: for COCO results, all the labels that were searched for, to pair them with the
+            categories as `evaluate` does. By default those of the hits, once all have arrived.
     """
     if format not in (None, *_SUFFIXES.values()):
         raise JhoughError(f"format must be jsonl, csv or coco, not {format!r}")
     if isinstance(destination, str | os.PathLike):
-        format = format or _SUFFIXES.get(Path(destination).suffix.lower())
         with replacing(destination) as file:
             text = cast(TextIO, codecs.getwriter("utf-8")(file, "surrogateescape"))
-            return write_hits(text, results, format=format, data=data)
-    records = _records(results.items() if isinstance(results, Mapping) else results, destination)
-    if format == "csv":
-        _write_csv(destination, records)
-    elif format == "coco":
-        _write_coco(destination, records, data)
-    else:
-        destination.writelines(json.dumps(record) + "\n" for record in records)
+            format = format or format_of(destination)
+            return write_hits(text, results, format=format, data=data, labels=labels)
+    pairs: Results = results.items() if isinstance(results, Mapping) else results
+    if format == "coco" and labels is None:
+        pairs = list(pairs)
+        labels = sorted({str(label) for _, hits in pairs for label in hits.label})
+    frames = ((n if isinstance(n, Frame) else Frame(str(n)), hits) for n, hits in pairs)
+    first = list(itertools.islice(frames, 1))
+    timed = any(frame.time is not None for frame, _ in first)
+    writer = HitsWriter(format or "jsonl", labels or (), data=data, timed=timed)
+    destination.write(writer.start)
+    for frame, hits in itertools.chain(first, frames):
+        destination.write(writer.text(frame, hits))
+        destination.flush()  # for whoever reads a pipe
+    destination.write(writer.end)
 
 
-def _records(results: Results, file: TextIO) -> Iterator[dict[str, Any]]:
-    """One dictionary for each hit. Flushes after each image, for whoever reads a pipe."""
-    for name, hits in results:
-        for i in range(len(hits)):
-            record = {
-                "image": str(name),
-                "label": str(hits.label[i]),
-                "score": _short(hits.score[i]),
-            }
-            record["box"] = [_short(value) for value in hits.box[i]]
-            record["x"], record["y"] = map(_short, hits.xy[i])
-            for field in ("angle", "scale", "probability", "contrast"):
-                if math.isfinite(value := getattr(hits, field)[i]):
-                    record[field] = _short(value)
-            yield record
-        file.flush()
+def format_of(path: PathLike | None) -> Format:
+    """The format of hits that a file's suffix asks for."""
+    return _SUFFIXES.get(Path(path or "").suffix.lower(), "jsonl")
+
+
+def is_results(path: Path) -> bool:
+    """Whether a file holds hits or counts as they are written here, or is about to."""
+    with reading(path) as file:
+        start = file.read(200).replace(b"\0", b"")  # PowerShell redirects into UTF-16
+    return not start or bool(_OWN_START.match(start))
+
+
+class HitsWriter:
+    """The text of a file of hits: `start`, then `text` for each image, then `end`.
+
+    `labels` are all that are searched for, and `timed` adds a video's columns to CSV.
+    """
+
+    def __init__(
+        self, format: Format, labels: Sequence[str], *, data: Dataset | None, timed: bool
+    ) -> None:
+        self._format, self._columns = format, _COLUMNS + _VIDEO_COLUMNS * timed
+        self.start = {"jsonl": "", "csv": _csv_row(self._columns), "coco": "["}[format]
+        self.end = "\n]\n" if format == "coco" else ""
+        self._separator = "\n"
+        if format == "coco":
+            numbered = [example for example in data or () if example.id is not None]
+            self._image_ids = {os.path.realpath(e.name): e.id for e in numbered}
+            self._category_ids = _categories(labels, data if numbered else None)
+
+    def text(self, frame: Frame, hits: Hits) -> str:
+        """The lines of one image."""
+        records = [_record(frame, hits, index) for index in range(len(hits))]
+        if self._format == "jsonl":
+            return "".join(json.dumps(record) + "\n" for record in records)
+        if self._format == "csv":
+            rows = (r | dict(zip(("x0", "y0", "x1", "y1"), r["box"], strict=True)) for r in records)
+            return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
+        return "".join(self._coco(r) for r in records if r["label"] in self._category_ids)
+
+    def _coco(self, record: dict[str, Any]) -> str:
+        image, (x0, y0, x1, y1) = record["image"], record["box"]
+        if self._image_ids and os.path.realpath(image) not in self._image_ids:
+            raise JhoughError(f"{image} is not in the data set, so it has no COCO number")
+        result = {
+            "image_id": self._image_ids.get(os.path.realpath(image), image),
+            "category_id": self._category_ids[record["label"]],
+            "bbox": [x0, y0, _short(x1 - x0), _short(y1 - y0)],
+            "score": record["score"],
+        }
+        separator, self._separator = self._separator, ",\n"
+        return separator + json.dumps(result)
+
+
+class CountsWriter:
+    """The text of a table of counts, with a row for each image and label, zeros included."""
+
+    end = ""
+
+    def __init__(self, labels: Sequence[str], *, timed: bool) -> None:
+        self._labels, self._columns = labels, _COUNT_COLUMNS + _VIDEO_COLUMNS * timed
+        self.start = _csv_row(self._columns)
+
+    def text(self, frame: Frame, hits: Hits) -> str:
+        """The rows of one image."""
+        counts = {label: np.count_nonzero(hits.label == label) for label in self._labels}
+        rows = (_origin(frame) | {"label": label, "count": n} for label, n in counts.items())
+        return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
+
+
+def _origin(frame: Frame) -> dict[str, Any]:
+    timing = {} if frame.time is None else {"frame": frame.index, "time": frame.time}
+    return {"image": str(frame), **timing}
+
+
+def _record(frame: Frame, hits: Hits, index: int) -> dict[str, Any]:
+    record = _origin(frame) | {"label": str(hits.label[index]), "score": _short(hits.score[index])}
+    record["box"] = [_short(value) for value in hits.box[index]]
+    record["x"], record["y"] = map(_short, hits.xy[index])
+    for field in ("angle", "scale", "probability", "contrast"):
+        if math.isfinite(value := getattr(hits, field)[index]):
+            record[field] = _short(value)
+    return record
 
 
 def _short(value: float) -> float:
@@ -78,42 +164,30 @@ def _short(value: float) -> float:
     return float(str(np.float32(value)))
 
 
-def _write_csv(file: TextIO, records: Iterable[dict[str, Any]]) -> None:
-    writer = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for record in records:
-        record["x0"], record["y0"], record["x1"], record["y1"] = record.pop("box")
-        for key in ("image", "label"):
-            record[key] = "'" * record[key].startswith(_FORMULA_STARTS) + record[key]
-        writer.writerow(record)
+def _csv_row(cells: Iterable[Any]) -> str:
+    """One line. The csv module quotes a carriage return only if its own lines end in one."""
+    escaped = (
+        "'" + c if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in cells
+    )
+    csv.writer(line := io.StringIO()).writerow(escaped)
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
-def _write_coco(file: TextIO, records: Iterable[dict[str, Any]], data: Dataset | None) -> None:
-    numbered = [example for example in data or () if example.id is not None]
-    image_ids = {os.path.realpath(example.name): example.id for example in numbered}
-    category_ids = dict(data.category_ids) if data else {}
-    if not image_ids:
-        warnings.warn(
-            "without a COCO label file to take numbers from, images and categories are named",
-            JhoughWarning,
-            stacklevel=3,
-        )
-    file.write("[")
-    for index, record in enumerate(records):
-        image, label = record["image"], record["label"]
-        if image_ids and os.path.realpath(image) not in image_ids:
-            raise JhoughError(f"{image} is not in the data set, so it has no COCO number")
-        x0, y0, x1, y1 = record["box"]
-        result = {
-            "image_id": image_ids.get(os.path.realpath(image), image),
-            "category_id": _category(label, category_ids),
-            "bbox": [x0, y0, _short(x1 - x0), _short(y1 - y0)],
-            "score": record["score"],
-        }
-        file.write(("," if index else "") + "\n" + json.dumps(result))
-    file.write("\n]\n")
+def _categories(labels: Sequence[str], data: Dataset | None) -> Mapping[str, int | str]:
+    """The category of each label that has one."""
+    if data is None:
+        _warn("without a COCO label file to take numbers from, images and categories are named")
+    if data is None or not (ids := data.category_ids):
+        return {label: label for label in labels}
+    paired = {own: name for name, own in pair_labels(labels, data.labels or list(ids)).items()}
+    paired |= {label: label for label in labels if label in ids and label not in paired}
+    for label in labels:
+        if paired.get(label) not in ids:
+            _warn(f"hits of {label!r} are left out: the label file has no such category")
+        elif paired[label] != label:
+            _warn(f"hits of {label!r} are written as {paired[label]!r}, the file's only label")
+    return {label: ids[name] for label, name in paired.items() if name in ids}
 
 
-def _category(label: str, ids: Mapping[str, int]) -> int | str:
-    """A label's number. Like `evaluate`, takes a file's only category for any label."""
-    return next(iter(ids.values())) if len(ids) == 1 else ids.get(label, label)
+def _warn(message: str) -> None:
+    warnings.warn(message, JhoughWarning, stacklevel=5)

@@ -1,6 +1,7 @@
 """Labels in CSV: one row for each object, with columns found by name."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import re
@@ -8,89 +9,115 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from jhough.io.columns import Columns, read_columns
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
-from jhough.io.listing import Entry, class_name, flag, number, read_text
+from jhough.io.images import IMAGE_SUFFIXES, calibrated_unit, count_pages, list_images
+from jhough.io.listing import Entry, around, class_name, flag, number, read_text, stated_size
 from jhough.records import JhoughError, JhoughWarning
 
-# Names are compared in lower case, without spaces, punctuation or a unit. The first one wins.
-_ROLES = {
-    "image": "imagepath filepath path filename imagefilename imagefile imagename imgname imgpath"
-    " file image img imageid name",
-    "label": "label labelname classname class categoryname category classlabel celltype objecttype"
-    " type species object tag name classid categoryid",
-    "difficult": "difficult ignore",
-    "crowd": "crowd iscrowd isgroupof",
-}
-_CORNERS = (
-    "xmin ymin xmax ymax",
-    "minx miny maxx maxy",
-    "x0 y0 x1 y1",
-    "x1 y1 x2 y2",
-    "left top right bottom",
-)
-_TOP_LEFTS = ("bboxx bboxy", "bx by", "xmin ymin", "left top", "x0 y0", "x1 y1", "x y")
-_CENTRES = ("xcenter ycenter", "xcentre ycentre", "centerx centery", "centrex centrey", "cx cy")
-_SIZES = ("bboxwidth bboxheight", "width height", "w h")
-# Each way to give a place, with the columns that it takes.
-_LAYOUTS = (
-    *(("corners", names) for names in _CORNERS),
-    *(("centre", f"{centre} {size}") for centre in _CENTRES for size in _SIZES),
-    *(("top left", f"{corner} {size}") for corner in _TOP_LEFTS for size in _SIZES),
-    *(("point", names) for names in (*_CENTRES, "x y")),
-)
 _DELIMITERS = ",;\t|"
 # A title and notes may stand above the header.
 _MAX_HEADER_ROW = 50
 # No box in pixels lies wholly below this, so such numbers are shares of the image's size.
 _MAX_SHARE = 2.0
+# Beside corners, a width and height this close to the box's own are not the image's.
+_SAME_SIDE = 1.5
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}(?!\d)")
+# How R, pandas and databases write an empty cell.
+_EMPTY = frozenset({"", "na", "nan", "null", "none"})
+_PAGE = re.compile(r"(.+)\[(\d+)\]")
 
 Row = tuple[int, list[str]]
 
 
 def read(path: Path, images: Path | None) -> list[Entry]:
     """The images of a table. A row without coordinates lists an image without objects."""
-    header, rows, delimiter = _table(path)
-    layout, places = _layout(header)
-    roles = _roles(header)
+    columns, rows, delimiter = _table(path)
+    places = columns.places
     _check_decimal_marks(
-        path, [(line, cells[i]) for line, cells in rows for i in places if cells[i]], delimiter
+        path,
+        [
+            (line, cells[i])
+            for line, cells in rows
+            for i in places
+            if cells[i].lower() not in _EMPTY
+        ],
+        delimiter,
     )
-    _warn_of_unknown_label(path, header, rows, known={*places, *roles.values()}, roles=roles)
-    finder = ImageFinder(path.parent, images)
-    entries: dict[Path, Entry] = {}
-    paths: dict[str, Path] = {}
+    finder = _Images(path, images, columns, rows[0][1] if rows else None)
+    _warn_of_unknown_label(path, columns, rows)
+    entries: dict[tuple[Path, int | None], Entry] = {}
     for line, cells in rows:
         where = f"{path}, line {line}"
-        row = {role: _unescape(cells[column]) for role, column in roles.items()}
-        if not row["image"]:
-            raise JhoughError(f"{where}: the row names no image")
-        if row["image"] not in paths:
-            paths[row["image"]] = finder.find(row["image"], where)
-        entry = entries.setdefault(paths[row["image"]], Entry(paths[row["image"]]))
-        if any(cells[column] for column in places):
-            values = [number(cells[column], f"{where}, {header[column]}") for column in places]
-            entry.marks.append(_mark(_place(layout, values), row, where))
+        row = {role: _unescape(cells[column]) for role, column in columns.roles.items()}
+        image, page = finder.find(row, where)
+        entry = entries.setdefault((image, page), Entry(image, page=page))
+        if any(cells[column].lower() not in _EMPTY for column in places):
+            values = [number(cells[i], f"{where}, {columns.names[i]}") for i in places]
+            _add(entry, _place(columns, values), row, where)
     largest = max((max(m.place) for e in entries.values() for m in e.marks), default=_MAX_SHARE)
     for entry in entries.values():
-        entry.relative = largest < _MAX_SHARE
+        entry.relative = columns.unit == "%" or (largest < _MAX_SHARE and columns.unit != "px")
     return list(entries.values())
 
 
-def _table(path: Path) -> tuple[list[str], list[Row], str]:
-    """The header's names, the rows below it with one cell for each name, and the delimiter."""
+class _Images:
+    """Finds the image and the page of each row of a table."""
+
+    def __init__(
+        self, table: Path, images: Path | None, columns: Columns, first: list[str] | None
+    ) -> None:
+        self._finder = ImageFinder(table.parent, images, table.stem)
+        self._found: dict[str, tuple[Path, int | None, bool]] = {}
+        self._only, self._imagej, self._unit = "", False, columns.unit
+        roles = columns.roles
+        if first is None or "image" in roles:
+            return
+        # ImageJ's Label is the image's title, then after colons the region and the slice.
+        title = first[roles["label"]].partition(":")[0] if "label" in roles else ""
+        if Path(title).suffix.lower() in IMAGE_SUFFIXES or self._finder.get(title):
+            roles["image"], self._imagej = roles.pop("label"), True
+            return
+        beside = list_images(images or table.parent)
+        only = self._finder.get(table.stem) or (beside[0] if len(beside) == 1 else None)
+        if not only or any(Path(cell).suffix.lower() in IMAGE_SUFFIXES for cell in first):
+            raise JhoughError(
+                f"{table} has no column named image: add one, or for a table of one image give it "
+                "the image's name"
+            )
+        self._only, self._imagej = only.name, "area" in columns.names or not columns.names[0]
+
+    def find(self, row: dict[str, str], where: str) -> tuple[Path, int | None]:
+        """The file that a row names, and its page if it is a stack."""
+        name = self._only or (row["image"].partition(":")[0] if self._imagej else row["image"])
+        if not name:
+            raise JhoughError(f"{where}: the row names no image")
+        if name not in self._found:
+            paged = None if self._finder.get(name) else _PAGE.fullmatch(name)
+            path = self._finder.find(paged[1] if paged else name, where)
+            if self._imagej and not self._unit and (unit := calibrated_unit(path)):
+                raise JhoughError(
+                    f"{where}: ImageJ measures {path} in {unit}; measure it without its scale, and "
+                    "add (px) to the names of the columns"
+                )
+            stack = bool({"slice", "plane"} & set(row)) and not paged and count_pages(path) > 1
+            self._found[name] = path, int(paged[2]) if paged else None, stack
+        path, page, stack = self._found[name]
+        if stack:
+            page = round(number(row.get("plane", row.get("slice")), where)) - ("plane" not in row)
+        return path, page
+
+
+def _table(path: Path) -> tuple[Columns, list[Row], str]:
+    """The header's meaning, the rows below it with one cell for each name, and the delimiter."""
     text = read_text(path)
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter, path)
         for _, cells in itertools.islice(rows, _MAX_HEADER_ROW):
-            header = [re.sub(r"[(\[].*|[\W_]", "", cell.lower()) for cell in cells]
-            if _layout(header)[1] and "image" in _roles(header):
-                return (
-                    header,
-                    [_fit(row, cells, path) for row in rows if row[1] != cells],
-                    delimiter,
-                )
+            if columns := read_columns(cells, path):
+                below = [_fit(row, cells, path) for row in rows if row[1] != cells]
+                return columns, below, delimiter
     raise JhoughError(
         f"{path} has no header row that names the columns: it needs image, then xmin, ymin, xmax "
         "and ymax (or x, y, width and height; or x and y for points), and may have label"
@@ -117,41 +144,36 @@ def _fit(row: Row, header: list[str], path: Path) -> Row:
     return line, cells + [""] * (len(header) - len(cells))
 
 
-def _layout(header: list[str]) -> tuple[str, list[int]]:
-    """How the table gives places, and in which columns; none if it does not."""
-    for layout, names in _LAYOUTS:
-        if set(names.split()) <= set(header):
-            return layout, [header.index(name) for name in names.split()]
-    return "", []
-
-
-def _roles(header: list[str]) -> dict[str, int]:
-    roles: dict[str, int] = {}
-    for role, names in _ROLES.items():
-        columns = [header.index(name) for name in names.split() if name in header]
-        if free := [column for column in columns if column not in roles.values()]:
-            roles[role] = free[0]
-    return roles
-
-
-def _place(layout: str, values: list[float]) -> list[float]:
-    if layout in ("corners", "point"):
+def _place(columns: Columns, values: list[float]) -> list[float]:
+    values = [value / 100 for value in values] if columns.unit == "%" else values
+    if columns.layout == "pixel index":  # napari puts the centre of the first pixel at 0
+        return [value + 0.5 for value in values]
+    if columns.layout in ("corners", "point"):
         return values
     x, y, width, height = values
-    if layout == "centre":
+    if columns.layout == "centre":
         x, y = x - width / 2, y - height / 2
     return [x, y, x + width, y + height]
 
 
-def _mark(place: list[float], row: dict[str, str], where: str) -> Mark:
+def _add(entry: Entry, place: list[float], row: dict[str, str], where: str) -> None:
+    """Adds a row's object to its image, or a further vertex to the last object."""
+    if number(row.get("vertex", 0), where) and entry.marks:
+        last = entry.marks[-1]
+        entry.marks[-1] = dataclasses.replace(last, place=around([*last.place, *place]))
+        return
     label = class_name(row.get("label", DEFAULT_LABEL), where)
     difficult, crowd = flag(row.get("difficult"), where), flag(row.get("crowd"), where)
-    return Mark(place, label, difficult=difficult, crowd=crowd)
+    entry.marks.append(Mark(place, label, difficult=difficult, crowd=crowd))
+    size = stated_size(row.get("image width"), row.get("image height"), where)
+    sides = (abs(end - start) for start, end in zip(place, place[-2:], strict=False))
+    if size and any(abs(a - b) > _SAME_SIDE for a, b in zip(size, sides, strict=True)):
+        entry.stated_size = size
 
 
 def _unescape(cell: str) -> str:
     """Drops the apostrophe that keeps a cell from being a formula."""
-    return re.sub(r"^'(?=[-=+@])", "", cell)
+    return re.sub(r"^'(?=[-=+@\t\r])", "", cell)
 
 
 def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: str) -> None:
@@ -169,14 +191,12 @@ def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: 
         )
 
 
-def _warn_of_unknown_label(
-    path: Path, header: list[str], rows: list[Row], *, known: set[int], roles: dict[str, int]
-) -> None:
+def _warn_of_unknown_label(path: Path, columns: Columns, rows: list[Row]) -> None:
     """Says so when a column of words may hold classes under a name that is not known."""
-    first = rows[0][1] if rows and "label" not in roles else []
-    if names := [
-        header[i] for i, cell in enumerate(first) if i not in known and cell[:1].isalpha()
-    ]:
+    first = rows[0][1] if rows and not {"label", "vertex"} & set(columns.roles) else []
+    known = {*columns.places, *columns.roles.values()}
+    words = [i for i, cell in enumerate(first) if cell[:1].isalpha() and cell.lower() not in _EMPTY]
+    if names := [columns.names[i] for i in words if i not in known]:
         warnings.warn(
             f"{path} has no label column, so all objects are one class; "
             f"if {names[0]!r} holds the classes, name it label",

@@ -10,44 +10,62 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from jhough.io.files import PathLike, reading
-from jhough.records import JhoughError
+from jhough.records import MAX_PIXELS, JhoughError
 
 # What the largest PNG within the pixel limit decodes to. It bounds files with many channels.
 _MAX_BYTES = 2**33
 _IMAGE_AXES = "YXSC"  # rows, columns, samples and a microscope's channels; the rest are pages
+# In an alpha channel, at least this share of the pixels is fully opaque or fully transparent.
+_SOLID_SHARE = 0.75
+
+# A series, and the number of a page in it.
+Page = tuple[Any, int]
 
 
-def count_pages(path: PathLike) -> int:
-    """How many images the file holds, without thumbnails and the levels of a pyramid."""
+def count_pages(path: PathLike, project: str | None) -> int:
+    """How many images the file holds, without thumbnails, masks and the levels of a pyramid."""
     with _opened(path) as series:
-        return sum(math.prod(_stack_shape(one)) for one in series)
+        return len(_groups(series, project))
+
+
+def has_z_axis(path: PathLike) -> bool:
+    """Whether the file says that it holds planes of focus."""
+    with _opened(path) as series:
+        return any("Z" in one.axes for one in series)
+
+
+def calibrated_unit(path: PathLike) -> str | None:
+    """The unit of length that ImageJ saved with the image, unless a pixel is one such unit."""
+    with _opened(path) as series:
+        unit = (series[0].parent.imagej_metadata or {}).get("unit")
+        return None if series[0].keyframe.resolution == (1, 1) else unit
 
 
 def decode(
-    path: PathLike, page: int | None, *, max_pixels: int
+    path: PathLike, page: int | None, project: str | None
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
-    """The pixels and alpha of one image as stored, and its orientation."""
+    """The pixels and alpha of one image or projection as stored, and its orientation."""
     with _opened(path) as series:
-        chosen, index = _locate(path, series, page)
-        tags = chosen.keyframe
-        pixels = tags.imagelength * tags.imagewidth
-        nbytes = chosen.nbytes // math.prod(_stack_shape(chosen))
-        if pixels > max_pixels or nbytes > _MAX_BYTES:
-            raise JhoughError(
-                f"{path} is over the limit of {max_pixels:,} pixels or {_MAX_BYTES >> 30} GiB"
-            )
-        samples = _samples(chosen, index)
-        return *_colours(samples, tags), int(tags.tags.valueof("Orientation", 1))
+        group = _choose(path, _groups(series, project), page, project)
+        pixels, alpha = _plane(path, *group[0])
+        total = project == "mean" and len(group) > 1
+        for other in group[1:]:
+            if (plane := _plane(path, *other)[0]).shape != pixels.shape:
+                raise JhoughError(f"{path} cannot be projected: its pages differ in size")
+            pixels = np.add(pixels, plane, dtype=float) if total else np.fmax(pixels, plane)
+        orientation = int(group[0][0].keyframe.tags.valueof("Orientation", 1))
+        return pixels / len(group) if total else pixels, alpha, orientation
 
 
 @contextlib.contextmanager
 def _opened(path: PathLike) -> Iterator[list[Any]]:
-    """The file's series of images."""
+    """The file's own series of images: each file of an OME series describes all the others too."""
     with reading(path) as file:
         try:
-            with tifffile.TiffFile(file) as tiff:
+            with tifffile.TiffFile(file, _multifile=False) as tiff:
                 _check_complete(tiff)
-                yield [one for one in tiff.series if not one.keyframe.is_reduced] or tiff.series
+                full = [s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+                yield full or list(tiff.series)
         except JhoughError:
             raise
         except Exception as error:  # each codec has errors of its own
@@ -70,16 +88,56 @@ def _stack_shape(series: Any) -> list[int]:
     return [n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in _IMAGE_AXES]
 
 
-def _locate(path: PathLike, series: list[Any], page: int | None) -> tuple[Any, int]:
-    """The series that holds a page, and the page's number in it."""
-    ends = np.cumsum([math.prod(_stack_shape(one)) for one in series])
-    if (page is None and ends[-1] > 1) or not 0 <= (page or 0) < ends[-1]:
+def _groups(series: list[Any], project: str | None) -> list[list[Page]]:
+    """The pages of each image. A projection joins them along Z, or all if no axis is named so."""
+    groups = []
+    for one in series:
+        pages = np.arange(math.prod(_stack_shape(one))).reshape(_stack_shape(one))
+        axes = [axis for axis in one.axes if axis not in _IMAGE_AXES]
+        along_z = project and "Z" in axes
+        pages = np.moveaxis(pages, axes.index("Z"), -1) if along_z else pages[..., None]
+        groups += [[(one, i) for i in row] for row in pages.reshape(-1, pages.shape[-1]).tolist()]
+    if project and not any("Z" in one.axes for one in series):
+        return [[page for group in groups for page in group]]
+    return groups
+
+
+def _choose(
+    path: PathLike, groups: list[list[Page]], page: int | None, project: str | None
+) -> list[Page]:
+    if (page is None and len(groups) > 1) or not 0 <= (page or 0) < len(groups):
         raise JhoughError(
-            f"{path} is a stack of {ends[-1]} images: choose one with "
-            f"read_image(path, page=N), N from 0 to {ends[-1] - 1}"
+            f"{path} is a stack of {len(groups)} images: choose one with "
+            f"read_image(path, page=N), N from 0 to {len(groups) - 1}"
+            + ("" if project else ", or make one of them all with project= (--project)")
         )
-    which = int(np.searchsorted(ends, page or 0, side="right"))
-    return series[which], (page or 0) - (int(ends[which - 1]) if which else 0)
+    return groups[page or 0]
+
+
+def _plane(path: PathLike, series: Any, index: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The pixels and alpha of one page."""
+    tags = series.keyframe
+    nbytes = series.nbytes // math.prod(_stack_shape(series))
+    if tags.imagelength * tags.imagewidth > MAX_PIXELS or nbytes > _MAX_BYTES:
+        raise JhoughError(
+            f"{path} is over the limit of {MAX_PIXELS:,} pixels or {_MAX_BYTES >> 30} GiB"
+        )
+    samples = _samples(series, index)
+    pixels, alpha = _colours(samples, tags)
+    if (missing := _missing(samples, series)) is not None and missing.any():
+        mask = np.broadcast_to(missing.T, pixels.T.shape).T
+        pixels = np.ma.masked_array(pixels, mask.copy())
+    return pixels, alpha
+
+
+def _missing(samples: np.ndarray, series: Any) -> np.ndarray | None:
+    """The ``[y, x]`` pixels that GDAL's no-data value or a mask page marks as missing."""
+    if "GDAL_NODATA" in series.keyframe.tags:
+        nodata = float(series.keyframe.tags.valueof("GDAL_NODATA").replace(",", "."))
+        with np.errstate(over="ignore"):
+            return (samples == nodata).all(axis=2)
+    masks = [s for s in series.parent.series if s.keyframe.is_mask and s.shape == samples.shape[:2]]
+    return masks[0].asarray() == 0 if len(masks) == 1 and masks[0] is not series else None
 
 
 def _samples(series: Any, index: int) -> np.ndarray:
@@ -102,13 +160,22 @@ def _samples(series: Any, index: int) -> np.ndarray:
     return image.reshape(*image.shape[:2], -1)
 
 
+def _has_alpha(samples: np.ndarray, tags: Any) -> bool:
+    """Whether the last sample is opacity. Writers of arrays mark any fourth channel as alpha."""
+    pictures = {PHOTOMETRIC.RGB: 4, PHOTOMETRIC.MINISBLACK: 2, PHOTOMETRIC.PALETTE: 2}
+    marked = tags.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    if not marked or samples.shape[2] != pictures.get(tags.photometric):
+        return False
+    if tags.bitspersample <= 8 and not tags.software.startswith("tifffile"):
+        return True
+    last, opaque = samples[..., -1], 2**tags.bitspersample - 1 if samples.dtype.kind == "u" else 1
+    return bool(last.max() == opaque and np.mean((last == 0) | (last == opaque)) >= _SOLID_SHARE)
+
+
 def _colours(samples: np.ndarray, tags: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """Splits off alpha, and gives the other samples the meaning that a viewer gives them."""
     alpha = None
-    # Writers mark any extra channel as alpha, so only grey and RGB pictures are believed.
-    pictures = {PHOTOMETRIC.RGB: 4, PHOTOMETRIC.MINISBLACK: 2, PHOTOMETRIC.PALETTE: 2}
-    marked = tags.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-    if marked and samples.shape[2] == pictures.get(tags.photometric):
+    if _has_alpha(samples, tags):
         samples, alpha = samples[..., :-1], samples[..., -1]
     if samples.dtype == bool:
         samples = samples.astype(np.uint8)

@@ -1,20 +1,36 @@
 """Labels of Pascal VOC: a tree with image sets, or one file for each image in a folder."""
 
+from __future__ import annotations
+
+import collections
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element
-
-from defusedxml import DefusedXmlException, ElementTree
+from typing import TYPE_CHECKING
 
 from jhough.io.examples import Mark
 from jhough.io.files import list_files, reading
 from jhough.io.finder import ImageFinder, path_parts, subfolders
 from jhough.io.images import list_images
-from jhough.io.listing import Entry, choose_split, class_name, flag, number, read_lines, read_text
-from jhough.records import JhoughError, JhoughWarning
+from jhough.io.listing import (
+    Entry,
+    choose_split,
+    class_name,
+    flag,
+    note,
+    number,
+    read_lines,
+    read_text,
+    split_kind,
+    stated_size,
+    turned,
+)
+from jhough.records import JhoughError
 
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+_ANNOTATIONS = ("annotations", "annotation")
 # One image's labels; 100,000 objects take a third of this.
 _MAX_XML_BYTES = 2**26
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -23,39 +39,53 @@ _TEXT_IMAGE = re.compile(r'^Image filename : "(.*)"', re.MULTILINE)
 _TEXT_BOX = re.compile(r'"PAS([a-z]+)(\w*)".*: \((\S+), (\S+)\) - \((\S+), (\S+)\)')
 
 
+# The image's name as the file gives it, its objects, and its stated size.
+Parsed = tuple[str, list[Mark], tuple[float, float] | None]
+
+
+def is_voc(folder: Path) -> bool:
+    """Whether a folder is a VOC tree, or holds XML files itself."""
+    return _root(folder) != folder or bool(list_files(folder, {".xml"}))
+
+
 def annotation_files(folder: Path) -> list[Path]:
-    """The label files of a VOC tree, or else the XML files in the folder itself."""
-    for inner in subfolders(folder, ("annotations", "annotation")):
-        texts = list_files(inner, {".txt"})
-        if files := list_files(inner, {".xml"}) or (texts if texts and _is_text(texts[0]) else []):
-            return files
-    return list_files(folder, {".xml"})
+    """The label files below a folder, without those of whole trees that lie there."""
+    texts = list_files(folder, {".txt"}) if folder.name.lower() in _ANNOTATIONS else []
+    return [
+        path
+        for path in list_files(folder, {".xml"}, deep=True)
+        if not any(part.lower() in _ANNOTATIONS for part in path.relative_to(folder).parts)
+    ] or (texts if texts and _is_text(texts[0]) else [])
 
 
 def splits(tree: Path) -> dict[str, Path]:
-    """The tree's image sets by name."""
+    """The tree's image sets by name, and folders such as Annotations/train."""
     outer = subfolders(tree, ("imagesets",))
     folders = [*outer, *(main for folder in outer for main in subfolders(folder, ("main",)))]
-    return {path.stem: path for folder in folders for path in list_files(folder, {".txt"})}
+    parts = {p.name: p for p in sorted(_root(tree).glob("*/")) if split_kind(p.name)}
+    parts = {name: part for name, part in parts.items() if annotation_files(part)}
+    return parts | {path.stem: path for folder in folders for path in list_files(folder, {".txt"})}
 
 
 def read_folder(folder: Path, images: Path | None, split: str | None) -> list[Entry]:
-    """All the labelled images of a tree or a folder, or those of one image set."""
-    if split is not None:
-        return read_image_set(choose_split(splits(folder), split, folder), folder, images)
-    entries = read(annotation_files(folder), images)
-    if skipped := sorted(set(list_images(folder)) - {entry.path for entry in entries}):
-        warnings.warn(
-            f"left out {len(skipped)} images that have no XML file, such as {skipped[0]}",
-            JhoughWarning,
-            stacklevel=2,
-        )
+    """All the labelled images of a tree or a folder, or those of one split."""
+    root = _root(folder)
+    part = root if split is None else choose_split(splits(folder), split, folder)
+    if part.is_file():
+        return read_image_set(part, folder, images)
+    files = annotation_files(part)
+    entries = read(files, root, images, listed=False)
+    beside = {image for place in {path.parent for path in files} for image in list_images(place)}
+    note("images left out for want of an XML file", sorted(beside - {e.path for e in entries}))
     return entries
 
 
 def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Entry]:
     """The images that one file under ImageSets lists."""
-    files = {path.stem: path for path in annotation_files(tree)}
+    root = _root(tree)
+    files = {_name(path, root): path for path in annotation_files(root)}
+    stems = collections.Counter(path.stem for path in files.values())
+    files |= {path.stem: path for path in files.values() if stems[path.stem] == 1}
     chosen = []
     for line in read_lines(image_set):
         # A class's own list has 1, 0 or -1 after each name.
@@ -63,28 +93,47 @@ def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Ent
         if name not in files:
             raise JhoughError(f"{image_set} lists {name!r}, which has no annotation in {tree}")
         chosen.append(files[name])
-    return read(chosen, images)
+    return read(list(dict.fromkeys(chosen)), root, images, listed=True)
 
 
-def read(files: Sequence[Path], images: Path | None) -> list[Entry]:
-    """One image for each label file. The files lie in one folder."""
-    entries: list[Entry] = []
-    if files:
-        finder = ImageFinder(files[0].parent, images)
-        for path in files:
-            name, marks = _parse_xml(path) if path.suffix.lower() == ".xml" else _parse_text(path)
-            entries.append(Entry(_image(path, name, finder), marks))
-    return entries
+def read(files: Sequence[Path], root: Path, images: Path | None, *, listed: bool) -> list[Entry]:
+    """One image for each label file below `root`. If they were `listed`, none may be missing."""
+    finder, stems = ImageFinder(root, images), {path.stem for path in files}
+    entries: dict[Path, Entry] = {}
+    orphans: list[Path] = []
+    for path in sorted(files, key=lambda path: len(path.parts)):
+        name, marks, size = _parse_xml(path) if path.suffix.lower() == ".xml" else _parse_text(path)
+        image = _image(_name(path, root), name, finder, stems)
+        if image is None and (listed or len(orphans) + 1 == len(files)):
+            raise finder.missing(name or path.stem, path)
+        if image is None or image in entries:
+            orphans.append(path)
+        else:
+            entries[image] = Entry(image, marks, stated_size=size)
+    note("label files left out, since their image is missing or has another", orphans)
+    return list(entries.values())
 
 
-def _image(path: Path, name: str, finder: ImageFinder) -> Path:
+def _root(folder: Path) -> Path:
+    """The Annotations folder of a tree, or else the folder itself."""
+    return next(filter(annotation_files, subfolders(folder, _ANNOTATIONS)), folder)
+
+
+def _name(path: Path, root: Path) -> str:
+    return path.relative_to(root).with_suffix("").as_posix()
+
+
+def _image(own: str, name: str, finder: ImageFinder, stems: set[str]) -> Path | None:
     """The label file's namesake, since the name inside it goes stale when the pair is renamed."""
-    agrees = Path(*path_parts(name)).stem == path.stem
-    found = (finder.get(name) if agrees else None) or finder.get(path.stem)
-    return found or finder.find(name or path.stem, path)
+    written = Path(*path_parts(name))
+    agrees = written.stem == Path(own).name
+    found = (finder.get(own + written.suffix) if agrees else None) or finder.get(own)
+    return found or (finder.get(name) if agrees or written.stem not in stems else None)
 
 
-def _parse_xml(path: Path) -> tuple[str, list[Mark]]:
+def _parse_xml(path: Path) -> Parsed:
+    from defusedxml import DefusedXmlException, ElementTree  # most searches read no labels
+
     with reading(path, limit=_MAX_XML_BYTES) as file:
         try:
             root = ElementTree.fromstring(file.read().strip())
@@ -94,8 +143,11 @@ def _parse_xml(path: Path) -> tuple[str, list[Mark]]:
             raise JhoughError(f"{path} is not valid XML: {error}") from error
     if root.tag.rpartition("}")[2] != "annotation":
         raise JhoughError(f"{path} is not a Pascal VOC label file: its root is <{root.tag}>")
-    objects = enumerate(root.iterfind("{*}object"), 1)
-    return _text(root, "filename"), [_mark(item, f"{path}, object {n}") for n, item in objects]
+    marks = [
+        _mark(item, f"{path}, object {n}") for n, item in enumerate(root.iterfind("{*}object"), 1)
+    ]
+    size = stated_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"), str(path))
+    return _text(root, "filename"), marks, size
 
 
 def _mark(item: Element, where: str) -> Mark:
@@ -103,6 +155,8 @@ def _mark(item: Element, where: str) -> Mark:
     if box is None or not name:
         raise JhoughError(f"{where} needs both a <name> and a <bndbox>")
     corners = [number(_text(box, corner), f"{where}, <{corner}>") for corner in _CORNERS]
+    attributes = {_text(a, "name"): _text(a, "value") for a in item.iterfind("{*}attributes/*")}
+    corners = turned(corners, attributes.get("rotation"), where)
     return Mark(corners, class_name(name, where), difficult=flag(_text(item, "difficult"), where))
 
 
@@ -115,7 +169,7 @@ def _is_text(path: Path) -> bool:
         return b"pascal annotation" in file.readline(100).lower()
 
 
-def _parse_text(path: Path) -> tuple[str, list[Mark]]:
+def _parse_text(path: Path) -> Parsed:
     text, marks = read_text(path), []
     for index, line in enumerate(text.splitlines(), 1):
         if line.startswith("Bounding box for object"):
@@ -125,4 +179,4 @@ def _parse_text(path: Path) -> tuple[str, list[Mark]]:
             corners = [number(value, where) for value in box.groups()[2:]]
             marks.append(Mark(corners, box[1], difficult="Difficult" in box[2]))
     image = _TEXT_IMAGE.search(text)
-    return image[1] if image else "", marks
+    return image[1] if image else "", marks, None

@@ -1,128 +1,230 @@
 """Labels of YOLO: Ultralytics' data.yaml, Darknet's .data file, or a folder of text files."""
 
+import functools
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
+import numpy as np
 
 from jhough.io.examples import Mark
 from jhough.io.files import list_files
-from jhough.io.finder import ImageFinder, path_tails
-from jhough.io.images import list_images
-from jhough.io.listing import Entry, choose_split, class_name, number, read_lines, read_text
-from jhough.records import JhoughError
+from jhough.io.finder import ImageFinder, path_parts, path_tails
+from jhough.io.images import IMAGE_SUFFIXES, list_images
+from jhough.io.listing import (
+    Entry,
+    around,
+    choose_split,
+    class_name,
+    note,
+    number,
+    read_lines,
+    read_text,
+    split_kind,
+)
+from jhough.records import JhoughError, JhoughWarning
 
 CONFIG_SUFFIXES = frozenset({".yaml", ".yml", ".data"})
-_SPLITS = ("train", "val", "valid", "test")
 _CLASS_LISTS = ("classes.txt", "labels.txt")
-_INNER_FOLDERS = frozenset({*_SPLITS, "labels", "images", "obj", "obj_train_data"})
-_NOT_LABELS = frozenset({*_SPLITS, "classes", "labels", "readme", "license", "notes"})
+_INNER_FOLDERS = frozenset({"labels", "images", "obj", "obj_train_data"})
+_NOT_LABELS = frozenset({"classes", "labels", "readme", "license", "notes"})
 # Boxes may reach past the image, but numbers beyond this are pixels, not shares of its size.
 _MAX_SHARE = 2.0
+# Keypoints lie in their box, or beyond its centre by at most this share of its sides.
+_KEYPOINT_REACH = 0.6
+# Rounding moves the corners of an oriented box by less than this share of the image.
+_ROUNDING = 0.005
 
 Names = Mapping[str, str]
+# Each image, and its label file if it has one.
+Pairs = dict[Path, Path | None]
 
 
-def splits(config: Path) -> dict[str, list[str]]:
-    """The folders or lists of images that a configuration names, by split."""
-    return _splits(_settings(config), config)
+class _Row(NamedTuple):
+    where: str
+    label: str
+    values: list[float]
+
+
+def splits(config: Path) -> dict[str, list[Path]]:
+    """The folders or lists of images that a configuration names, by split, without absent ones."""
+    settings = _settings(config)
+    root, base = config.parent, _string(settings.get("path") or ".", config)
+    if os.path.isdir(root / base):  # noqa: PTH112
+        root, base = Path(os.path.normpath(root / base)), "."
+    elif path_parts(base)[-1:] != (root.absolute().name,):
+        message = f"{config}: the path {base!r} is missing, so the file's own folder is read"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+    parts, absent = {}, []
+    for name, value in settings.items():
+        if split_kind(name) and value:
+            written = [_string(v, config) for v in (value if isinstance(value, list) else [value])]
+            try:
+                parts[name] = [_locate(str(Path(base, item)), root, config) for item in written]
+            except JhoughError as error:
+                absent.append(f"{error}, so the split {name!r} is left out")
+    if not parts:
+        unnamed = f"{config} is not a YOLO configuration: it names no train, val or test"
+        raise JhoughError(absent[0] if absent else unnamed)
+    for message in absent:
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+    return parts
 
 
 def read_config(config: Path, images: Path | None, split: str | None) -> list[Entry]:
     """The images of one split, or of all that the configuration names."""
-    settings = _settings(config)
-    parts = _splits(settings, config)
-    if not parts:
-        raise JhoughError(f"{config} is not a YOLO configuration: it names no train, val or test")
-    names = _names(settings.get("names"), config)
-    wanted = list(parts.values()) if split is None else [choose_split(parts, split, config)]
-    base = _string(settings.get("path") or ".", config)
-    entries: dict[Path, Entry] = {}  # splits may repeat each other
-    for written in (written for part in wanted for written in part):
-        source = _locate(str(Path(base, written)), config)
-        if source.is_file():
-            found = read_list(source, images, names)
-        else:
-            found = _read_pair(source, labels_of(source), images, names)
-        entries |= {entry.path: entry for entry in found}
-    return list(entries.values())
-
-
-def label_files(folder: Path) -> list[Path]:
-    """The text files below a folder, without the lists of classes and of images."""
-    files = list_files(folder, {".txt"}, deep=True)
-    return [path for path in files if path.name.lower().split(".")[0] not in _NOT_LABELS]
+    parts = splits(config)
+    wanted = parts.values() if split is None else [choose_split(parts, split, config)]
+    pairs: Pairs = {}  # splits may repeat each other
+    for source in (source for part in wanted for source in part):
+        pairs |= _listed(source, images) if source.is_file() else _paired(source, images)
+    names = _names(_settings(config).get("names"), config)
+    return _entries(pairs, names, may_be_poses=False)
 
 
 def read_folder(folder: Path, images: Path | None) -> list[Entry]:
     """Text files beside their images, or under labels/ where the images are under images/."""
-    labels = folder if label_files(folder) else labels_of(folder)
-    return _read_pair(folder, labels, images, _class_list(labels))
+    return _entries(_paired(folder, images), _class_list(_labels(folder)), may_be_poses=True)
 
 
-def labels_of(folder: Path) -> Path:
-    """Where the labels of a folder under images/ lie."""
-    return _swap(folder, "images", "labels")
-
-
-def read_list(listing: Path, images: Path | None, names: Names | None = None) -> list[Entry]:
+def read_list(listing: Path, images: Path | None) -> list[Entry]:
     """The images that a text file lists, one path a line."""
-    names = _class_list(listing.parent) if names is None else names
-    finder = ImageFinder(listing.parent, images)
-    entries = []
+    return _entries(_listed(listing, images), _class_list(listing.parent), may_be_poses=True)
+
+
+def label_files(folder: Path, images: Path | None = None) -> list[Path]:
+    """The text files of a folder of labels or images, without notes and lists of classes or images.
+
+    A file with an image of its own name is a label file, whatever that name is.
+    """
+    stems = functools.cache(_image_stems)
+    moved = {path.stem for path in list_files(images, IMAGE_SUFFIXES, deep=True)} if images else ()
+    return [
+        path
+        for path in list_files(_labels(folder), {".txt"}, deep=True)
+        if not (split_kind(word := path.name.lower().split(".")[0]) or word in _NOT_LABELS)
+        or path.stem in stems(path.parent)
+        or path.stem in moved
+    ]
+
+
+def has_image(path: Path) -> bool:
+    """Whether a text file has an image of its own name."""
+    return path.stem in _image_stems(path.parent)
+
+
+def _image_stems(labels: Path) -> set[str]:
+    folders = {labels, _swap(labels.absolute(), "labels", "images")}
+    return {path.stem for folder in folders for path in list_files(folder, IMAGE_SUFFIXES)}
+
+
+def _labels(folder: Path) -> Path:
+    """Where the labels of a folder under images/ lie; else the folder itself."""
+    apart = _swap(folder if "images" in folder.parts else folder.absolute(), "images", "labels")
+    return apart if apart != folder.absolute() and apart.is_dir() else folder
+
+
+def _listed(listing: Path, images: Path | None) -> Pairs:
+    finder, pairs = ImageFinder(listing.parent, images), {}
     for line in read_lines(listing):
         image = finder.find(line, listing)
         listed = [listing.parent.joinpath(*tail) for tail in path_tails(line)]
-        places = [place for path in (image, *listed) for place in (labels_of(path), path)]
-        label = next(filter(os.path.isfile, (p.with_suffix(".txt") for p in places)), None)
-        entries.append(Entry(image, _marks(label, names) if label else [], relative=True))
-    return entries
+        places = [p for path in (image, *listed) for p in (_swap(path, "images", "labels"), path)]
+        pairs[image] = next(filter(os.path.isfile, (p.with_suffix(".txt") for p in places)), None)
+    return pairs
 
 
-def _read_pair(folder: Path, labels: Path, images: Path | None, names: Names) -> list[Entry]:
-    """Each label file's image; an image in `folder` with no label file has no objects."""
-    labels = labels if labels.is_dir() else folder
-    pictures = _swap(folder, "labels", "images")
-    finder = ImageFinder(pictures if pictures.is_dir() else folder, images)
-    entries = {}
-    for path in label_files(labels):
+def _paired(folder: Path, images: Path | None) -> Pairs:
+    """The image of each label file, and the images that have none."""
+    pictures = _swap(folder if "labels" in folder.parts else folder.absolute(), "labels", "images")
+    pictures = pictures if pictures != folder.absolute() and pictures.is_dir() else folder
+    finder, files = ImageFinder(pictures, images), label_files(folder, images)
+    pairs: Pairs = {}
+    orphans: list[Path] = []
+    for path in files:
         beside = Path(os.path.abspath(path)).with_suffix("")  # noqa: PTH100
         apart = _swap(beside, "labels", "images")
-        image = finder.find(str(apart if apart.parent.is_dir() else beside), path)
-        entries[image.resolve()] = Entry(image, _marks(path, names), relative=True)
-    for image in list_images(folder, deep=True) if images is None else []:
-        entries.setdefault(image.resolve(), Entry(image))
-    return sorted(entries.values(), key=lambda entry: entry.path)
+        name = str(apart if apart.parent.is_dir() else beside)
+        if finder.get(name) or len(orphans) + 1 == len(files):
+            pairs[finder.find(name, path)] = path
+        else:
+            orphans.append(path)
+    note("label files left out, since their image is missing", orphans)
+    # In an unrelated folder, an image without a label file here may belong to another split.
+    outer, inner = sorted((pictures, images or pictures), key=lambda p: len(p.resolve().parts))
+    own = inner.resolve().is_relative_to(outer.resolve())
+    labelled = {image.resolve() for image in pairs}
+    others = list_images(inner if own else images or inner, deep=True)
+    others = [image for image in others if image.resolve() not in labelled]
+    if not own:
+        note(f"images left out for want of a label file in {folder}", others)
+    return dict(sorted((pairs | dict.fromkeys(others if own else ())).items()))
 
 
-def _marks(path: Path, names: Names) -> list[Mark]:
-    marks = []
+def _entries(pairs: Pairs, names: Names, *, may_be_poses: bool) -> list[Entry]:
+    rows = {image: _rows(label, names) if label else [] for image, label in pairs.items()}
+    long = [row for found in rows.values() for row in found if len(row.values) > 5]
+    if len({len(row.values) for row in long}) == 1:  # poses all have the same keypoints
+        poses = [
+            row for row in long if _has_flags(row.values) or (may_be_poses and _is_pose(row.values))
+        ]
+        if 2 * len(poses) > len(long):
+            raise JhoughError(
+                f"{poses[0].where} reads as a pose, a box with keypoints: keep only the first five "
+                "numbers of each row, or if these are polygons, describe the set in a data.yaml"
+            )
+    return [
+        Entry(image, list(map(_mark, rows[image])), relative=True, unlabelled=label is None)
+        for image, label in pairs.items()
+    ]
+
+
+def _rows(path: Path, names: Names) -> list[_Row]:
+    rows = []
     for index, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].split():
             where = f"{path}, line {index}"
             kind, *values = (number(word, where) for word in words)
             if names and f"{kind:g}" not in names:
                 raise JhoughError(f"{where}: class {kind:g} is not among the {len(names)} names")
-            marks.append(Mark(_box(values, where), names.get(f"{kind:g}", f"{kind:g}")))
-    return marks
+            rows.append(_Row(where, names.get(f"{kind:g}", f"{kind:g}"), values))
+    return rows
 
 
-def _box(values: list[float], where: str) -> list[float]:
-    """The corners of a box given by centre and size, or of the box around a polygon."""
+def _has_flags(values: list[float]) -> bool:
+    """Whether a row is a box, then keypoints with their visibility."""
+    return len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
+
+
+def _is_pose(values: list[float]) -> bool:
+    """Whether a row fits a box followed by points inside it, and is no oriented box."""
+    if len(values) % 2:
+        return False
+    points = np.reshape(values, (-1, 2))
+    if len(points) == 4 and np.abs(points[::2].sum(0) - points[1::2].sum(0)).max() < _ROUNDING:
+        return False
+    keypoints = points[2:][points[2:].any(axis=1)]  # one that is not labelled is 0, 0
+    return bool(np.all(np.abs(keypoints - points[0]) <= _KEYPOINT_REACH * points[1]))
+
+
+def _mark(row: _Row) -> Mark:
+    """A box given by centre and size, or the box around a polygon."""
+    where, label, values = row
     if max(map(abs, values), default=0) > _MAX_SHARE:
         raise JhoughError(f"{where}: YOLO's numbers are shares of the image's size, from 0 to 1")
     if len(values) in (4, 5):  # a fifth number is a detector's confidence
         x, y, width, height = values[:4]
-        return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        return Mark([x - width / 2, y - height / 2, x + width / 2, y + height / 2], label)
     if len(values) < 6 or len(values) % 2:
         raise JhoughError(f"{where}: expected class, centre x, centre y, width and height")
-    xs, ys = values[0::2], values[1::2]
-    return [min(xs), min(ys), max(xs), max(ys)]
+    return Mark(around(values), label)
 
 
 def _settings(config: Path) -> dict[str, Any]:
+    import yaml  # slow to import, and most searches read no labels
+
     text = read_text(config)
     if config.suffix.lower() == ".data":
         pairs = (line.partition("=") for line in text.splitlines())
@@ -138,20 +240,12 @@ def _settings(config: Path) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in ("null", "~")}
 
 
-def _splits(settings: dict[str, Any], config: Path) -> dict[str, list[str]]:
-    given = {name: settings[name] for name in _SPLITS if settings.get(name)}
-    return {
-        name: [_string(item, config) for item in (value if isinstance(value, list) else [value])]
-        for name, value in given.items()
-    }
-
-
 def _names(names: Any, config: Path) -> Names:
     """Class names by number, from a list, a mapping or the name of a file."""
     if not names:
         return _class_list(config.parent)
     if isinstance(names, str):
-        names = read_lines(_locate(names, config))
+        names = read_lines(_locate(names, config.parent, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {str(key): class_name(_string(name, config), config) for key, name in pairs}
 
@@ -159,11 +253,13 @@ def _names(names: Any, config: Path) -> Names:
 def _class_list(folder: Path) -> Names:
     """The names in a classes.txt or .names file, here or above within the data set; or none."""
     places = [folder / "labels", Path(os.path.abspath(folder))]  # noqa: PTH100
-    while places[-1].name.lower() in _INNER_FOLDERS:
+    while places[-1].name.lower() in _INNER_FOLDERS or split_kind(places[-1].name):
         places.append(places[-1].parent)
     for place in places:
         for path in list_files(place, {".txt", ".names"}):
-            if path.suffix == ".names" or path.name.lower() in _CLASS_LISTS:
+            if path.suffix == ".names" or (
+                path.name.lower() in _CLASS_LISTS and not has_image(path)
+            ):
                 return {str(n): class_name(name, path) for n, name in enumerate(read_lines(path))}
     return {}
 
@@ -174,15 +270,16 @@ def _string(value: Any, config: Path) -> str:
     return value
 
 
-def _locate(written: str, config: Path) -> Path:
+def _locate(written: str, root: Path, config: Path) -> Path:
     """A path of the configuration: the longest end of it that exists, or whose labels do."""
-    tails = path_tails(written)
-    # An export's "../train" means its own folder, so that comes before the folder above.
-    for tail in sorted(tails, key=lambda tail: ".." in tail):
-        path = Path(os.path.normpath(config.parent.joinpath(*tail)))
-        if os.path.exists(path) or os.path.isdir(labels_of(path)):  # noqa: PTH110, PTH112
+    tails = path_tails(written) or [()]
+    if len(tails) > 1 and tails[0][0] == ".." and split_kind(tails[0][1]):
+        tails[:2] = tails[1::-1]  # Roboflow's "../train" means the export's own folder
+    for tail in tails:
+        path = Path(os.path.normpath(root.joinpath(*tail)))
+        if os.path.exists(path) or os.path.isdir(_swap(path, "images", "labels")):  # noqa: PTH110, PTH112
             return path
-    raise JhoughError(f"{config} names {written!r}, which is missing from {config.parent}")
+    raise JhoughError(f"{config} names {written!r}, which is missing from {root}")
 
 
 def _swap(path: Path, old: str, new: str) -> Path:

@@ -71,11 +71,28 @@ class LabelReport(Figures):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Report(Figures):
-    """The mean figures over labels. ``report[label]`` has one label's own; ``print`` shows all."""
+    """The mean figures over labels. ``report[label]`` has one label's own; ``print`` shows all.
+
+    Attributes:
+        labels: the figures of each label.
+        images: how many were scored.
+        criterion: when a hit is right, in words.
+        trained_on: how many of the images the model or template was trained or tuned on.
+    """
 
     labels: Mapping[str, LabelReport] = dataclasses.field(repr=False)
     images: int
     criterion: str
+    trained_on: int = 0
+
+    @property
+    def heading(self) -> str:
+        """What the figures were measured on, and how."""
+        heading = f"{self.images} images; a hit is right at {self.criterion}"
+        leak = (
+            f"\n{self.trained_on} of these images were used in training: the figures are too high"
+        )
+        return heading + leak * bool(self.trained_on)
 
     def __getitem__(self, label: str) -> LabelReport:
         return self.labels[label]
@@ -89,7 +106,7 @@ class Report(Figures):
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
             for row in table
         ]
-        return "\n".join([f"{self.images} images; a hit is right at {self.criterion}", *lines])
+        return "\n".join([self.heading, *lines])
 
     def to_json(self) -> str:
         """The figures as one JSON object, without the curves."""
@@ -97,8 +114,12 @@ class Report(Figures):
             name: {"objects": one.curve.objects, **_figures(one)}
             for name, one in self.labels.items()
         }
-        summary = {"images": self.images, "criterion": self.criterion, **_figures(self)}
-        return json.dumps({**summary, "labels": labels})
+        summary = {
+            "images": self.images,
+            "trained_on": self.trained_on,
+            "criterion": self.criterion,
+        }
+        return json.dumps({**summary, **_figures(self), "labels": labels})
 
 
 def score_hits(
@@ -134,7 +155,7 @@ def score_hits(
     criterion = f"IoU >= {iou:g}"
     if distance is not None:
         criterion = f"a distance of at most {' by '.join(f'{d:g}' for d in np.ravel(distance))} px"
-    return Report(**means, labels=reports, images=len(data), criterion=criterion)
+    return Report(**means, labels=reports, images=len(data), criterion=criterion, trained_on=0)
 
 
 def check_labels(data: Dataset, labels: Sequence[str] | None = None) -> Sequence[str]:

@@ -35,7 +35,7 @@ def image_panels(image: np.ndarray, columns: int) -> tuple[Figure, np.ndarray]:
 def show_image(axes: Axes, image: np.ndarray) -> None:
     """Draws an image of any type and any number of channels, in the library's frame."""
     step = -(-max(image.shape[:2]) // _MAX_SIDE)
-    pixels = np.asarray(image[::step, ::step], np.float64)
+    pixels = np.ma.filled(image[::step, ::step].astype(np.float64), np.nan)
     if pixels.ndim == 3 and pixels.shape[2] != 3:
         pixels = pixels.mean(axis=2)
     finite = pixels[np.isfinite(pixels)]

@@ -33,7 +33,7 @@ def curves(report: Report) -> Figure:
     for axes in (left, right):
         axes.grid(alpha=0.3)
     legend(left, handles, loc="lower left")
-    figure.suptitle(f"{report.images} images; a hit is right at {report.criterion}")
+    figure.suptitle(report.heading)
     return figure
 
 

@@ -34,7 +34,7 @@ def hits(
     `heat`, such as `score_map` gives, is drawn beside it. `truth`, an example or ``[n, 4]`` boxes,
     is drawn dashed.
     """
-    image = np.asarray(image)
+    image = np.asanyarray(image)
     figure, row = image_panels(image, 1 if heat is None else 2)
     show_image(row[0], image)
     handles = {}
@@ -105,7 +105,7 @@ def vote_tables(tables: Mapping[str, np.ndarray]) -> Figure:
 
 def votes(image: np.ndarray, box: np.ndarray, xy: np.ndarray, vote: np.ndarray) -> Figure:
     """Draws the features at `xy` that voted for and against one detection, sized by `vote`."""
-    image, box, xy, vote = np.asarray(image), np.ravel(box), np.asarray(xy), np.asarray(vote)
+    image, box, xy, vote = np.asanyarray(image), np.ravel(box), np.asarray(xy), np.asarray(vote)
     margin = np.max(box[2:] - box[:2]) / 3
     low, high = box[:2] - margin, box[2:] + margin
     figure, ((axes,),) = panels(

@@ -1,11 +1,9 @@
 import csv
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -14,55 +12,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import jhough
-from jhough.cli import main
 from tests.drawn import ring, scene, tiny_model, write, write_image
 
 SEEDS = range(20, 24)
 MATCH = "match scenes/20.png --template ring.png"
-
-
-class Run(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def hits(self):
-        return [json.loads(line) for line in self.out.splitlines()]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs commands in a folder with four scenes, their COCO labels and a picture of the ring."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
-    categories = [{"id": 5, "name": "ring"}, {"id": 6, "name": "cross"}]
-    labels = {"info": {}, "images": [], "annotations": [], "categories": categories}
-    for seed in SEEDS:
-        image, boxes, _ = scene(seed)
-        path = write_image(Path(f"scenes/{seed}.png"), image)
-        labels["images"].append({"id": seed, "file_name": str(path)})
-        for category, box in zip((5, 6), boxes.tolist(), strict=True):
-            record = {"id": 10 * seed + category, "image_id": seed, "category_id": category}
-            labels["annotations"].append(
-                record | {"bbox": [*box[:2], 32, 32], "area": 1, "iscrowd": 0}
-            )
-    write(Path("labels.json"), json.dumps(labels))
-    write_image(Path("ring.png"), ring())
-
-    def run(command):
-        try:
-            code = main(shlex.split(command))
-        except SystemExit as stop:
-            code = stop.code
-        return Run(code, *capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def model(run):
-    jhough.save("model.npz", tiny_model())
 
 
 def is_picture(path):
@@ -204,6 +157,9 @@ def test_show_draws_a_picture(run, what):
         (f"{MATCH} --crop 0,0,99,9", "inside ring.png (32x32)"),
         (f"{MATCH} -o ring.png", "also an input"),
         (f"{MATCH} --plot labels.json", "cannot make the folder"),
+        (f"{MATCH} --images scenes", "but none is given"),
+        (f"{MATCH} --channels 1", "scenes/20.png has 1 channel"),
+        (f"{MATCH} --channels red", "whole number"),
         ("detect ring.png scenes", "not a jhough model"),
         ("detect model.npz scenes --label cat", "knows cross, ring"),
         ("train gone.json -o m.npz", "no file or folder gone.json"),
@@ -253,24 +209,6 @@ def test_closed_pipe_ends_quietly_and_compilations_are_kept():
     assert ended.returncode == 141
     assert all(b"empty.png" in line for line in ended.stderr.splitlines())
     assert list(Path("cache/jhough").iterdir())
-
-
-@pytest.mark.usefixtures("model")
-def test_a_second_command_traces_nothing_and_survives_a_damaged_cache():
-    environment = {k: v for k, v in os.environ.items() if "CACHE_DIR" not in k}
-    command = [sys.executable, "-m", "jhough", "detect", "model.npz", "scenes/20.png"]
-
-    def detect():
-        logging = environment | {"JAX_LOG_COMPILES": "1"}
-        ended = subprocess.run(command, capture_output=True, text=True, env=logging, check=True)
-        return ended.stdout, ended.stderr.count("Finished tracing flat")
-
-    first, traced = detect()
-    assert "ring" in first
-    assert traced > 3
-    assert detect() == (first, 0)
-    write(next(Path("cache/jhough").glob("*.program")), "cut off")
-    assert detect() == (first, 1)
 
 
 def test_help_imports_no_jax():

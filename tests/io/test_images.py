@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from jhough import JhoughError, read_image
-from jhough.io import read_picture
+from jhough.io import fingerprint, read_picture
 from jhough.io.images import count_pages, list_images
 from tests.drawn import damaged, write, write_image
 
@@ -154,6 +154,89 @@ def test_tiff_past_the_pixel_limit_is_refused_from_its_header(tmp_path):
             tiff.pages[0].tags[name].overwrite(100_000)
     with pytest.raises(JhoughError, match="limit"):
         read_image(tmp_path / "a.tif")
+
+
+def test_each_plane_of_a_series_of_ome_files_is_read_once(tmp_path):
+    planes = noise(3, 6, 9)
+    data = "".join(
+        f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1"><UUID FileName="{t}.ome.tif">urn:uuid:{t}'
+        "</UUID></TiffData>"
+        for t in range(3)
+    )
+    for t, plane in enumerate(planes):
+        description = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{t}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" Type="uint8" '
+            f'SizeX="9" SizeY="6" SizeZ="1" SizeC="1" SizeT="3">{data}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(tmp_path / f"{t}.ome.tif", plane, description=description, metadata=None)
+    assert tifffile.imread(tmp_path / "1.ome.tif").shape == planes.shape
+    np.testing.assert_array_equal(list(map(read_image, list_images(tmp_path))), planes)
+
+
+def test_tiff_mask_page_masks_its_image(tmp_path):
+    valid = noise(6, 9) > 50
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        tiff.write(noise(6, 9, 3), metadata=None)
+        tiff.write(valid, photometric="mask", subfiletype=4, metadata=None)
+    assert count_pages(path) == 1
+    np.testing.assert_array_equal(read_image(path).data, noise(6, 9, 3))
+    np.testing.assert_array_equal(read_image(path, channels=1).mask, ~valid)
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("int16", -9999), ("float32", -3.4028234e38)])
+def test_tiff_no_data_pixels_are_masked(tmp_path, dtype, nodata):
+    pixels = noise(6, 9).astype(dtype)
+    pixels[1, 2] = nodata
+    tifffile.imwrite(tmp_path / "a.tif", pixels, extratags=[(42113, "s", 0, str(nodata))])
+    image = read_image(tmp_path / "a.tif")
+    assert (image.dtype, np.argwhere(image.mask).tolist()) == (dtype, [[1, 2]])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_fourth_channel_of_a_saved_array_is_alpha_only_if_it_looks_so(tmp_path, dtype):
+    pixels, path = noise(6, 9, 4, dtype=dtype), tmp_path / "a.tif"
+    tifffile.imwrite(path, pixels, photometric="rgb")
+    np.testing.assert_array_equal(read_image(path), pixels, strict=True)
+    pixels[:3, :, 3], pixels[3:, :, 3] = 0, np.iinfo(dtype).max
+    tifffile.imwrite(path, pixels, photometric="rgb")
+    assert [part.shape for part in read_picture(path)] == [(6, 9, 3), (6, 9)]
+
+
+def test_projection_joins_the_planes_of_each_time_point(tmp_path):
+    stack, path = noise(2, 5, 3, 6, 9, dtype=np.uint16), tmp_path / "a.tif"
+    tifffile.imwrite(path, stack, imagej=True, metadata={"axes": "TZCYX"})
+    assert (count_pages(path), count_pages(path, "max")) == (10, 2)
+    brightest = read_image(path, page=1, project="max", channels=2)
+    np.testing.assert_array_equal(brightest, stack[1, :, 2].max(axis=0), strict=True)
+    mean = read_image(path, page=0, project="mean", channels=[2, 0])
+    np.testing.assert_allclose(mean, np.moveaxis(stack[0].mean(axis=0)[[2, 0]], 0, 2))
+    for options, cause in (({"channels": 3}, "has 3 channels"), ({"project": "sum"}, "max or")):
+        with pytest.raises(JhoughError, match=cause):
+            read_image(path, page=0, **options)
+
+
+def test_projection_of_unnamed_axes_joins_all_pages_of_one_size(tmp_path):
+    stack, path = noise(5, 6, 9), tmp_path / "a.tif"
+    for page in stack:
+        tifffile.imwrite(path, page, append=True)
+    np.testing.assert_array_equal(read_image(path, project="max"), stack.max(axis=0))
+    tifffile.imwrite(path, noise(1, 9), append=True)
+    with pytest.raises(JhoughError, match="differ in size"):
+        read_image(path, project="max")
+
+
+def test_jfif_and_gif_are_listed_and_read(tmp_path):
+    Image.fromarray(noise(6, 9)).save(tmp_path / "a.gif")
+    Image.fromarray(noise(6, 9)).save(tmp_path / "b.jfif", "jpeg")
+    gif, jfif = map(read_image, list_images(tmp_path))
+    np.testing.assert_array_equal(gif[..., 0], noise(6, 9))
+    assert jfif.shape == (6, 9)
+
+
+def test_fingerprint_follows_the_picture_and_not_its_type():
+    image = noise(6, 9)
+    assert fingerprint(image) == fingerprint(image[..., None] / 255) != fingerprint(image[::-1])
 
 
 def test_folder_lists_any_script_and_letter_case_but_no_hidden_file(tmp_path):

@@ -51,6 +51,37 @@ def test_coco_results_without_numbers_come_with_a_warning(tmp_path):
     }
 
 
+def test_carriage_return_in_a_label_stays_in_its_row():
+    write_hits(
+        stream := io.StringIO(), {"a.png": make_hits([1, 2, 3, 4], label="a\rb")}, format="csv"
+    )
+    (row,) = csv.DictReader(io.StringIO(stream.getvalue(), newline=""))
+    assert row["label"] == "a\rb"
+
+
+@pytest.mark.filterwarnings("ignore::jhough.JhoughWarning")
+@pytest.mark.parametrize(
+    ("categories", "found", "searched", "written"),
+    [
+        ({3: "dog"}, ["cat", "dog"], None, {1: 3}),
+        ({3: "dog"}, ["cat", "cat"], ["cat", "dog"], {}),
+        ({3: "dog", 4: "cat"}, ["cat", "dog"], None, {2: 4, 1: 3}),
+        ({0: "pets", 3: "dog"}, ["template", "template"], None, {2: 3, 1: 3}),
+        ({3: "dog", 9: "dog"}, ["dog", "dog"], None, {2: 3, 1: 3}),
+    ],
+)
+def test_coco_categories_are_paired_as_in_evaluate(tmp_path, categories, found, searched, written):
+    labels = {
+        "images": [{"id": 1, "file_name": str(image := write_image(tmp_path / "a.png"))}],
+        "categories": [{"id": key, "name": name} for key, name in categories.items()],
+        "annotations": [{"image_id": 1, "category_id": 3, "bbox": [1, 2, 3, 4]}],
+    }
+    data = read_dataset(write(tmp_path / "l.json", json.dumps(labels)))
+    hits = {image: make_hits([[1, 2, 3, 4]] * 2, label=found)}
+    write_hits(stream := io.StringIO(), hits, format="coco", data=data, labels=searched)
+    assert {hit["score"]: hit["category_id"] for hit in json.loads(stream.getvalue())} == written
+
+
 def test_failure_midway_leaves_the_earlier_results(tmp_path):
     def results():
         yield "a.png", HITS

@@ -1,0 +1,89 @@
+"""What an image file says of itself before its pixels: format, size and orientation."""
+
+import contextlib
+import importlib
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jhough.io.files import PathLike, reading
+from jhough.records import JhoughError
+
+# The commands write this into their figures, so that none is taken for an image to search.
+FIGURE_MARK = "Drawn by jhough"
+# The mark lies within this many bytes of the start.
+_MARK_BYTES = 256
+# The names are those of Pillow's plugins.
+_SIGNATURES = {
+    "Tiff": rb"II[*+]\0|MM\0[*+]",
+    "Png": rb"\x89PNG",
+    "Jpeg": rb"\xff\xd8\xff",
+    "WebP": rb"RIFF....WEBP",
+    "Gif": rb"GIF8",
+}
+_ORIENTATION_TAG = 274
+
+
+class Header(NamedTuple):
+    """An image's size as stored, its EXIF orientation, and whether it is a moving GIF."""
+
+    width: int
+    height: int
+    orientation: int
+    animated: bool = False
+
+
+def file_format(path: PathLike) -> str | None:
+    """The format that a file's first bytes show, if it is one that needs special care."""
+    with reading(path) as file:
+        start = file.read(12)
+    return next((name for name, magic in _SIGNATURES.items() if re.match(magic, start, re.S)), None)
+
+
+def read_header(path: PathLike) -> Header | None:
+    """The header of a PNG, JPEG, WebP or GIF file; None for another format or a broken header."""
+    if (kind := file_format(path)) in (None, "Tiff"):
+        return None
+    try:
+        with open_picture(path) as picture:
+            orientation = _exif_orientation(picture.info.get("exif", b""))
+            width, height = picture.size
+            return Header(width, height, orientation, kind == "Gif" and picture.is_animated)
+    except JhoughError:
+        return None
+
+
+@contextlib.contextmanager
+def open_picture(path: PathLike) -> Iterator[Any]:
+    """A Pillow image, not yet decoded. `Image.open` would refuse sizes within our limit."""
+    kind = file_format(path)
+    opener = getattr(importlib.import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")
+    with reading(path) as file:
+        try:
+            yield opener(file)
+        except JhoughError:
+            raise
+        except Exception as error:  # each plugin has errors of its own
+            raise JhoughError(f"{path} is cut off or damaged: {error}") from error
+
+
+def is_figure(path: Path) -> bool:
+    """Whether one of the commands drew this picture."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return FIGURE_MARK.encode() in file.read(_MARK_BYTES)
+    return False
+
+
+def _exif_orientation(exif: bytes) -> int:
+    """The orientation in an EXIF block. Like a viewer, takes a broken block as upright."""
+    exif = exif.removeprefix(b"Exif\0\0")
+    order = "<" if exif.startswith(b"II") else ">"
+    try:
+        (start,) = struct.unpack_from(order + "I", exif, 4)
+        (count,) = struct.unpack_from(order + "H", exif, start)
+        tags = (struct.unpack_from(order + "H6xH", exif, start + 2 + 12 * i) for i in range(count))
+        return next((value for tag, value in tags if tag == _ORIENTATION_TAG), 1)
+    except struct.error:
+        return 1

@@ -1,0 +1,59 @@
+"""Brings labels to the pixels of their image, and compares its stated size with the real one."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+from jhough.io.examples import Mark
+from jhough.io.headers import read_header
+from jhough.io.listing import Entry
+from jhough.io.video import read_frame
+from jhough.records import Frame, JhoughError
+
+StatedSize = Literal["check", "fit", "ignore"]
+
+
+def in_pixels(entry: Entry, stated_size: StatedSize) -> list[Mark]:
+    """An entry's objects in the frame of its upright image."""
+    stated = None if stated_size == "ignore" else entry.stated_size
+    if not entry.marks or not (entry.relative or stated):
+        return entry.marks
+    real, orientation = _real_size(entry)
+    if entry.relative or stated is None:
+        return _moved(entry.marks, (1, 1), real)
+    if stated == real:
+        return entry.marks
+    if stated_size == "check":
+        turned = " once its EXIF rotation is applied" if orientation > 4 else ""
+        raise JhoughError(
+            f"{entry.frame} is {real[0]}x{real[1]}{turned}, but its labels state "
+            f"{stated[0]:g}x{stated[1]:g}: give stated_size= (--stated-size) as fit if they were "
+            "drawn at that size, or as ignore if only the stated size is wrong"
+        )
+    drawn_as_stored = orientation > 4 and (stated[0] > stated[1]) != (real[0] > real[1])
+    return _moved(entry.marks, stated, real, orientation if drawn_as_stored else 1)
+
+
+def _real_size(entry: Entry) -> tuple[tuple[int, int], int]:
+    """The upright width and height, from the header where there is one, and the orientation."""
+    if header := read_header(entry.path):
+        width, height, orientation, _ = header
+        return ((height, width) if orientation > 4 else (width, height)), orientation
+    height, width = read_frame(Frame(str(entry.path), entry.page or 0)).shape[:2]
+    return (width, height), 1
+
+
+def _moved(
+    marks: list[Mark], old: tuple[float, float], new: tuple[int, int], orientation: int = 1
+) -> list[Mark]:
+    """The marks on an image of another size, turned upright from an orientation of 5 to 8."""
+
+    def move(mark: Mark) -> Mark:
+        shares = np.reshape(mark.place, (-1, 2)) / old
+        if orientation > 4:
+            flipped = (orientation in (6, 7), orientation in (7, 8))
+            shares = np.where(flipped, 1 - shares[:, ::-1], shares[:, ::-1])
+        return dataclasses.replace(mark, place=list((shares * new).ravel()))
+
+    return list(map(move, marks))
