@@ -69,6 +69,12 @@ def open_picture(path: PathLike) -> Iterator[Any]:
             raise JhoughError(f"{path} is cut off or damaged: {error}") from error
 
 
+def is_cut_off_jpeg(path: PathLike, content: bytes) -> bool:
+    """Whether no end marker follows a JPEG's header. OpenCV 4.10 would make up the missing rows."""
+    with open_picture(path) as picture:
+        return content.find(b"\xff\xd9", picture.fp.tell()) < 0
+
+
 def is_figure(path: Path) -> bool:
     """Whether one of the commands drew this picture."""
     with contextlib.suppress(OSError), path.open("rb") as file:

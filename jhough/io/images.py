@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from jhough.io.files import PathLike, list_files, reading
-from jhough.io.headers import file_format, is_figure, open_picture, read_header
+from jhough.io.headers import file_format, is_cut_off_jpeg, is_figure, open_picture, read_header
 from jhough.records import MAX_PIXELS, JhoughError
 
 IMAGE_SUFFIXES = frozenset(
@@ -123,20 +123,21 @@ def _decode(
     if kind == "Gif":
         return *_decode_gif(path), 1
     with reading(path, limit=_MAX_FILE_BYTES) as file:
-        encoded = np.frombuffer(file.read(), np.uint8)
-    if not encoded.size:
+        content = file.read()
+    if not content:
         raise JhoughError(f"{path} is empty")
     try:
-        stored = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+        stored = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
             raise JhoughError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from error
         raise JhoughError(f"{path} cannot be decoded: {error.err}") from error
-    if stored is None:
+    header = read_header(path)
+    if stored is None or (header and kind == "Jpeg" and is_cut_off_jpeg(path, content)):
         raise JhoughError(
             f"{path} is cut off, damaged, or not a PNG, JPEG, TIFF, BMP, GIF, WebP or PNM image"
         )
-    orientation = header.orientation if (header := read_header(path)) else 1
+    orientation = header.orientation if header else 1
     if stored.ndim == 2:
         return stored, None, orientation
     alpha = stored[..., -1] if stored.shape[2] in (2, 4) else None

@@ -108,6 +108,15 @@ def test_half_a_file_is_refused_by_name(tmp_path, suffix):
         read_image(write(tmp_path / f"half{suffix}", whole[: len(whole) // 2]))
 
 
+def test_jpeg_ends_at_its_own_marker_not_at_a_thumbnails_or_the_files_end(tmp_path):
+    thumbnail = cv2.imencode(".jpg", noise(8, 8))[1].tobytes()
+    Image.fromarray(noise(64, 96)).save(path := tmp_path / "a.jpg", comment=thumbnail)
+    whole = path.read_bytes()
+    assert read_image(write(path, whole + b"\xff\xda a phone's clip")).shape == (64, 96)
+    with pytest.raises(JhoughError, match="cut off"):
+        read_image(write(path, whole[:-500]))
+
+
 @pytest.mark.parametrize("pages", [1, 6])
 @pytest.mark.parametrize(
     "options",
