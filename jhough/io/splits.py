@@ -3,13 +3,12 @@
 import dataclasses
 import os
 import warnings
-from pathlib import Path
 from typing import Literal
 
 from jhough.io.datasets import list_labels, list_splits
 from jhough.io.files import PathLike
 from jhough.io.listing import Entry, Listing, split_kind
-from jhough.records import JhoughError
+from jhough.records import JhoughError, JhoughWarning
 
 Purpose = Literal["training", "scoring"]
 
@@ -21,7 +20,7 @@ def default_split(
 
     Scoring takes test or else val, and training takes trainval or train; either takes everything
     where its split is absent. An image on both sides is kept for scoring alone, unless training
-    would be left with nothing.
+    would be left with nothing. Where the two sides are the same images, a warning says so.
     """
     names = _names(path)
     own, other = names if purpose == "training" else names[::-1]
@@ -35,10 +34,9 @@ def default_split(
     if purpose != yields or not mine & theirs:
         return listing, chosen
     if mine <= theirs:
-        raise JhoughError(
-            f"{path} has no images for {purpose} apart from its split {other!r}: "
-            f"give --split {own or other} to use those all the same"
-        )
+        message = f"{path} has no images for {purpose} apart from those of its split {other!r}"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+        return listing, chosen
     kept = [entry for entry in listing.entries if _key(entry) not in theirs]
     chosen += f" without the {len(mine & theirs)} in {other!r}"
     return dataclasses.replace(listing, entries=kept), chosen
@@ -55,7 +53,7 @@ def _keys(path: PathLike, images: PathLike | None, split: str) -> set[tuple[str,
     """The images of the other split. One that cannot be read cannot be used, so it has none."""
     with warnings.catch_warnings(action="ignore"):
         try:
-            return set(map(_key, list_labels(Path(path), images, split).entries))
+            return set(map(_key, list_labels(path, images, split).entries))
         except JhoughError:
             return set()
 

@@ -3,13 +3,15 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from jhough.io.files import PathLike, reading
+from jhough.io.ome import own_planes
 from jhough.records import MAX_PIXELS, JhoughError
 
 # What the largest PNG within the pixel limit decodes to. It bounds files with many channels.
@@ -59,10 +61,10 @@ def decode(
 
 @contextlib.contextmanager
 def _opened(path: PathLike) -> Iterator[list[Any]]:
-    """The file's own series of images: each file of an OME series describes all the others too."""
+    """The file's own series of images."""
     with reading(path) as file:
         try:
-            with tifffile.TiffFile(file, _multifile=False) as tiff:
+            with _alone(file, Path(path).name) as tiff:
                 _check_complete(tiff)
                 full = [s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
                 yield full or list(tiff.series)
@@ -70,6 +72,16 @@ def _opened(path: PathLike) -> Iterator[list[Any]]:
             raise
         except Exception as error:  # each codec has errors of its own
             raise JhoughError(f"{path} is a cut-off or damaged TIFF: {error}") from error
+
+
+def _alone(file: BinaryIO, name: str) -> Any:
+    """Opens a TIFF without the other files of its series, which a batch reads in their own turn."""
+    options: dict[str, Any] = {"_multifile": False, "is_mmstack": False}
+    tiff = tifffile.TiffFile(file, **options)
+    if "FileName" in (xml := tiff.ome_metadata or "") and (own := own_planes(xml, name)):
+        file.seek(0)
+        return tifffile.TiffFile(file, omexml=own, **options)
+    return tiff
 
 
 def _check_complete(tiff: Any) -> None:

@@ -165,22 +165,33 @@ def test_tiff_past_the_pixel_limit_is_refused_from_its_header(tmp_path):
         read_image(tmp_path / "a.tif")
 
 
-def test_each_plane_of_a_series_of_ome_files_is_read_once(tmp_path):
-    planes = noise(3, 6, 9)
-    data = "".join(
-        f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1"><UUID FileName="{t}.ome.tif">urn:uuid:{t}'
-        "</UUID></TiffData>"
-        for t in range(3)
-    )
-    for t, plane in enumerate(planes):
-        description = (
-            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
-            f'UUID="urn:uuid:{t}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" Type="uint8" '
-            f'SizeX="9" SizeY="6" SizeZ="1" SizeC="1" SizeT="3">{data}</Pixels></Image></OME>'
+@pytest.mark.parametrize("apart", ["time points", "positions"])
+def test_each_plane_of_a_series_of_ome_files_is_read_once(tmp_path, apart):
+    planes = noise(3, 2, 6, 9)
+
+    def image(files):
+        blocks = "".join(
+            f'<TiffData FirstT="{t}" FirstC="{c}" IFD="{c}" PlaneCount="1">'
+            f'<UUID FileName="{file}.ome.tif">urn:uuid:{file}</UUID></TiffData>'
+            for t, file in enumerate(files)
+            for c in range(2)
         )
-        tifffile.imwrite(tmp_path / f"{t}.ome.tif", plane, description=description, metadata=None)
-    assert tifffile.imread(tmp_path / "1.ome.tif").shape == planes.shape
-    np.testing.assert_array_equal(list(map(read_image, list_images(tmp_path))), planes)
+        return (
+            '<Image><Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="9" SizeY="6" SizeZ="1" '
+            f'SizeC="2" SizeT="{len(files)}"><Channel/><Channel/>{blocks}</Pixels></Image>'
+        )
+
+    images = image([0, 1, 2]) if apart == "time points" else image([0]) + image([1]) + image([2])
+    for file, own in enumerate(planes):
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{file}">{images}</OME>'
+        )
+        tifffile.imwrite(tmp_path / f"{file}.ome.tif", own, description=xml, metadata=None)
+    with tifffile.TiffFile(tmp_path / "1.ome.tif") as tiff:
+        assert sum(series.size for series in tiff.series) == planes.size
+    read = list(map(read_image, list_images(tmp_path)))
+    np.testing.assert_array_equal(read, np.moveaxis(planes, 1, 3))
 
 
 def test_tiff_mask_page_masks_its_image(tmp_path):

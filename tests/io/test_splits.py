@@ -1,6 +1,6 @@
 import pytest
 
-from jhough import JhoughError, read_dataset
+from jhough import JhoughWarning, read_dataset
 from jhough.io.splits import default_split
 from tests.drawn import lay_out
 
@@ -54,11 +54,11 @@ def test_training_and_scoring_share_no_image(tmp_path, name):
     assert (chosen(tmp_path, "training"), chosen(tmp_path, "scoring")) == ("ab", "c")
 
 
-def test_scoring_is_refused_where_val_is_train(tmp_path):
+def test_warning_says_where_val_is_train(tmp_path):
     lay_out(tmp_path, {"d.yaml": "train: x\nval: x", **yolo("x", "ab")})
     assert chosen(tmp_path, "training") == "ab"
-    with pytest.raises(JhoughError, match=r"no images for scoring apart.*'train'.*--split val"):
-        chosen(tmp_path, "scoring")
+    with pytest.warns(JhoughWarning, match=r"no images for scoring apart.*'train'"):
+        assert chosen(tmp_path, "scoring") == "ab"
 
 
 def test_data_without_splits_serves_both_purposes(tmp_path):
