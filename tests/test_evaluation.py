@@ -27,7 +27,7 @@ def test_model_is_scored_on_each_of_its_labels():
 def test_report_counts_the_images_that_the_model_was_trained_on():
     report = evaluate(tiny_model(), scenes([20, 21, 30]), progress=False)
     assert report.trained_on == json.loads(report.to_json())["trained_on"] == 2
-    assert "2 of these images were used in training" in str(report)
+    assert "2 of these images served for training" in str(report)
 
 
 def test_template_is_scored_on_its_own_label_or_the_one_chosen(template):

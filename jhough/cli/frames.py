@@ -1,6 +1,7 @@
 """The images of a batch: listed from the arguments, and decoded ahead of the search."""
 
 import dataclasses
+import itertools
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -35,6 +36,7 @@ class Batch:
         self.sources: list[Frame | Video] = []
         self.paths: set[str] = set(args.inputs)
         self.data: Dataset | None = None
+        self._abandoned: set[str] = set()
         if args.images and not any(map(_is_label_file, args.inputs)):
             raise JhoughError(
                 "--images says where the images of a label file lie, but none is given"
@@ -62,14 +64,23 @@ class Batch:
         for decoded in read_ahead(self._decoded()):
             if isinstance(decoded, JhoughError):
                 self._fail(str(decoded))
-            else:
+            elif decoded[0].path not in self._abandoned:
                 yield decoded
+
+    def give_up(self, frame: Frame, error: JhoughError) -> None:
+        """Reports an image that failed. The rest of a video would fail alike, so it ends."""
+        if frame.time is not None:
+            self._abandoned.add(frame.path)
+        self._fail(f"{frame}: {error}" + "; the rest is passed over" * (frame.time is not None))
 
     def _decoded(self) -> Iterator[tuple[Frame, np.ndarray] | JhoughError]:
         for source in self.sources:
             try:
                 if isinstance(source, Video):
-                    yield from source.with_frames(source)
+                    frames = source.with_frames(source)
+                    yield from itertools.takewhile(
+                        lambda f: f[0].path not in self._abandoned, frames
+                    )
                 else:
                     yield source, read_frame(source, self._args.channels, self._args.project)
             except JhoughError as error:

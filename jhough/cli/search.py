@@ -80,11 +80,12 @@ def _search(
     draw: Callable[[np.ndarray, Hits], Figure],
 ) -> bool:
     """Writes the hits of each image as they come, and carries on past an image that fails."""
-    failures = []
+    failures: set[str] = set()
 
     def fail(message: str) -> None:
-        failures.append(message)
-        say(f"error: {message}")
+        if message not in failures:  # each page of a stack may have the same fault
+            say(f"error: {message}")
+        failures.add(message)
 
     with recording_reads() as read:
         batch = Batch(args, fail)
@@ -105,7 +106,7 @@ def _search(
                 if args.plot:
                     outputs.save_figure(_figure_name(frame), draw(pixels, found))
             except JhoughError as error:
-                fail(f"{frame}: {error}")
+                batch.give_up(frame, error)
     return bool(failures)
 
 

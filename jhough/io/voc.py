@@ -127,7 +127,8 @@ def _image(own: str, name: str, finder: ImageFinder, stems: set[str]) -> Path | 
     """The label file's namesake, since the name inside it goes stale when the pair is renamed."""
     written = Path(*path_parts(name))
     agrees = written.stem == Path(own).name
-    found = (finder.get(own + written.suffix) if agrees else None) or finder.get(own)
+    exact = own + written.suffix if "/" in own else name
+    found = (finder.get(exact) if agrees else None) or finder.get(own)
     return found or (finder.get(name) if agrees or written.stem not in stems else None)
 
 

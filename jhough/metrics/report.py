@@ -89,9 +89,7 @@ class Report(Figures):
     def heading(self) -> str:
         """What the figures were measured on, and how."""
         heading = f"{self.images} images; a hit is right at {self.criterion}"
-        leak = (
-            f"\n{self.trained_on} of these images were used in training: the figures are too high"
-        )
+        leak = f"\n{self.trained_on} of these images served for training: the figures are too high"
         return heading + leak * bool(self.trained_on)
 
     def __getitem__(self, label: str) -> LabelReport:

@@ -38,6 +38,13 @@ def test_video_in_a_folder_gives_frames_times_and_counts_with_zeros(run):
     ]
 
 
+def test_video_that_cannot_be_searched_gets_one_line(run):
+    write_video(Path("small.avi"), [np.zeros((16, 16), np.uint8)] * 5)
+    result = run("match small.avi scenes/20.png --template ring.png")
+    (line,) = result.err.splitlines()
+    assert (result.code, len(result.hits), "small.avi[0]" in line) == (1, 1, True)
+
+
 @pytest.mark.usefixtures("model")
 def test_counts_have_every_label_but_no_image_that_failed(run):
     write(Path("bad.png"), "text")
