@@ -8,5 +8,5 @@ if __name__ == "__main__":
     matching.main(["bbs"])
     model = jhough.train(sets.read("uiuc", "train"), progress=False)
     sets.row("uiuc, EER", sets.test(model, "uiuc").eer, "the paper 0.995", "0.995")
-    speed.main(["score_map", "match"])
+    speed.main(["grid"])
     speed_detection.main(["horses"])

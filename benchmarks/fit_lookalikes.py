@@ -18,8 +18,8 @@ from benchmarks import lookalike_pairs
 from jhough.contrast import lookalikes, residuals, verification
 from jhough.matcher.windows import cells_at
 
-THINGS, STEPS, BATCH = 12_000, 6_000, 96
-CHANNELS, HIDDEN, NUMBERS = (8, 12, 16, 16), 24, 6
+THINGS, STEPS, BATCH = 13_000, 14_000, 96
+CHANNELS, HIDDEN, NUMBERS = (10, 12, 16, 24, 24), 24, 8
 
 
 @jax.jit
@@ -29,7 +29,7 @@ def described(cells, chance, log_size):
 
 
 def examples(seed):
-    """The maps, numbers and label of each view that the network would be asked about."""
+    """The maps, numbers, label and weight of each view that the network would be asked about."""
     picture, views = lookalike_pairs.pairs(seed)
     if np.ptp(picture) < 30:
         return []
@@ -40,7 +40,7 @@ def examples(seed):
         cells, pose = cells_at(view.image, template, view.pose, slack)
         share, maps, numbers = jax.device_get(described(cells, template.analysis.chance, pose[3]))
         if share > 0.85:
-            found.append((np.float16(maps), numbers, not view.same))
+            found.append((np.float16(maps), numbers, not view.same, view.weight))
     return found
 
 
@@ -55,18 +55,18 @@ def start(rng):
 def mirrored(maps, numbers, rng):
     """A batch flipped, transposed and negated at random."""
     maps = np.float32(maps)
-    maps[..., [0, 3]] *= rng.choice([-1, 1], (len(maps), 1, 1, 1))
+    maps[..., :2] *= rng.choice([-1, 1], (len(maps), 1, 1, 1))
     for one in maps:
         # The cells of a small template fill the top-left corner.
         rows, columns = (np.flatnonzero(one[..., -1].any(axis))[-1] + 1 for axis in (1, 0))
         one[:rows, :columns] = one[:rows, :columns][:: rng.choice([-1, 1]), :: rng.choice([-1, 1])].copy()
-    return (maps.swapaxes(1, 2), numbers[:, [0, 1, 2, 4, 3]]) if rng.random() < 0.5 else (maps, numbers)
+    return (maps.swapaxes(1, 2), numbers[:, [0, 1, 2, 3, 4, 6, 5]]) if rng.random() < 0.5 else (maps, numbers)
 
 
 predict = jax.jit(jax.vmap(lookalikes.log_odds, (0, 0, None)))
 
 
-def fit(maps, numbers, other):
+def fit(maps, numbers, other, weight):
     rng = np.random.default_rng(0)
     optimiser = optax.adamw(optax.cosine_onecycle_schedule(STEPS, 8e-3), weight_decay=0.03)
 
@@ -80,7 +80,7 @@ def fit(maps, numbers, other):
 
     weights = start(rng)
     state = optimiser.init(weights)
-    for some in rng.integers(len(other), size=(STEPS, BATCH)):
+    for some in rng.choice(len(other), (STEPS, BATCH), p=weight / weight.sum()):
         weights, state = step(weights, state, *mirrored(maps[some], numbers[some], rng), np.float32(other[some]))
     return jax.device_get(weights)
 
@@ -92,9 +92,9 @@ def collect(things):
 
 
 def main(things=THINGS):
-    maps, numbers, other = collect(things)
+    maps, numbers, other, weight = collect(things)
     held = len(other) // 20
-    weights = fit(maps[held:], numbers[held:], other[held:])
+    weights = fit(maps[held:], numbers[held:], other[held:], weight[held:])
     said = np.asarray(predict(np.float32(maps[:held]), numbers[:held], weights)) > 0
     print(f"of {held} held-out views, {said[~other[:held]].mean():.1%} of the copies are refused")
     print(f"and {1 - said[other[:held]].mean():.1%} of the look-alikes pass")

@@ -22,11 +22,12 @@ MARGIN = 14
 
 
 class View(NamedTuple):
-    """An image, the pose of the thing in it, and whether that is the template's thing."""
+    """An image, the pose of the thing in it, whether that is the template's thing, and a weight."""
 
     image: np.ndarray
     pose: tuple
     same: bool
+    weight: float
 
 
 def log_uniform(rng, low, high):
@@ -46,10 +47,10 @@ class Thing:
 
     def __init__(self, rng):
         self.body = rng.choice(["frame", "disc", "polygon", "none", "photo", "page"], p=[0.36, 0.12, 0.17, 0.13, 0.15, 0.07])
-        height = log_uniform(rng, 70, 220) if self.body == "page" else log_uniform(rng, 16, 110)
-        aspect = 1 if self.body == "disc" or rng.random() < 0.35 else log_uniform(rng, 0.7, 8)
+        height = log_uniform(rng, 70, 320) if self.body == "page" else log_uniform(rng, 16, 110)
+        aspect = 1 if self.body == "disc" or rng.random() < 0.35 else log_uniform(rng, 0.7, 10)
         aspect = min(aspect, 1.4) if self.body in ("polygon", "page") else aspect
-        self.size = np.array([min(round(height * aspect), 300), round(height)])
+        self.size = np.array([min(round(height * aspect), 440 if self.body == "page" else 300), round(height)])
         light = rng.random() < 0.6
         greys = np.array([rng.uniform(0.6, 1), rng.uniform(0.7, 1), rng.uniform(0.1, 0.7), rng.uniform(0, 0.3)])
         if self.body in ("disc", "polygon") or rng.random() < 0.3:
@@ -140,7 +141,7 @@ def worn(image, thing, faults, rng):
 
     def any_colour():
         known = thing.ink, thing.face, thing.ground, np.full(3, rng.uniform(0, 255))
-        return np.float32(known[rng.choice(4, p=[0.3, 0.25, 0.1, 0.35])])
+        return np.float32(known[rng.choice(4, p=[0.25, 0.25, 0.2, 0.3])])
 
     if "bent" in faults:
         shifts = (noise(side * rng.uniform(0.15, 0.4))[..., 0] * rng.uniform(0.2, 0.4 + side / 70) for _ in "xy")
@@ -156,7 +157,7 @@ def worn(image, thing, faults, rng):
     if "dust" in faults:
         for _ in range(rng.integers(1, 4)):
             far = np.abs(at - complex(*rng.uniform(-half, half))) / rng.uniform(0.5, 0.6 + side / 35)
-            image += np.float32(np.exp(-(far**2)) * span * rng.uniform(-0.4, 0.4))[..., None]
+            image += np.float32(np.exp(-(far**2)) * span * rng.uniform(-0.7, 0.7))[..., None]
     if "lines" in faults:
         direction = np.exp(0.5j * np.pi * (rng.integers(2) if rng.random() < 0.4 else rng.uniform(0, 4)))
         colour, width = any_colour(), rng.uniform(0.4, 0.6 + 0.03 * side)
@@ -196,17 +197,21 @@ def pairs(seed, count=6):
     lens, noise = (0, 0) if screen else (rng.uniform(0.4, 1.2), log_uniform(rng, 0.5, 7))
     quality = rng.uniform(45, 95) * (rng.random() < 0.3)
     grain = {} if screen or rng.random() < 0.6 else {"grain": (rng.uniform(0.6, 3), rng.uniform(0.03, 0.14))}
-    lined = {"lines": 1} if rng.random() < 0.06 else {}
+    lined = {"lines": 1} if rng.random() < 0.08 else {}
     clean = thing.drawn(thing.marks)
     whole = captured(worn(clean.copy(), thing, grain | lined, rng), lens, noise, 0, rng)
     picture, views = whole[MARGIN:-MARGIN, MARGIN:-MARGIN], []
     resampled = not screen or (zoom == 1 and rng.random() < 0.3)
     for k in range(count):
-        marks = thing.marks if k % 2 else thing.other_marks(rng)
+        soft = np.hypot(lens, rng.uniform(0.5, 1 + len(picture) / 30) * (not screen and rng.random() < 0.25))
+        faint = rng.uniform(0.15, 1) if rng.random() < (0.1 if screen else 0.3) else 1
+        marks = thing.marks if k % 2 or (thing.body == "photo" and k) else thing.other_marks(rng)
         same = marks == thing.marks
-        if not same and np.abs(thing.drawn(marks) - clean)[MARGIN:-MARGIN, MARGIN:-MARGIN, 1].max() < 0.3 * np.ptp(clean):
-            continue  # a difference that cannot be seen
-        chances = {"lines": 0.15, "cover": 0.15, "clutter": 0.12}
+        change = cv2.GaussianBlur((thing.drawn(marks) - clean)[..., 1], (0, 0), max(soft, 0.5))
+        visible = max((0.25 if screen else 0.45) * np.ptp(clean[..., 1]), 6 * noise / faint)
+        if not same and np.abs(change[MARGIN:-MARGIN, MARGIN:-MARGIN]).max() < visible:
+            continue
+        chances = {"lines": 0.2, "cover": 0.2, "clutter": 0.12}
         chances |= {} if screen else {"bent": 0.3, "weight": 0.15, "stains": 0.25, "dust": 0.2, "light": 0.25}
         # Faults hide a difference, so the look-alikes that teach have fewer.
         share = (0.35 if screen else 1) * (1 if same else 0.4)
@@ -219,13 +224,13 @@ def pairs(seed, count=6):
             matrix = cv2.getRotationMatrix2D((image.shape[1] / 2 - 0.5, len(image) / 2 - 0.5), angle, scale)
             matrix[:, 2] += shift
             image = cv2.warpAffine(image, matrix, image.shape[1::-1], flags=rng.choice([1, 2]), borderMode=cv2.BORDER_REPLICATE)
-        soft = rng.uniform(0.5, 1 + len(picture) / 30) * (not screen and rng.random() < 0.25)
-        faint = rng.uniform(0.15, 1) if rng.random() < 0.25 else 1
-        image = captured(128 + faint * (image - 128), np.hypot(lens, soft), noise, quality, rng)
+        image = captured(128 + faint * (image - 128), soft, noise, quality, rng)
         centre = np.array(image.shape[1::-1]) / 2 + shift
         if not same and rng.random() < 0.2:  # a search also meets a look-alike off its centre
             centre[0] += rng.uniform(-0.15, 0.15) * thing.size[0]
-        views.append(View(image, (*centre, np.radians(angle), np.log(scale * zoom)), same))
+        # A screen has more look-alikes than copies, and a camera's scene more copies.
+        weight = (1 if same else 2.5) if screen else (1.5 if same else 0.8)
+        views.append(View(image, (*centre, np.radians(angle), np.log(scale * zoom)), same, weight))
     if rng.random() < 0.5:
         return picture[..., 1], [view._replace(image=view.image[..., 1]) for view in views]
     return picture, views

@@ -1,6 +1,6 @@
 """Accuracy of `match` with its default settings, beside corrmatch and OpenCV's ZNCC.
 
-    python -m benchmarks.matching [poses] [bbs] [leuven]
+    python -m benchmarks.matching [poses] [bbs] [leuven] [defocus] [parts] [recall]
 
 The pasted scenes use the Pascal VOC photographs under formats/labels, on which no default was
 chosen. bbs and leuven have no split, so they were development sets.
@@ -21,6 +21,7 @@ SCENES = 100
 ALL_ANGLES = (-180, 180)
 SCALES = (0.8, 1.25)
 CORRMATCH_THRESHOLD = 0.8
+PARTS = {"leds": (36, None), "bearing": (24, ALL_ANGLES), "clips": (4, ALL_ANGLES), "calculator": (1, None)}
 
 
 def errors(pasted, xy, angle):
@@ -118,10 +119,37 @@ def leuven(data):
     )
 
 
+def defocus(data):
+    right = [
+        np.hypot(*(both_boxes(view, patch)[:, :2] - corner).T) <= 3
+        for view, patch, corner in scenes.defocused(sorted(data.glob("formats/labels/images/*.jpg")))
+    ]
+    ours, zncc = np.mean(right, axis=0)
+    row(f"defocused, share of {len(right)} patches found", f"{ours:.3f}", f"ZNCC {zncc:.3f}", "ZNCC's")
+
+
+def parts(data):
+    for name, (count, angles) in PARTS.items():
+        template = jhough.make_template(data / f"parts/{name}-template.png", angles=angles)
+        row(f"parts, {name}", len(jhough.match(jhough.read_image(data / f"parts/{name}.png"), template)), "", count)
+
+
+def recall(data):
+    """The share of the exhaustive search's hits that the usual search has, within a pixel."""
+    photographs = [scenes.grey(path) for path in sorted(data.glob("formats/labels/images/*.jpg"))]
+    kept = []
+    for seed in range(SCENES):
+        image, picture, poses = scenes.crowded(photographs, seed)
+        template = jhough.make_template(picture, **poses)
+        usual, every = (jhough.match(image, template, exhaustive=way) for way in (False, True))
+        kept += [np.any(np.hypot(*(usual.xy - xy).T) < 1) for xy in every.xy]
+    row(f"share of {len(kept)} exhaustive hits found", f"{np.mean(kept):.2%}", "", "99.5%")
+
+
 def main(names=()):
-    parts = {"poses": poses, "bbs": bbs, "leuven": leuven}
+    chosen = {part.__name__: part for part in (poses, bbs, leuven, defocus, parts, recall)}
     sets.heading("measure", "jhough", "peer", "target")
-    sets.run(parts, names, sets.folder())
+    sets.run(chosen, names, sets.folder())
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ import numpy as np
 
 import jhough
 from benchmarks import sets, timing
-from benchmarks.speed import HD, mosaic
+from benchmarks.frames import FRAMES, mosaic
 
+HD = FRAMES["1080p"]
 CROP = np.s_[150:214, 700:764]
 
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import platform
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -28,6 +29,17 @@ def _measure(prepare, problem):
         result = run()
         times.append(time.perf_counter() - start)
     return times[0], min(times[1:]), peak_memory(), result
+
+
+def warm(run):
+    """The median time of some calls in this process, after a first one."""
+    run()
+    times = []
+    while len(times) < 2 or (sum(times) < 0.1 and len(times) < 15):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def apart(function, *args):

@@ -52,7 +52,7 @@ def evaluate(
         {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
     names = _pair(list(thresholds), data, [labels] if isinstance(labels, str) else labels)
-    found, seen, known = [], 0, set(getattr(finder, "trained_on", ()))
+    found, seen, known = [], 0, set(finder.trained_on)
     for example in progress_bar(data, "evaluating", show=progress):
         found.append(_find(finder, image := example.image, example, names))
         seen += bool(known) and fingerprint(image) in known

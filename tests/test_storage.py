@@ -94,8 +94,8 @@ def test_flipped_bit_is_called_altered(tmp_path, saved):
     ("change", "cause"),
     [
         (lambda header, arrays: arrays["template.picture"].fill(1), "altered"),
-        (lambda header, arrays: header["content"]["fields"].update(min_score=0), "altered"),
-        (lambda header, arrays: header.update(version=2), "newer format, version 2"),
+        (lambda header, arrays: header["content"]["template"].update(range=1), "altered"),
+        (lambda header, arrays: header.update(version=3), "newer format, version 3"),
     ],
 )
 def test_rewritten_file_is_called_altered_or_newer(tmp_path, saved, change, cause):
@@ -122,7 +122,8 @@ def test_loading_unpickles_nothing(tmp_path):
 def test_loading_builds_only_listed_classes(tmp_path, saved):
     def change(header, arrays):
         arrays.clear()
-        header["content"]["fields"] = {"picture": {"class": "fractions.Fraction", "fields": {}}}
+        fields = {"recipe": {"class": "fractions.Fraction", "fields": {}}}
+        header["content"] = {"class": "model", "fields": fields}
         header["sha256"] = storage._digest(header["content"], {})
 
     rewrite(path := write(tmp_path / "t.npz", saved), change)

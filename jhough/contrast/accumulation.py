@@ -1,19 +1,24 @@
 """The paper's L over a tile of an image, for the best of a template's poses."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Complex, Float, Int
 
 from jhough.contrast.likelihood import image_terms, template_terms
 from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, mean_field, normalised
 from jhough.ops.correlation import correlate, fast_size, spectra
-from jhough.ops.gradients import Field, gaussian_taps, gradient_planes, inner_gradients, inner_smooth, inside
+from jhough.ops.gradients import (
+    Field,
+    gaussian_taps,
+    gradient_planes,
+    inner_gradients,
+    inner_smooth,
+    inside,
+)
 from jhough.ops.pyramid import Raster
 
 # Filters end at this many standard deviations.
@@ -55,9 +60,12 @@ def filter_radius(scale: float) -> int:
 
 
 def tile_spectra(
-    image: Raster, corner: Int[Array, " 2"], settings: Settings, tiling: Tiling
+    image: Raster, corner: Int[Array, " 2"], settings: Settings, tiling: Tiling, *, blank: bool = False
 ) -> list[Complex[Array, "c u v"]]:
-    """The spectra of the image's five terms, in the tile whose L starts at a corner (x, y)."""
+    """The spectra of the image's five terms, in the tile whose L starts at a corner (x, y).
+
+    A missing pixel adds 0 to L, or with `blank` as much as a pixel without a gradient.
+    """
     radius = max(tiling.radius, 1)
     extra = radius + _ENERGY_RADIUS * (tiling.radius > 0)
     tile = image.cut(corner - tiling.margin - extra, *(side + 2 * extra for side in tiling.shape))
@@ -66,18 +74,22 @@ def tile_spectra(
     if tiling.radius:
         energy = inner_smooth(sum(b.dot(b)), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
         b = normalised(Field(*(inside(part, _ENERGY_RADIUS) for part in b)), energy)
-    known = (~jnp.isnan(inside(tile, extra))).astype(tile.dtype)
+    known = (blank | ~jnp.isnan(inside(tile, extra))).astype(tile.dtype)
     return spectra(image_terms(b, known, **settings.alphas), tiling.shape)
 
 
 def template_spectra(
-    picture: Float[Array, "c h w"], centre: Any, pose: Float[Array, " 2"], settings: Settings, tiling: Tiling
+    picture: Raster, channels: int, pose: Float[Array, " 2"], settings: Settings, tiling: Tiling
 ) -> list[Complex[Array, "c u v"]]:
     """The spectra of the five terms' weights, at some radians and log scale."""
+    side, centre = 2 * tiling.margin + _ENERGY_RADIUS, picture.size / 2
+    planes = jnp.broadcast_to(picture.cut((0, 0), side, side), (channels, side, side))
     if tiling.radius:
-        mu = mean_field(picture, settings)
+        mu = mean_field(planes, settings)
     else:
-        mu = gradient_planes(picture).times(~jnp.isnan(picture))
+        # As in `gradient_field`, the picture is continued by its border pixels.
+        x, y = (jnp.minimum(np.arange(side), length - 1) for length in picture.size)
+        mu = gradient_planes(planes[:, y[:, None], x]).times(~jnp.isnan(planes))
     posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), tiling.margin + 1, tiling.shape)
     return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), tiling.shape)
 

@@ -17,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.score import TINY, local_correlation
+from jhough.ops import loops
 from jhough.ops.gradients import window_field
 from jhough.ops.pyramid import project
 from jhough.ops.resample import folded_sum, pixel_offsets, sample, turn
@@ -129,7 +130,7 @@ def _solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
         row /= lax.dynamic_slice_in_dim(row, k, 1, axis=1)
         return jnp.where(here, row, system - lax.dynamic_slice_in_dim(system, k, 1, axis=1) * row)
 
-    return lax.fori_loop(0, len(system), eliminate, system)[:, -1]
+    return loops.fori_loop(0, len(system), eliminate, system)[:, -1]
 
 
 def stepped(pose: Array, step: Array, bounds: Array, radius: ArrayLike, pixel: ArrayLike = 1.0) -> Array:
@@ -155,7 +156,7 @@ def refine(
         step = step_at(pose, data)
         return (left - 1) * (jnp.abs(step).max() > settled), stepped(pose, step, bounds, radius)
 
-    return lax.while_loop(lambda state: state[0] > 0, take_step, (jnp.int32(steps), pose))[1]
+    return loops.while_loop(lambda state: state[0] > 0, take_step, (jnp.int32(steps), pose))[1]
 
 
 @refine.defjvp

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jhough.ops import loops
 from jhough.ops.pyramid import Raster
 from jhough.ops.resample import turn
 
@@ -67,7 +68,7 @@ def pool_cells(
         )
 
     empty = tuple(jnp.zeros((n, GRID, GRID), kind) for n in (1 + channels, 1 + 2 * channels, 3))
-    whole, sums, moments = lax.fori_loop(np.int32(0), count if isinstance(count, Array) else np.int32(count), add_phase, empty)
+    whole, sums, moments = loops.fori_loop(0, count, add_phase, empty)
     known, share = sums[0] > count / 2, 1 / jnp.maximum(sums[0], 1)
     b, t = jnp.split(sums[1:] * share, 2)
     whole = jnp.where(whole[0] > count / 2, whole[1:] / jnp.maximum(whole[0], 1), jnp.nan)

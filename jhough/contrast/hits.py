@@ -13,6 +13,7 @@ from jhough.contrast.cells import GRID, Cells, pool_cells
 from jhough.contrast.ranking import EDGE_POINTS, Ranking, Row
 from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import Verdict, score_cells
+from jhough.ops import loops
 from jhough.ops.pyramid import Raster, project
 from jhough.ops.resample import take, turn
 
@@ -74,7 +75,7 @@ def measure(image: Raster, target: Target, patches: Patches, pose: Array, sign: 
     """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
     cells, sign = cut_cells(image, target, patches, pose, sign, phases)
     verdict = score_cells(cells, target.analysis.chance, target.settings, pose[3])
-    return verdict._replace(contrast=sign * verdict.contrast / (image.gain * target.span))
+    return verdict._replace(contrast=sign * verdict.contrast / target.span)
 
 
 def rank(ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array) -> Ranking:
@@ -102,7 +103,7 @@ def rank(ranking: Ranking, target: Target, query: Query, pose: Array, verdict: V
         inside = jnp.all((cell >= 0) & (cell < GRID), axis=-1)
         return inside & take(verdict.edges.ravel(), (cell[..., 1] * GRID + cell[..., 0]) * inside)
 
-    return lax.cond(
+    return loops.cond(
         hit.score > -jnp.inf,
         lambda: ranking.with_hit(hit, on_its_edges, tops=query.tops, overlap=query.overlap, hollow=query.hollow),
         lambda: ranking,

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jhough.contrast import hits
@@ -13,6 +12,7 @@ from jhough.contrast.looks import NATS_PER_SCORE
 from jhough.contrast.proposals import PoseGrid
 from jhough.contrast.ranking import Ranking
 from jhough.contrast.target import Query, Target
+from jhough.ops import loops
 from jhough.ops.maxima import is_peak
 from jhough.ops.pyramid import Raster
 
@@ -26,9 +26,7 @@ def _poses(target: Target) -> PoseGrid:
 
 
 def _map(image: list[Array], target: Target, pose: Array, either: bool, tiling: Tiling) -> Array:
-    picture = target.picture.cut((0, 0), *[2 * tiling.margin] * 2)
-    picture = jnp.broadcast_to(picture, (len(image[0]), *picture.shape[1:]))
-    kernel = template_spectra(picture, target.picture.size / 2, pose, target.settings, tiling)
+    kernel = template_spectra(target.picture, len(image[0]), pose, target.settings, tiling)
     return tile_map(image, kernel, either, tiling)
 
 
@@ -38,6 +36,7 @@ def search_likelihood(
     """Adds the peaks of L to a ranking. Each keeps its L, and its pose is refined within its step.
 
     Only L's linear term knows the contrast's sign, so the polarity goes by the fitted contrast.
+    Missing pixels count as blank: if they added 0, the frame's corners would beat a fair match.
     """
     (rows, columns), poses, patches = tiling.step, _poses(target), hits.final_patches(target)
     # Tiles overlap by the neighbours that a peak is compared with.
@@ -48,14 +47,14 @@ def search_likelihood(
 
     def search_tile(tile: Array, ranking: Ranking) -> Ranking:
         corner = jnp.stack([tile % across, tile // across]) * step - 1
-        spectra = tile_spectra(image, corner, target.settings, tiling)
+        spectra = tile_spectra(image, corner, target.settings, tiling, blank=True)
 
         def add_pose(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
             own = _map(spectra, target, jnp.stack(poses.at(index)), either, tiling).astype(jnp.float32)
             return jnp.maximum(best[0], own), jnp.where(own > best[0], index, best[1])
 
         lowest = jnp.full(tiling.step, -jnp.inf, jnp.float32), jnp.zeros(tiling.step, jnp.int32)
-        score, index = lax.fori_loop(jnp.int32(0), poses.counts[0] * poses.counts[1], add_pose, lowest)
+        score, index = loops.fori_loop(0, poses.counts[0] * poses.counts[1], add_pose, lowest)
         row, column = np.indices(tiling.step, np.float32)
         x, y = (corner + target.picture.size % 2 * np.float32(0.5))[:, None, None] + np.stack([column, row])
         score += NATS_PER_SCORE * query.bias(image.size, x, y)
@@ -70,16 +69,16 @@ def search_likelihood(
             pose = hits.polish(image, signed, patches, colour, jnp.clip(pose, *bounds), bounds, hits.LAST_STEPS)
             verdict = hits.measure(image, signed, patches, pose, None)
             # A blank window has no sign, and is no hit.
-            wanted = (either | (verdict.contrast > 0)) & (jnp.abs(verdict.contrast) * image.gain * target.span > 1e-7)
+            wanted = (either | (verdict.contrast > 0)) & (jnp.abs(verdict.contrast) * target.span > 1e-7)
             verdict = verdict._replace(score=jnp.where(wanted, score[best], -jnp.inf))
             return score.at[best].set(-jnp.inf), hits.rank(ranking, target, query, pose, verdict, jnp.int32(0))
 
         def more(state: tuple[Array, Ranking]) -> Array:
             return (state[0].max() > state[1].bars[1]) & ~state[1].overflows(query.tops[1])
 
-        return lax.while_loop(more, rank_best, (score, ranking))[1]
+        return loops.while_loop(more, rank_best, (score, ranking))[1]
 
-    return lax.fori_loop(jnp.int32(0), across * down, search_tile, ranking)
+    return loops.fori_loop(0, across * down, search_tile, ranking)
 
 
 def _bounds(target: Target, peak: Array) -> Float[Array, "2 4"]:
@@ -92,6 +91,6 @@ def likelihood_near(image: Raster, target: Target, pose: Array, *, tiling: Tilin
     poses, half = _poses(target), target.picture.size % 2 * np.float32(0.5)
     corner = jnp.round(pose[:2] - half)
     turned = poses.first + poses.step * jnp.round((pose[2:] - poses.first) / jnp.maximum(poses.step, 1e-9))
-    spectra = tile_spectra(image, corner.astype(jnp.int32), target.settings, tiling)
+    spectra = tile_spectra(image, corner.astype(jnp.int32), target.settings, tiling, blank=True)
     peak = jnp.concatenate([corner + half, turned]).astype(jnp.float32)
     return _map(spectra, target, turned, either, tiling)[0, 0], _bounds(target, peak)

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 # The stride of each 3 × 3 convolution.
-STRIDES = (1, 2, 1)
+STRIDES = (1, 2, 2, 1)
 
 
 def fitted_weights() -> dict[str, np.ndarray]:
@@ -24,7 +24,7 @@ def fitted_weights() -> dict[str, np.ndarray]:
         return dict(saved)
 
 
-def log_odds(maps: Float[Array, "G G 8"], numbers: Float[Array, " 5"], weights: dict[str, Any]) -> Float[Array, ""]:
+def log_odds(maps: Float[Array, "G G 10"], numbers: Float[Array, " 7"], weights: dict[str, Any]) -> Float[Array, ""]:
     """The log odds that a window which agrees broadly with a template holds something else."""
     weights = {name: jnp.asarray(value, maps.dtype) for name, value in weights.items()}
     # The numbers set each layer's biases, so a zoom can make it more lenient.

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jhough.contrast.likelihood import as_planes, image_spectra, known_pixels, template_terms
 from jhough.contrast.poses import posed_field
 from jhough.ops.correlation import correlate, fast_size, spectra
+from jhough.ops.gradients import Field
 
 
 def log_posterior(
@@ -40,13 +41,18 @@ def marginal_log_posterior(
     Every pair of `angles` (degrees) and `scales` is equally likely beforehand. Entry
     ``(i + h // 2, j + w // 2)`` is for the unturned template's top-left pixel lying on ``(i, j)``.
     The scales set a shape, so they cannot be traced. The image's spectra are computed once, and
-    memory does not grow with the poses. The other arguments are those of `accumulator`.
+    memory does not grow with the poses. Beyond the frame the image counts as blank, since a
+    template that lay nearly all outside would otherwise beat a fair match. The other arguments are
+    those of `accumulator`.
     """
     b, mu = as_planes(field), as_planes(mean_field)
     (height, width), (h, w) = b.x.shape[1:], mu.x.shape[1:]
     reach = math.ceil(math.hypot(h, w) / 2 * np.max(scales)) + 2
     shape = fast_size(max(height, reach) + reach), fast_size(max(width, reach) + reach)
-    image = image_spectra(b, known_pixels(b, valid), shape, alpha_a=alpha_a, alpha_beta=alpha_beta)
+    margin = (0, 0), (0, shape[0] - height), (0, shape[1] - width)
+    known = jnp.pad(known_pixels(b, valid), margin, constant_values=True)
+    b = Field(jnp.pad(b.x, margin), jnp.pad(b.y, margin))
+    image = image_spectra(b, known, shape, alpha_a=alpha_a, alpha_beta=alpha_beta)
 
     @jax.checkpoint
     def add_pose(total: Array, pose: tuple[Array, Array]) -> tuple[Array, None]:

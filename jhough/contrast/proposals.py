@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jhough.ops import loops
 from jhough.ops.pyramid import Pyramid
 from jhough.ops.resample import turn
 
@@ -152,7 +153,7 @@ def propose(
         unit = jnp.round(unit).astype(jnp.int16)
         return lax.dynamic_update_slice(planes, unit, (zero, margin + starts[1] + 1))
 
-    planes = lax.fori_loop(zero, steps, add_directions, jnp.zeros((2, places), jnp.int16)).ravel()
+    planes = loops.fori_loop(0, steps, add_directions, jnp.zeros((2, places), jnp.int16)).ravel()
     groups = points.reshape(4, -1, batching.points)
     # Many points have small weights, which need wider integers.
     kind, finer = (np.int16, 0) if points.shape[1] <= 128 else (np.int32, 8)
@@ -175,16 +176,16 @@ def propose(
                     total = lax.add(total, lax.mul(weight, lax.convert_element_type(lax.dynamic_slice(planes, (start,), (step,)), kind)))
                 return total
 
-            total = lax.fori_loop(zero, used, add_group, jnp.zeros(step, kind)) >> finer
+            total = loops.fori_loop(0, used, add_group, jnp.zeros(step, kind)) >> finer
             # A score and a pose in one integer, whose order is the score's.
             own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
             start = (pitch + 1 + turn * step,)
             return lax.dynamic_update_slice(best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start)
 
-        return lax.fori_loop(zero, steps, add_step, best)
+        return loops.fori_loop(0, steps, add_step, best)
 
     count = lax.div(poses.counts[0] * poses.counts[1] - device + devices - 1, np.int32(devices))
-    best = lax.fori_loop(zero, count, add_pose, jnp.zeros(places, jnp.int32))
+    best = loops.fori_loop(0, count, add_pose, jnp.zeros(places, jnp.int32))
     if axis_name is not None:
         best = lax.pmax(best, axis_name)
 
@@ -208,5 +209,5 @@ def propose(
 
     rows = places // _ROW
     empty = jnp.full((rows, _ROW), _NONE), jnp.full(rows, -jnp.inf, jnp.float32)
-    peaks, row_best = lax.fori_loop(zero, steps, add_peaks, empty)
+    peaks, row_best = loops.fori_loop(0, steps, add_peaks, empty)
     return Queue(peaks, best, row_best)

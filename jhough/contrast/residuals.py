@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jhough.contrast.cells import GRID, Cells
 from jhough.contrast.score import TINY
+from jhough.ops import loops
 from jhough.ops.resample import folded_sum
 
 # The fit of gain and offset gives half its weight to a cell with about this residual.
@@ -22,6 +23,8 @@ _CLOSE = (0.6, 0.9)
 _LEAST_OFF, _OFF_AT_EDGES, _SURELY_OFF = 0.04, 0.15, 0.25
 # A cover goes on through cells this near its own colour, if they are this far from the template's.
 _LIKE_COVER, _UNLIKE_TEMPLATE = 0.2, 0.4
+# Residuals below this hardly differ from none.
+_FAINT = 0.01
 _BITS = np.arange(GRID, dtype=np.uint32)
 
 
@@ -76,7 +79,7 @@ def residuals(window: Float[Array, "c G G"], picture: Float[Array, "c G G"], agr
         residual = known * (u / gain - v)
         return agreeing / (1 + power(residual) / _OUTLYING**2) ** 2, gain, residual
 
-    _, gain, residual = lax.fori_loop(0, 3, refit, (agreeing, jnp.ones((), b.dtype), b))
+    _, gain, residual = loops.fori_loop(0, 3, refit, (agreeing, jnp.ones((), b.dtype), b))
     both = jnp.stack([jnp.where(own, t, jnp.nan), jnp.where(known, residual, jnp.nan)])
     around = jnp.pad(both, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=jnp.nan)
     steps = (around[..., i : i + GRID, j : j + GRID] - both for i, j in ((1, 2), (1, 0), (2, 1), (0, 1)))
@@ -86,10 +89,9 @@ def residuals(window: Float[Array, "c G G"], picture: Float[Array, "c G G"], agr
     return Residuals(gain / span, known, t, residual, slope, exact)
 
 
-def from_the_rim(found: Residuals, size: Float[Array, "G G"]) -> Bool[Array, "G G"]:
+def _from_the_rim(found: Residuals, size: Float[Array, "G G"], typical: Array) -> Bool[Array, "G G"]:
     """The cells that differ, by `size`, and are joined to the rim: a cover, a line or a neighbour."""
     known = found.known
-    typical = jnp.exp(weighted_mean(jnp.log(size + 0.01), known))
     off = known & (size > jnp.minimum(_LEAST_OFF + 2 * typical, _SURELY_OFF) + _OFF_AT_EDGES * jnp.sqrt(found.slope))
     unknown, off_bits = _packed(jnp.stack([~known, off]))
     rim = _dilated(unknown, 0xFFFFFFFF) & ~unknown
@@ -103,7 +105,7 @@ def from_the_rim(found: Residuals, size: Float[Array, "G G"]) -> Bool[Array, "G 
         return _dilated(state[0]) & passable, state[0]
 
     start = rim & off_bits, jnp.zeros_like(rim)
-    return _unpacked(lax.while_loop(lambda state: jnp.any(state[0] != state[1]), grow, start)[0])
+    return _unpacked(loops.while_loop(lambda state: jnp.any(state[0] != state[1]), grow, start)[0])
 
 
 def _packed(mask: Bool[Array, "... G G"]) -> Array:
@@ -126,21 +128,23 @@ def near_edges(found: Residuals) -> Bool[Array, "G G"]:
     return _unpacked(_dilated(_packed(found.slope > 0.1 * found.slope.max())))
 
 
-def describe(cells: Cells, found: Residuals, log_size: Any) -> tuple[Float[Array, "G G 8"], Float[Array, " 5"]]:
+def describe(cells: Cells, found: Residuals, log_size: Any) -> tuple[Float[Array, "G G 10"], Float[Array, " 7"]]:
     """Maps and numbers that show how a window differs, whatever its gain, offset and channels."""
-    size = jnp.sqrt(power(found.residual) + TINY)
     window, product, picture = cells.detail
     within = jnp.maximum(window / found.gain**2 - 2 * product / found.gain + picture, 0)
+    sizes = jnp.sqrt(jnp.stack([power(found.residual), within]) + 1e-6)
+    logs = jnp.log1p(sizes / _FAINT)
+    typical = weighted_mean(logs, found.known)
     maps = [
         jnp.tanh(2 * found.residual.mean(0)),
-        jnp.tanh(3 * size),
-        jnp.tanh(4 * jnp.sqrt(within + 1e-6)),
         found.picture.mean(0),
+        *jnp.tanh(2 * sizes),
+        *jnp.minimum(logs - typical[:, None, None], 3) * found.known / 2,
         jnp.sqrt(found.slope + 1e-6),
         3 * jnp.sqrt(jnp.maximum(picture, 0) + 1e-6),
-        from_the_rim(found, lax.stop_gradient(size)),
+        _from_the_rim(found, *lax.stop_gradient((sizes[0], _FAINT * jnp.exp(typical[0])))),
         found.known,
     ]
-    numbers = [ramp(jnp.abs(log_size), 0.02, 0.1), cells.resampled, found.exact]
+    numbers = jnp.stack([ramp(jnp.abs(log_size), 0.02, 0.1), cells.resampled, found.exact])
     pixels = jnp.tanh(0.5 * (jnp.log(cells.pixels) - jnp.maximum(log_size, 0)))
-    return jnp.stack(maps, axis=-1, dtype=size.dtype), jnp.append(jnp.stack(numbers), pixels)
+    return jnp.stack(maps, axis=-1, dtype=sizes.dtype), jnp.concatenate([numbers, typical / 2, pixels])

@@ -185,8 +185,13 @@ def colour_agreement(window: Array, picture: Array) -> Array:
     across = jnp.stack([around[..., 4 + shift :][..., :_GRID] for shift in _SHIFTS], axis=1)
     nearby = (across[:, :, 4 + shift :][:, :, :_GRID] for shift in _SHIFTS)
     distances = (sum((colours - wanted[:, None]) ** 2) for colours in nearby)
-    distance = functools.reduce(jnp.minimum, distances).min(axis=0)
+    distance = functools.reduce(_lesser, jnp.unstack(functools.reduce(_lesser, distances)))
     return jnp.sum(weight * _SAME_COLOUR / (_SAME_COLOUR + distance))
+
+
+def _lesser(a: Array, b: Array) -> Array:
+    """The minimum. `jnp.minimum` loses its gradient when XLA computes an argument again."""
+    return jnp.where(a < b, a, b)
 
 
 def _cells(used: Array) -> tuple[Array, Array]:

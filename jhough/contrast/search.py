@@ -19,6 +19,7 @@ from jhough.contrast.proposals import Batching, PoseGrid, Queue, propose
 from jhough.contrast.ranking import Ranking
 from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import chance_at, undersampling
+from jhough.ops import loops
 from jhough.ops.pyramid import Pyramid, Raster, build_pyramid, level_layout
 from jhough.ops.resample import take, turn
 
@@ -84,9 +85,9 @@ def search(
             )
             return sweep.drain(queue, ranking, batching.candidates)
 
-        return lax.fori_loop(first, last + 1, search_octave, ranking)
+        return loops.fori_loop(first, last + 1, search_octave, ranking)
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(colours)), search_colour, ranking)
+    return loops.fori_loop(0, len(colours), search_colour, ranking)
 
 
 class Sweep(NamedTuple):
@@ -162,12 +163,12 @@ class Sweep(NamedTuple):
                 poses, allowed = self.starts(queue, place, aliases[alias])
                 return self.verify(poses, allowed & (coarse > state[1][0]), *state, taken)
 
-            ranking, _ = lax.fori_loop(jnp.int32(0), alias_count, try_alias, (state[1], state[3]))
+            ranking, _ = loops.fori_loop(0, alias_count, try_alias, (state[1], state[3]))
             taken += batch * alias_count
             return queue, ranking, taken, self.floors(ranking, taken)
 
         start = queue, ranking, jnp.int32(0), self.floors(ranking, jnp.int32(0))
-        return lax.while_loop(more, take_batch, start)[1]
+        return loops.while_loop(more, take_batch, start)[1]
 
     def starts(self, queue: Queue, place: Array, alias: Array) -> tuple[Float[Array, "n 4"], Array]:
         """The poses of some peaks, turned further about the pivot, and which of them are allowed."""
@@ -206,7 +207,7 @@ class Sweep(NamedTuple):
             return jnp.where(last, finer, level), jnp.where(last, _LATER_STEPS, left - 1), poses, mean, alive
 
         start = self.coarsest, jnp.int32(_FIRST_STEPS), poses, jnp.zeros(len(poses), jnp.float32), alive
-        return lax.while_loop(lambda state: (state[0] >= 0) & state[4].any(), step, start)[2:]
+        return loops.while_loop(lambda state: (state[0] >= 0) & state[4].any(), step, start)[2:]
 
     def verify(self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array) -> tuple[Ranking, Array]:
         """Refines a batch of candidates, and ranks those that may be hits, the best first."""
@@ -226,4 +227,4 @@ class Sweep(NamedTuple):
             return fits.at[best].set(-jnp.inf), ranking, self.floors(ranking, taken)
 
         start = jnp.where(alive, fits, -jnp.inf), ranking, floors
-        return lax.while_loop(lambda state: state[0].max() > state[2][1], rank_best, start)[1:]
+        return loops.while_loop(lambda state: state[0].max() > state[2][1], rank_best, start)[1:]

@@ -59,7 +59,7 @@ class Target(NamedTuple):
         bounds: the least and the greatest radians and log scale.
         either: whether the negative counts too.
         shrink: the picture is scored at least this many times smaller.
-        span: the picture's range, in its own units.
+        span: the picture's range over the image's, each in its own units.
         contrast: the least and the greatest size of a hit's contrast.
         corners: the x and the y of its box, from its centre.
         threshold: the score from which the default answer holds a hit.

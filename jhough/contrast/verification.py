@@ -10,13 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jhough.contrast import lookalikes
 from jhough.contrast.cells import Cells
-from jhough.contrast.residuals import Residuals, describe, near_edges, power, ramp, residuals
+from jhough.contrast.residuals import Residuals, describe, near_edges, ramp, residuals
 from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
+from jhough.ops import loops
 from jhough.ops.gradients import blur
 from jhough.ops.resample import folded_sum
 
@@ -34,7 +34,7 @@ _MOST_RAISED = 0.4
 # A look-alike's score is pressed between these shares of the threshold.
 _PRESSED = (0.8, 0.97)
 # It starts to fall, and has fallen all the way, at these log odds. It passes the threshold near 0.
-_LOG_ODDS = (-2.5, 0.4)
+_LOG_ODDS = (-1.2, 0.4)
 # A window with no residual above the first of these is a copy, whatever the network says.
 _RESIDUALS = (0.05, 0.12)
 
@@ -109,20 +109,22 @@ def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Arr
     """
     colour, defocus = colour_agreement(cells.window, cells.picture), _defocus(cells)
 
-    def try_blur(found: tuple[Array, Broad], turn: Array) -> tuple[tuple[Array, Broad], None]:
+    def try_blur(turn: Array, found: tuple[Array, Broad]) -> tuple[Array, Broad]:
         sharp, best = found
 
         def tried() -> tuple[Array, Broad]:
             own = _broad_score(cells, defocus * (turn == 1), _GRAIN * (turn == 2), colour, chance, settings)
             better = jax.tree.map(lambda a, b: jnp.where(own.score > best.score, a, b), own, best)
+            # The residuals are those of the window as it is, so grain changes only the score.
+            better = better._replace(picture=jnp.where(turn == 2, best.picture, better.picture))
             return jnp.where(turn > 0, sharp, own.score), better
 
         useful = jnp.where(turn == 1, defocus > _LEAST_DEFOCUS, best.score < _CLEAN)
-        return lax.cond(useful, tried, lambda: found), None
+        return loops.cond(useful, tried, lambda: found)
 
     lowest = jnp.full((), -jnp.inf, cells.window.dtype)
     start = lowest, Broad(lowest, cells.picture, cells.detail[0])
-    sharp, best = lax.scan(try_blur, start, np.arange(3, dtype=np.int32))[0]
+    sharp, best = loops.fori_loop(0, 3, try_blur, start)
     found = residuals(cells.window, best.picture, best.agreeing)
     by_edges = _through(_ALL_EXACT * found.exact, _EXACT_ENOUGH, chance[0])
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
@@ -136,10 +138,10 @@ def lookalike_loss(cells: Cells, found: Residuals, score: Array, chance: Array, 
     def loss() -> Array:
         maps, numbers = describe(cells, found, log_size)
         other = ramp(lookalikes.log_odds(maps, numbers, lookalikes.fitted_weights()), *_LOG_ODDS)
-        worst = jnp.maximum(jnp.sqrt(power(found.residual).max() + TINY), maps[..., 2].max() / 4)
+        worst = maps[..., 2:4].max() / 2
         return other * ramp(worst, *_RESIDUALS) * (score - low) * (1 - high) / (1 - low)
 
-    return lax.cond(score > low, loss, lambda: jnp.zeros_like(score))
+    return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
 
 
 def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: ArrayLike) -> Verdict:

@@ -1,7 +1,7 @@
 """Takes an image to the device, where the pixels of any of its tiles can be drawn."""
 
-import functools
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 
 from jhough.contrast.alignment import PATCH, Patches, cut_patches
+from jhough.contrast.cells import GRID
 from jhough.contrast.proposals import scharr
 from jhough.contrast.target import Analysis
-from jhough.contrast.cells import GRID
 from jhough.matcher import chance, symmetry
 from jhough.ops.pyramid import LEVELS
 
@@ -62,7 +62,7 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
     For an `exhaustive` one, the level is the finest there may be, and all its edges are points.
     """
     size = np.array(picture.shape[1::-1], np.int32)
-    cells = _cells(picture)
+    cells = on_grid(picture)
     colour = _colour(cells)
     planes = [picture[..., 0] if len(colour) == 1 else picture @ colour]
     while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
@@ -103,12 +103,12 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
     )
 
 
-def _cells(picture: np.ndarray) -> np.ndarray:
+def on_grid(picture: np.ndarray) -> np.ndarray:
     """The picture on the score's grid."""
     shape = tuple(min(side, GRID) for side in picture.shape[1::-1])
     if picture.shape[2] <= 4:
         return np.atleast_3d(cv2.resize(picture, shape, interpolation=cv2.INTER_AREA))
-    return np.dstack([_cells(plane[..., None]) for plane in np.moveaxis(picture, -1, 0)])
+    return np.dstack([on_grid(plane[..., None]) for plane in np.moveaxis(picture, -1, 0)])
 
 
 def _colour(cells: np.ndarray) -> np.ndarray:

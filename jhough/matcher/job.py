@@ -72,7 +72,7 @@ class Job:
         self.low, self.span = self._range(any(map(targets.needs_range, chosen.values())))
         area, channels = (box[2] - box[0]) * (box[3] - box[1]), self.image.shape[2]
         self.searches = [
-            (targets.host_target(one, channels, k, area, self.span), program_for(one, places, options.batching))
+            (targets.as_target(one, targets.host_pixels(one, channels), k, area, self.span), program_for(one, places, options.batching))
             for k, one in chosen.items()
         ]
         if len(self.parts) == 1:

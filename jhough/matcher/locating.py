@@ -20,6 +20,7 @@ from jhough.matcher import checks, targets
 from jhough.matcher.analysis import grey_weights
 from jhough.matcher.programs import Program, batching_for, program_for
 from jhough.matcher.template import Template
+from jhough.ops import loops
 from jhough.ops.pyramid import Raster, capacity
 from jhough.runtime import rasters
 from jhough.runtime.images import check_layout
@@ -87,7 +88,7 @@ def locate(
         checks.check_shape(jnp.shape(valid), "valid", (width, height))
     places = max(targets.places_needed(width, height, targets.extent(one), batching) for one in chosen.values())
     programs = tuple(program_for(one, bucket(places, least=2**16), batching) for one in chosen.values())
-    return _locate(image, valid, chosen, count, overlap, programs)
+    return loops.varying_as(_locate(image, valid, chosen, count, overlap, programs), (image, valid, chosen))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
@@ -133,7 +134,7 @@ def _target(template: Template, number: int, image: Raster, span: Array, grey: A
     """The arrays of a template, whose colours are made grey if the image's channels are equal."""
     analysis, pixels = jax.lax.stop_gradient(template.analysis), targets.pixels_for(template, image.values.shape[1])
     if pixels.shape[2] > 1:
-        pixels = jnp.where(grey, targets.pixels_for(template, 1), pixels)
+        pixels = jnp.where(grey, targets.in_grey(pixels), pixels)
         analysis = analysis._replace(colour=jnp.where(grey, grey_weights(pixels.shape[2]), analysis.colour))
     values = jnp.reshape(pixels, (-1, pixels.shape[2])).astype(image.low.dtype)
     return targets.as_target(dataclasses.replace(template, analysis=analysis), values, number, area, span)
@@ -157,11 +158,12 @@ def _best_rows(
         return jax.tree.structure(pair[0]), pair[0].picture.values.shape[1], pair[1]
 
     for (*_, program), pairs in itertools.groupby(zip(wanted, programs, strict=True), kind):
+        stacked = jax.tree.map(_stacked, *(pair[0] for pair in pairs))
 
-        def add(ranking: Ranking, target: Target, program: Program = program) -> tuple[Ranking, None]:
-            return program.run(image, target, query, ranking), None
+        def add(k: Array, ranking: Ranking, stacked: Target = stacked, program: Program = program) -> Ranking:
+            return program.run(image, jax.tree.map(lambda leaf: leaf[k], stacked), query, ranking)
 
-        ranking = jax.lax.scan(add, ranking, jax.tree.map(_stacked, *(pair[0] for pair in pairs)))[0]
+        ranking = loops.fori_loop(0, len(stacked.number), add, ranking)
     return ranking.table[:, best_first(ranking.table)]
 
 
@@ -191,7 +193,7 @@ def _measured_again(
         return jnp.append(pose, jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast])).astype(kind)
 
     def if_mine(row: tuple[Any, Array]) -> Array:
-        return jax.lax.cond(row[1], one, lambda _: jnp.zeros(6, kind), row[0])
+        return loops.cond(row[1], lambda: one(row[0]), lambda: jnp.zeros(6, kind))
 
     return jax.lax.map(jax.checkpoint(if_mine), ((rows.pose.T, rows.contrast, rows.colour), mine)).T
 

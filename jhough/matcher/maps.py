@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,8 +15,7 @@ from jhough.matcher import checks, targets
 from jhough.matcher.template import Template
 from jhough.ops.pyramid import Raster
 from jhough.runtime import rasters
-from jhough.runtime.images import check_image
-from jhough.runtime.sizes import bucket
+from jhough.runtime.images import check_image, check_layout
 
 # The spectra of this many poses are held at once, and share each tile's.
 _POSES = 16
@@ -62,7 +60,7 @@ def _maps(image: Any, templates: list[Template], valid: Any) -> np.ndarray:
     for group in _sharing(templates):
         settings = targets.settings_for(templates[group[0]], span)
         either = tuple(templates[k].polarity == "either" for k in group)
-        for turn, kernels in enumerate(_kernels([templates[k] for k in group], channels, False, span, tiling)):
+        for turn, kernels in enumerate(_kernels([templates[k] for k in group], channels, span, tiling)):
             running = (_tiles(raster, some, kernels, settings, either, tiling) for some in batches)
             # The device works on one batch while the one before it is copied.
             for some, (tiles, _) in zip(batches, itertools.pairwise(itertools.chain(running, [None])), strict=True):
@@ -75,25 +73,36 @@ def _maps(image: Any, templates: list[Template], valid: Any) -> np.ndarray:
 
 
 def _traced_maps(image: Any, templates: list[Template], valid: Any) -> jax.Array:
+    image = image if isinstance(image, jax.Array) else rasters.for_device(image)
+    check_layout(image)
     raster, span, grey = rasters.traced_raster(image, valid, ranged=True)
     (height, width), tiling = image.shape[:2], targets.tiling(templates)
     checks.fitting(templates, image, all_must_fit=True)
     corners, (rows, columns) = _corners(width, height, tiling), tiling.step
-    maps = []
-    for template in templates:
-        settings, either = targets.settings_for(template, span), (template.polarity == "either",)
+    channels = raster.values.shape[1]
 
-        def best(poses: jax.Array, template: Template = template, settings: Settings = settings, either: Any = either) -> jax.Array:
-            picture = targets.planes_for(template, raster.values.shape[1], grey)
-            kernels = [_spectra(picture, template.size / 2, poses, settings, tiling)]
-            return jax.lax.map(lambda corner: _tiles(raster, corner[None], kernels, settings, either, tiling)[0][0], corners)
+    def one_map(template: Template) -> jax.Array:
+        settings, either = targets.settings_for(template, span), (template.polarity == "either",)
+        # Equal channels are one, so the others are masked.
+        pixels = jnp.broadcast_to(targets.pixels_for(template, channels), (*template.picture.shape[:2], channels))
+        if channels > 1:
+            first = jnp.where(np.arange(channels) == 0, targets.in_grey(pixels), np.nan)
+            pixels = jnp.where(grey, first, pixels)
+        picture = targets.as_picture(template, pixels.reshape(-1, channels).astype(raster.low.dtype))
+
+        @jax.checkpoint
+        def add_poses(best: jax.Array, poses: jax.Array) -> tuple[jax.Array, None]:
+            kernels = [_spectra(picture, poses, settings, channels, tiling)]
+            tiles = jax.lax.map(lambda corner: _tiles(raster, corner[None], kernels, settings, either, tiling)[0][0], corners)
+            return jnp.maximum(best, tiles), None
 
         groups = _pose_groups(template)
-        lowest = jnp.full((len(corners), rows, columns), -jnp.inf, raster.low.dtype)
-        tiles = jax.lax.scan(jax.checkpoint(lambda top, poses, best=best: (jnp.maximum(top, best(poses)), None)), lowest, groups)[0]
+        tiles = add_poses(-jnp.inf, groups[0])[0]
+        tiles = jax.lax.scan(add_poses, tiles, groups[1:])[0] if len(groups) > 1 else tiles
         tiles = tiles.reshape(-(-height // rows), -1, rows, columns).swapaxes(1, 2)
-        maps.append(tiles.reshape(len(tiles) * rows, -1)[:height, :width])
-    return jnp.stack(maps)
+        return tiles.reshape(len(tiles) * rows, -1)[:height, :width]
+
+    return jnp.stack([one_map(template) for template in templates])
 
 
 def _corners(width: int, height: int, tiling: Tiling) -> np.ndarray:
@@ -118,21 +127,17 @@ def _pose_groups(template: Template) -> np.ndarray:
     return np.resize(poses, (-(-len(poses) // size), size, 2))
 
 
-def _kernels(templates: list[Template], channels: int, grey: bool, span: float, tiling: Tiling) -> Iterator[list[Any]]:
+def _kernels(templates: list[Template], channels: int, span: float, tiling: Tiling) -> Iterator[list[Any]]:
     """For each group of poses, the spectra of each template."""
-    each = []
-    for template in templates:
-        planes = targets.planes_for(template, channels, grey)
-        padded = np.full((channels, *[bucket(max(planes.shape[1:]), steps=1)] * 2), np.nan, np.float32)
-        padded[:, : planes.shape[1], : planes.shape[2]] = planes
-        own = functools.partial(_spectra, padded, np.float32(template.size / 2), settings=targets.settings_for(template, span), tiling=tiling)
-        each.append(map(own, _pose_groups(template)))
-    return map(list, zip(*each, strict=True))
+    pictures = [targets.as_picture(one, targets.host_pixels(one, channels)) for one in templates]
+    settings = [targets.settings_for(one, span) for one in templates]
+    for groups in zip(*map(_pose_groups, templates), strict=True):
+        yield [_spectra(*own, channels, tiling) for own in zip(pictures, groups, settings, strict=True)]
 
 
-@functools.partial(jax.jit, static_argnames="tiling")
-def _spectra(picture: Any, centre: Any, poses: Any, settings: Settings, tiling: Tiling) -> list[jax.Array]:
-    return jax.vmap(lambda pose: template_spectra(picture, centre, pose, settings, tiling))(poses)
+@functools.partial(jax.jit, static_argnames=("channels", "tiling"))
+def _spectra(picture: Raster, poses: Any, settings: Settings, channels: int, tiling: Tiling) -> list[jax.Array]:
+    return jax.vmap(lambda pose: template_spectra(picture, channels, pose, settings, tiling))(poses)
 
 
 @functools.partial(jax.jit, static_argnames=("either", "tiling"))

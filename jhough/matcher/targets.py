@@ -36,6 +36,11 @@ _TRACED_SCALE = 2.4
 _PICTURE, _LARGER_PICTURE = 2**16, 16
 
 
+def in_grey(pixels: Any) -> Any:
+    """``[h, w, c]`` pixels in one channel."""
+    return (pixels * grey_weights(pixels.shape[2])).sum(axis=2, keepdims=True)
+
+
 def pixels_for(template: Template, channels: int) -> Any:
     """The template's pixels, made grey for a grey image. A grey template serves any image."""
     pixels = template.pixels
@@ -47,21 +52,23 @@ def pixels_for(template: Template, channels: int) -> Any:
             f"the template has {own} channels and the image {channels}; give both the same, "
             "or make one grey. Alpha belongs in mask="
         )
-    pixels = (pixels * grey_weights(own)).sum(axis=2, keepdims=True)
+    pixels = in_grey(pixels)
     if isinstance(pixels, np.ndarray) and not has_edges(pixels.round(2)):
         raise JhoughError("the template is constant in grey, and the image has no colour")
     return pixels
 
 
-def planes_for(template: Template, channels: int, grey: Any) -> Any:
-    """The template for each channel of an image; in the first alone if those are equal."""
-    planes = pixels_for(template, channels).transpose(2, 0, 1)
-    xp = planes.__array_namespace__()
-    planes = xp.broadcast_to(planes, (channels, *planes.shape[1:]))
-    if channels == 1 or grey is False:
-        return planes
-    first = jnp.where(np.arange(channels)[:, None, None] == 0, (planes * grey_weights(channels)[:, None, None]).sum(0), np.nan)
-    return jnp.where(grey, first, planes)
+def as_picture(template: Template, values: Any) -> Raster:
+    """A template's picture, whose flat pixels are `values`."""
+    return Raster(values, np.int32(template.size), values.dtype.type(0), values.dtype.type(1))
+
+
+def host_pixels(template: Template, channels: int) -> np.ndarray:
+    """A template's flat pixels in a buffer of one of a few sizes."""
+    pixels, capacity = pixels_for(template, channels), _PICTURE
+    while capacity < math.prod(pixels.shape[:2]):
+        capacity *= _LARGER_PICTURE
+    return flat_buffer(pixels, capacity)
 
 
 def needs_range(template: Template) -> bool:
@@ -134,28 +141,19 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
 
     `area` and `span` are the image's pixels and its range.
     """
-    size = template.size
     return Target(
-        picture=Raster(values, np.int32(size), values.dtype.type(0), values.dtype.type(1)),
+        picture=as_picture(template, values),
         analysis=template.analysis,
         settings=settings_for(template, span),
         bounds=pose_bounds(template),
         either=np.bool(template.polarity == "either"),
         shrink=np.int32(template.shrink),
-        span=template.span,
+        span=template.span / span,
         contrast=np.array(template.contrast, np.float32),
         corners=_frame(template).T.astype(np.float32),
         threshold=default_threshold(template, area),
         number=np.int32(number),
     )
-
-
-def host_target(template: Template, channels: int, number: int, area: float, span: float) -> Target:
-    """`as_target` with the pixels in a buffer of one of a few sizes."""
-    pixels, capacity = pixels_for(template, channels), _PICTURE
-    while capacity < math.prod(pixels.shape[:2]):
-        capacity *= _LARGER_PICTURE
-    return as_target(template, flat_buffer(pixels, capacity), number, area, span)
 
 
 def default_threshold(template: Template, area: float) -> Any:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.contrast.score import Settings
-from jhough.io import read_picture
 from jhough.contrast.target import Analysis
+from jhough.io import read_picture
 from jhough.matcher.analysis import analyse, checksum, has_edges
 from jhough.ops.boxes import box_corners
 from jhough.records import JhoughError
@@ -183,7 +183,7 @@ def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> 
             raise JhoughError(f"constants must name alpha_a, alpha_beta and perhaps mu_a, not {sorted(constants)}")
     alpha_a, alpha_beta, mu_a = (float(given[name]) for name in _LIKELIHOOD)
     for name, value in zip(_LIKELIHOOD, (alpha_a, alpha_beta, mu_a), strict=True):
-        check_positive(name, value)
+        check_positive(name, value, [()])
     blank = -alpha_beta * energy.sum()
     copy = np.sum(alpha_a * alpha_beta * energy / (alpha_a + alpha_beta * energy / mu_a**2))
     # Edges of random direction already get half way from a blank window's L to 0.

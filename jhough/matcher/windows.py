@@ -25,7 +25,7 @@ def cells_at_each(image: Any, template: Template, poses: np.ndarray, slack: Any 
     """`cells_at` for ``[n, 4]`` poses, with the results stacked."""
     image, template = rasters.one_channel_if_grey(check_image(image)), analysed(template)
     raster = rasters.as_raster(image, None, *rasters.robust_range(image), rasters.whole_capacity(image))
-    target = targets.host_target(template, image.shape[2], 0, 1, 1)
+    target = targets.as_target(template, targets.host_pixels(template, image.shape[2]), 0, 1, 1)
     bounds = np.float32(poses[:, None] + np.array([[-1], [1]]) * slack)
     found = jax.device_get([_cells(raster, target, np.float32(pose), own) for pose, own in zip(poses, bounds, strict=True)])
     return jax.tree.map(lambda *leaves: np.stack(leaves), *found)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
+from jhough.ops import loops
 from jhough.ops.resample import interpolate, take
 
 # The image and eleven halvings, the last of which brings 16,384 px to 8.
@@ -100,7 +101,7 @@ class Pyramid(NamedTuple):
             values = self.image.unit(values).reshape(-1, length, channels)
             return sum((values[..., k] * self.colour[k] for k in range(channels)), jnp.float32(0))
 
-        return lax.cond(
+        return loops.cond(
             level == 0, of_image, lambda: _runs(self.halves, starts + self.layout[level, 0], length)
         )
 
@@ -118,7 +119,7 @@ class Pyramid(NamedTuple):
                 lambda index: take(self.halves, start + index), size, x, y, pitch=pitch, gaps=gaps
             )
 
-        return lax.cond(level == 0, of_image, of_halves)
+        return loops.cond(level == 0, of_image, of_halves)
 
 
 def project(planes: Float[Array, "c ..."], colour: Float[ArrayLike, " c"]) -> Float[Array, "..."]:
@@ -152,10 +153,10 @@ def build_pyramid(
             total = sum(jnp.where(lax.is_finite(p), p, 0) if image.gaps else p for p in four)
             return lax.dynamic_update_slice(halves, total / known, (start + turn * step,))
 
-        return lax.fori_loop(jnp.int32(0), lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves)
+        return loops.fori_loop(0, lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves)
 
     halves = jnp.zeros(len(image.values) // 3 + 3 * step, jnp.float32)
-    return Pyramid(image, colour, layout, lax.fori_loop(jnp.int32(1), top + 1, add_level, halves))
+    return Pyramid(image, colour, layout, loops.fori_loop(1, top + 1, add_level, halves))
 
 
 def _runs(values: Array, starts: Array, length: int) -> Array:

@@ -83,7 +83,7 @@ def interpolate(
 
 def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:
     """The planes at points ``(x, y)``, by cubic interpolation; NaN outside them."""
-    flat = jnp.reshape(planes, (len(planes), -1))
+    flat = jnp.asarray(planes).reshape(len(planes), -1)
     return interpolate(
         lambda index: flat[:, index], planes.shape[:0:-1], *jnp.broadcast_arrays(x, y), cubic=True
     )

@@ -7,7 +7,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from jhough import contrast, ops
-from tests.matcher.drawn import texture
+from tests.matcher.drawn import noisy, paste, texture
 
 SHAPE = (9, 11)
 START = {
@@ -72,3 +72,19 @@ def test_gradient_is_finite_on_flat_and_missing_images(name):
     for level in (0, 0.5, np.nan):
         leaves = jax.tree.leaves(gradient(start, jnp.full((16, 22), level, jnp.float32)))
         assert all(np.isfinite(leaf).all() for leaf in leaves)
+
+
+def test_the_aligned_pose_has_the_gradient_of_finite_differences():
+    picture, bounds = texture(2, (17, 19), 1.5), np.array([[-99, -99, -1, -1], [99, 99, 1, 1.0]])
+    image = noisy(paste(texture(1, (36, 40)), picture, (20.4, 17.7), 6, 1.04), 0.01)
+
+    def pose(image, picture):
+        start, centre = jnp.array([20, 18, 0.05, 0]), jnp.array([9.5, 8.5])
+        return contrast.align(image[None], picture[None], centre, start, bounds=bounds, steps=200).pose
+
+    with jax.enable_x64():
+        steps = texture(3, image.shape) - 0.5, texture(4, picture.shape) - 0.5
+        found, slope = jax.jit(lambda *inputs: jax.jvp(pose, inputs, steps))(image, picture)
+        ends = [jax.jit(pose)(image + by * steps[0], picture + by * steps[1]) for by in (1e-5, -1e-5)]
+        np.testing.assert_allclose(found, [20.4, 17.7, np.radians(6), np.log(1.04)], atol=0.04)
+        np.testing.assert_allclose(slope, (ends[0] - ends[1]) / 2e-5, rtol=1e-3)

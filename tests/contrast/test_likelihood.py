@@ -56,10 +56,10 @@ def test_log_posterior_is_normalised_and_follows_its_prior():
 def test_marginal_posterior_sums_the_accumulators_of_turned_templates():
     picture, image = texture(0, (5, 5)), texture(1, (14, 17))
     field = np.asarray(ops.gradient_field(image))
-    padded, valid = np.pad(field, ((2, 2), (2, 2), (0, 0))), np.pad(np.ones((14, 17), bool), 2)
+    padded = np.pad(field, ((2, 2), (2, 2), (0, 0)))
     constants = {"alpha_a": 1.0, "alpha_beta": 50.0}
     turned = [ops.gradient_field(np.rot90(picture, k)) for k in (0, 1)]
-    each = [reference.accumulator(padded, mu, valid=valid, **constants) for mu in turned]
+    each = [reference.accumulator(padded, mu, **constants) for mu in turned]
     marginal = jax.jit(
         lambda f, a: contrast.marginal_log_posterior(f, turned[0], angles=a, **constants)
     )

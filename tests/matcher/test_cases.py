@@ -8,6 +8,7 @@ from skimage import data
 
 import jhough
 from jhough import JhoughError, circle, make_template, match, rectangle
+from jhough.matcher import job
 from tests.matcher.drawn import bar, by_position, disc, noisy, paste, texture
 
 PATCH = texture(0)
@@ -219,3 +220,46 @@ def test_three_thousand_dots_are_all_returned():
     assert len(found) == 3000
     column, row = (found.xy // 14).astype(int).T
     assert_allclose(found.xy % 14, 7 + jitter[row, column], atol=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"top": 100_000}, {"min_score": 0}])
+def test_work_grows_in_step_with_the_dots(options, monkeypatch):
+    searches, search = [], job.search_image
+    monkeypatch.setattr(job, "search_image", lambda *args: searches.append(1) or search(*args))
+    found = match(np.tile(disc((14, 14), (7, 7), 3), (20, 20)), make_template(circle(3)), **options)
+    assert np.sum(found.score > 0.9) == 400
+    assert len(searches) == 2
+
+
+def test_a_masked_no_data_value_and_a_few_outliers_change_nothing():
+    wanted, scene = match(SCENE, TEMPLATE), np.float32(SCENE)
+    scene[140, 160], scene[3, 3:6] = -3.4e38, 1e9
+    for found in (match(scene, TEMPLATE, valid=scene >= 0), match(scene, TEMPLATE)):
+        assert_allclose(found.xy, wanted.xy, atol=1e-3)
+        assert_allclose(found.contrast, wanted.contrast, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("side", "scales"), [(32, (0.5, 2)), (64, (0.25, 2))])
+def test_small_scales_give_no_false_hits(side, scales):
+    rng = np.random.default_rng(side)
+    for image in (data.camera(), data.coins(), data.moon()):
+        for y, x in rng.integers(0, 440, (3, 2)):
+            crop = data.astronaut()[y : y + side, x : x + side, 1]
+            assert len(match(image, make_template(crop, scales=scales))) == 0
+
+
+def test_a_barcode_is_found_at_any_pose_from_a_coarse_level():
+    label = np.full((70, 150), 0.9)
+    label[10:45, 10:140] = np.random.default_rng(0).choice([0.1, 0.9], 65).repeat(2)
+    label[50:62, 20:130] = texture(0, (12, 110), 0.8) > 0.5
+    template = make_template(label, angles=(-180, 180), scales=(0.8, 1.2))
+    found = match(noisy(paste(texture(2, (240, 260), 3), label, (130.4, 120.2), 33, 1.1)), template)
+    assert_allclose(found.xy, [[130.4, 120.2]], atol=0.1)
+    assert template.analysis.level >= 2
+
+
+def test_an_exact_crop_of_brickwork_is_found_upside_down():
+    template = make_template(np.rot90(data.brick()[106:170, 186:250], 2), angles=(-180, 180))
+    found = match(data.brick(), template, top=1)
+    assert_allclose(found.xy, [[218, 138]], atol=0.01)
+    assert len(match(data.brick(), template, min_score=1)) == 1

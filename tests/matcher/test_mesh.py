@@ -5,11 +5,10 @@ import subprocess
 import sys
 
 import jax
-import numpy as np
 from numpy.testing import assert_allclose
 
 import jhough
-from jhough.matcher import pace
+from jhough.matcher import programs
 from tests.matcher.drawn import noisy, paste, texture
 
 PICTURE = texture(4, (48, 44), 2.0)
@@ -43,15 +42,8 @@ def test_poses_and_frames_shard_over_four_devices():
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
-def test_an_accelerators_batches_give_the_same_hits_and_maps(monkeypatch):
-    upright, wide = (
-        [jhough.make_template(p) for p in (PICTURE, PICTURE.T)],
-        np.tile(FRAMES[4], (2, 3)),
-    )
+def test_an_accelerators_batches_give_the_same_hits(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pace, "CPU", pace.ACCELERATOR._replace(frames=2, step_pixels=2**19))
+        patch.setattr(programs, "CPU", programs.ACCELERATOR._replace(frames=2, points=16, candidates=32))
         results = list(jhough.match_each(FRAMES, TEMPLATE))
-        heat = jhough.score_map(wide, upright)
     assert_same(results)
-    heat -= jhough.score_map(wide, upright)
-    assert_allclose(heat, 0, atol=0.01)

@@ -1,19 +1,21 @@
 import dataclasses
 
+import cv2
 import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from skimage import data
 
 import jhough
 from jhough import JhoughError, circle, make_template, match, polygon
-from jhough.contrast import accumulator, score
-from jhough.matcher.plan import padded
-from jhough.ops.gradients import window_field
+from jhough.contrast.verification import score_cells
+from jhough.matcher import job
+from jhough.matcher.windows import cells_at_each
 from jhough.runtime.devices import on_cpu
-from tests.matcher.drawn import disc, noisy, paste, texture
+from tests.matcher.drawn import by_position, disc, noisy, paste, texture
 
 PATCH, LARGE = texture(0), texture(4, (48, 44), 2.0)
 TEMPLATE = make_template(PATCH)
@@ -110,21 +112,80 @@ def test_a_small_mark_breaks_the_symmetry(angle):
     assert_allclose(match(scene, make_template(chip, angles=(-180, 180))).angle, [angle], atol=0.2)
 
 
-def test_score_map_is_the_accumulator_of_the_levelled_fields_across_tiles():
-    image = paste(texture(5, (300, 340)), PATCH, (262, 261))
-    heat = jhough.score_map(image, TEMPLATE)
-    assert np.unravel_index(heat.argmax(), heat.shape) == (261, 262)
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_keeps_what_the_exhaustive_one_puts_above_the_threshold(seed):
+    rng, scene = np.random.default_rng(seed), texture(seed, (100, 130), 1.5)
+    picture = texture(seed + 9, rng.integers(16, 28, 2), rng.uniform(0.8, 2))
+    for place in np.ndindex(4, 3):
+        worn = noisy(rng.uniform(0.3, 1) * (picture - 0.5) + 0.5, rng.uniform(0, 0.05), seed)
+        scene = paste(scene, worn, 17 + 32 * np.array(place) + rng.uniform(-1, 1, 2))
+    quick, full = (match(scene, make_template(picture), exhaustive=way) for way in (False, True))
+    assert len(full) >= 9
+    assert_allclose(by_position(quick).xy, by_position(full).xy, atol=0.02)
 
-    @jax.jit
-    def whole(image, picture, settings):
-        b = window_field(image[None], 1.0)
-        fields = score.levelled(b, score.local_energy(b)), score.mean_field(picture, settings)
-        fields = (jax.numpy.stack([part[0] for part in field], -1) for field in fields)
-        return accumulator(*fields, mu_a=settings.mu_a, **settings.alphas)
 
-    wanted = whole(image, padded(PATCH[None]), TEMPLATE.settings)[10:-10, 10:-10]
-    assert_allclose(heat[21:-22, 22:-21], wanted, atol=0.02 * np.ptp(wanted))
-    assert_allclose(jhough.score_map(image, [TEMPLATE, TEMPLATE]), [heat, heat], atol=1e-3)
+def test_the_exhaustive_search_finds_the_best_of_the_scores_at_every_pixel():
+    scene = paste(GROUND[:40, :44], noisy(PATCH, 0.15), (21, 19))
+    poses = np.array([(x, y, 0, 0) for x in range(12, 33) for y in range(11, 30)], float)
+    cells, _ = cells_at_each(scene, TEMPLATE, poses)
+    score = jax.jit(lambda one: score_cells(one, TEMPLATE.analysis.chance, TEMPLATE.settings, 0.0).score)
+    scores = [score(jax.tree.map(lambda leaf, k=k: leaf[k], cells)) for k in range(len(poses))]
+    best = match(scene, TEMPLATE, top=1, exhaustive=True)
+    assert_allclose(best.xy[0], poses[np.argmax(scores), :2], atol=0.5)
+    assert_allclose(best.score[0], max(scores), atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["camera", "page", "brick"])
+def test_every_exact_crop_is_its_own_best_hit(name):
+    image, rng = getattr(data, name)(), np.random.default_rng(0)
+    for _ in range(25):
+        size = rng.integers(16, 130, 2)
+        y, x = rng.integers(image.shape - size + 1)
+        found = match(image, make_template(image[y : y + size[0], x : x + size[1]]), top=1)
+        assert_allclose(found.box[0, :2], [x, y], atol=0.01)
+        assert found.score[0] == 1
+
+
+def test_a_changed_picture_is_analysed_again():
+    other = make_template(GROUND[100:122, 20:44])
+    changed = dataclasses.replace(TEMPLATE, picture=other.picture)
+    assert_allclose(match(GROUND, changed).xy, [[32, 111]], atol=0.01)
+
+
+def test_contrast_breaks_ties_and_can_be_bounded():
+    scene = GROUND
+    for k, gain in enumerate((0.3, 1, 3)):
+        scene = paste(scene, 0.5 + gain * (PATCH - 0.5), (30 + 50 * k, 61))
+    assert_allclose(match(scene, TEMPLATE).contrast, [1, 3, 0.3], rtol=1e-3)
+    assert_allclose(match(scene, TEMPLATE, top=1).xy, [[80, 61]], atol=0.01)
+    assert_allclose(match(scene, TEMPLATE, contrast=(0.5, np.inf)).contrast, [1, 3], rtol=1e-3)
+    assert_allclose(match(scene, make_template(PATCH, contrast=(0, 0.5)), top=1).xy, [[30, 61]], atol=0.01)
+
+
+def test_shapes_with_holes():
+    plate = np.zeros(GROUND.shape)
+    plate[20:50, 20:60] = plate[20:50, 90:130] = 1
+    plate -= disc(plate.shape, (30, 35), 5) + disc(plate.shape, (60, 110), 7) - disc(plate.shape, (60, 110), 15)
+    plate = noisy(plate + disc(plate.shape, (120, 110), 15))
+    corners = [(20, 20), (60, 20), (60, 50), (20, 50)]
+    for picture in (jhough.rectangle(40, 30, holes=[(-10, 0, 5)]), polygon(corners, holes=[(30, 35, 5)])):
+        assert_allclose(match(plate, make_template(picture)).box, [[20, 20, 60, 50]], atol=0.1)
+    assert_allclose(match(plate, make_template(circle(15, holes=[(0, 0, 7)]))).xy, [[60, 110]], atol=0.1)
+
+
+def test_a_line_drawing_finds_the_solid_part():
+    outline = np.array([(8, 8), (60, 8), (60, 24), (34, 24), (34, 48), (8, 48)])
+    drawing, part = np.full((56, 68), 255, np.uint8), np.zeros((56, 68))
+    cv2.polylines(drawing, [outline], True, 0, 1)
+    cv2.circle(drawing, (20, 22), 6, 0, 1, cv2.LINE_AA)
+    # OpenCV's points are the middles of pixels.
+    fine = cv2.fillPoly(np.zeros((560, 680), np.uint8), [10 * outline + 5], 1)
+    part = fine.reshape(56, 10, 68, 10).mean((1, 3)) - disc(part.shape, (20.5, 22.5), 6)
+    scene = noisy(0.8 - 0.5 * paste(np.zeros(GROUND.shape), part, (80.3, 70.6), 40))
+    template = make_template(jhough.filled(drawing), angles=(-180, 180), polarity="either")
+    found = match(scene, template)
+    assert_allclose(found.xy, [[80.3, 70.6]], atol=0.2)
+    assert_allclose(found.angle, [40], atol=0.3)
 
 
 def test_two_hundred_sizes_of_image_compile_a_handful_of_programs(caplog):
@@ -133,7 +194,7 @@ def test_two_hundred_sizes_of_image_compile_a_handful_of_programs(caplog):
     frames = (np.pad(first.astype(np.int16), ((0, dy), (0, dx))) for dx, dy in sizes)
     with jax.log_compiles():
         counts = [len(found) for found in jhough.match_each(frames, TEMPLATE)]
-    assert 1 <= caplog.text.count("Compiling") <= 8
+    assert 1 <= caplog.text.count("Compiling") <= 3
     assert counts == [2] * 200
 
 
@@ -150,38 +211,34 @@ def test_frames_are_read_lazily_and_a_bad_one_fails_in_its_turn():
     results = jhough.match_each(camera(), TEMPLATE, top=1)
     for shift in range(4):
         assert_allclose(next(results).xy, [[40 + shift, 41]], atol=0.01)
-        assert len(taken) == ([1, 3, 4, 4][shift] if on_cpu() else 4)  # or a whole batch
+        assert len(taken) == ([2, 3, 4, 4][shift] if on_cpu() else 4)  # or a whole batch
     with pytest.raises(JhoughError, match="170x5"):
         next(results)
-
-
-def test_only_pixels_go_up_and_only_hits_come_down(monkeypatch):
-    match(TWO, TEMPLATE)
-    uploads, downloads, put, read = [], [], jax.device_put, np.asarray
-
-    def note(value, *args, **options):
-        if isinstance(value, jax.Array):
-            downloads.append(value.nbytes)
-        return read(value, *args, **options)
-
-    monkeypatch.setattr(jax, "device_put", lambda *args: uploads.append(1) or put(*args))
-    monkeypatch.setattr(np, "asarray", note)
-    assert len(match(TWO, TEMPLATE)) == 2
-    assert len(uploads) == len(downloads) == 1
-    assert downloads[0] < 2**14
 
 
 def test_a_large_image_is_searched_in_parts_with_the_same_results(monkeypatch):
     image, prior = np.tile(TWO, (2, 3)), -np.indices((300, 510)).sum(0) / 200
     image[:, 340:] *= 0.1
-    whole, heat = match(image, TEMPLATE, prior=prior), jhough.score_map(image, TEMPLATE)
-    monkeypatch.setattr("jhough.matcher.scene._PART", 43)
+    whole = match(image, TEMPLATE, prior=prior)
+    # Seams pass through the hits' centres.
+    monkeypatch.setattr(job, "capacity", lambda width, height, _: 2**30 * (max(width, height) > 75))
     parts = match(image, TEMPLATE, prior=prior)
     assert len(whole) == 12
     for field in ("xy", "score", "contrast"):
         assert_allclose(getattr(parts, field), getattr(whole, field), atol=1e-3)
-    monkeypatch.setattr("jhough.matcher.scene._PART", 200)
-    assert_allclose(jhough.score_map(image, TEMPLATE), heat, atol=1e-3 * heat.max())
+    assert_allclose(match(image, TEMPLATE, prior=prior, top=3).xy, whole.xy[:3], atol=1e-3)
+    assert len(match(image, TEMPLATE, prior=prior, top=14)) == 14
+
+
+def test_a_list_takes_the_default_overlap_for_none():
+    templates = [TEMPLATE, make_template(PATCH[2:, 2:])]
+    assert len(match(TWO, templates, overlap=None)) == len(match(TWO, templates)) == 2
+
+
+def test_three_equal_channels_are_one():
+    template = make_template(np.dstack([PATCH, PATCH**2, 1.2 * PATCH]))
+    one, three = (match(image, template, top=3) for image in (TWO, np.dstack([TWO] * 3)))
+    assert_allclose(three.score, one.score, atol=1e-6)
 
 
 def test_a_colour_template_serves_a_grey_image():
@@ -201,6 +258,16 @@ def test_a_colour_template_serves_a_grey_image():
         (lambda: make_template(PATCH * np.nan), "constant"),
         (lambda: circle(-3), "shape must be"),
         (lambda: polygon([(0, 0), (1, 1)]), "points"),
+        (lambda: circle(5, holes=[(9, 0, 2)]), "within"),
+        (lambda: jhough.filled(np.eye(20)), "closed outline"),
+        (lambda: make_template(PATCH, score="zncc"), "score"),
+        (lambda: make_template(PATCH, constants={"alpha_a": 1}), "likelihood"),
+        (lambda: make_template(PATCH, score="likelihood", constants={"alpha": 1}), "alpha_beta"),
+        (lambda: match(TWO, TEMPLATE, contrast=(-1, 1)), "contrast"),
+        (lambda: match(TWO, [TEMPLATE, make_template(PATCH, score="likelihood")]), "same score"),
+        (lambda: match(np.zeros((16, 256, 256)), TEMPLATE), "stack.*channels first"),
+        (lambda: jax.jit(match)(TWO, TEMPLATE), "locate"),
+        (lambda: jax.jit(lambda image: match(image, TEMPLATE))(TWO), "locate"),
         (lambda: match(TWO, []), "empty"),
         (lambda: match(TWO, TEMPLATE, mesh=4), "mesh"),
         (lambda: match(TWO, TEMPLATE, top=-1), "top"),
@@ -210,9 +277,7 @@ def test_a_colour_template_serves_a_grey_image():
         (lambda: match(TWO, TEMPLATE, region=(500, 0, 600, 50)), "region"),
         (lambda: match(np.dstack([TWO] * 3), make_template(np.dstack([PATCH] * 4))), "channels"),
         (
-            lambda: match(
-                TWO, make_template(GROUND, angles=(0, 360), scales=(0.2, 32)), exhaustive=True
-            ),
+            lambda: jhough.score_map(TWO, make_template(GROUND, angles=(0, 360), scales=(0.2, 8))),
             "poses, past the limit",
         ),
     ],

@@ -1,4 +1,3 @@
-import cv2
 import jax
 import numpy as np
 from numpy.testing import assert_allclose
@@ -18,16 +17,6 @@ def test_sampling_is_exact_on_cubics_and_missing_outside():
     found = jax.jit(resample.sample)(surface(column, row)[None], x, y)[0]
     assert_allclose(found[:3], surface(x, y)[:3], atol=1e-5)
     assert np.isnan(found[3:]).all()
-
-
-def test_halving_equals_the_binomial_filter_and_passes_over_a_dead_pixel():
-    taps = np.array([1, 3, 3, 1]) / 8
-    wanted = cv2.sepFilter2D(IMAGE, -1, taps, taps, anchor=(0, 0))[:-3:2, :-3:2]
-    halve = jax.jit(lambda planes: resample.shrink(planes, 2))
-    assert_allclose(halve(IMAGE[None])[0], wanted, atol=1e-6)
-    flat = np.ones((1, *IMAGE.shape))
-    flat[0, 5, 7] = np.nan
-    assert_allclose(halve(flat), 1)
 
 
 def test_blur_equals_scipy_inside_the_border():

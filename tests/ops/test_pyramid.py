@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jhough.ops import pyramid
+from jhough.runtime import rasters
+
+COLOUR = np.float32([0.2, 0.5, 0.3])
+
+
+@jax.jit
+def third_level(image, x, y):
+    layout = pyramid.level_layout(image.size)
+    return pyramid.build_pyramid(image, COLOUR, layout, np.int32(3), step=256).sample(3, x, y)
+
+
+@pytest.mark.parametrize("shape", [(16, 9), (67, 131), (40, 300)])
+def test_a_level_is_the_mean_of_blocks_at_any_size_and_passes_over_a_dead_pixel(shape):
+    image = np.random.default_rng(0).random((*shape, 3), np.float32)
+    image[:2, :2], image[0, 0] = 0.4, 0.4
+    rows, columns = shape[0] // 8, shape[1] // 8
+    wanted = (image @ COLOUR)[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8).mean((1, 3))
+    image[0, 0] = np.nan
+    y, x = np.float32(np.indices((8, 37)) + 0.5)
+    found = third_level(rasters.as_raster(image, None, 0, 1.0, 2**15), x, y)
+    assert_allclose(found[:rows, :columns], wanted, atol=1e-6)
+    assert np.isnan(found[rows:]).all()
+    assert np.isnan(found[:, columns:]).all()
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_the_range_leaves_out_masked_pixels_and_outliers(blank):
+    image = np.float32(np.random.default_rng(0).uniform(10, 30, (200, 300, 1)))
+    if blank:
+        image[5:], image[:, 9:] = 12, 12
+    wanted = image.min(), np.ptp(image)
+    image[50:100], image[150, :3], image[151, 7] = -3e38, 65535, np.nan
+    valid = image[..., 0] > 0
+    assert_allclose(rasters.robust_range(image, valid), wanted, atol=0.01)
+    if not blank:
+        assert_allclose(rasters.traced_range(np.where(valid[..., None], image, np.nan)), wanted, atol=0.01)
