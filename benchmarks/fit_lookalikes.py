@@ -18,7 +18,7 @@ from benchmarks import lookalike_pairs
 from jhough.contrast import lookalikes, residuals, verification
 from jhough.matcher.windows import cells_at
 
-THINGS, STEPS, BATCH = 13_000, 14_000, 96
+THINGS, STEPS, BATCH = 22_000, 20_000, 96
 CHANNELS, HIDDEN, NUMBERS = (10, 12, 16, 24, 24), 24, 8
 
 
@@ -31,7 +31,7 @@ def described(cells, chance, log_size):
 def examples(seed):
     """The maps, numbers, label and weight of each view that the network would be asked about."""
     picture, views = lookalike_pairs.pairs(seed)
-    if np.ptp(picture) < 30:
+    if np.ptp(picture) < 30 or not np.ptp(picture, axis=(0, 1)).any():
         return []
     found, template = [], jhough.make_template(picture)
     for view in views:

@@ -19,6 +19,11 @@ PHOTOGRAPHS = [
 ]
 SIGNS = "0123456789ABCDEFGHKMNOPQRSabcdehnsuxy+-=×?!%&#▶◀▲▼■□●○★♥♦✚✖✓☰♪♯♭⚑→←"
 MARGIN = 14
+# From this seed on, things are of the kinds that are rare and hard: worn or hollow parts among
+# their neighbours, and forms that differ in one small sign.
+HARD = 13_000
+# From this one on, worn parts are drawn and not photographed, and letters start on whole pixels.
+DRAWN = 17_000
 
 
 class View(NamedTuple):
@@ -45,8 +50,10 @@ def photograph(rng, height, width):
 class Thing:
     """A random design, which can be drawn at any zoom and with its own marks or others."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, body=None):
         self.body = rng.choice(["frame", "disc", "polygon", "none", "photo", "page"], p=[0.36, 0.12, 0.17, 0.13, 0.15, 0.07])
+        self.body, self.hollow, self.snapped = body or self.body, None, False
+        self.boxes = body in ("frame", "none")
         height = log_uniform(rng, 70, 320) if self.body == "page" else log_uniform(rng, 16, 110)
         aspect = 1 if self.body == "disc" or rng.random() < 0.35 else log_uniform(rng, 0.7, 10)
         aspect = min(aspect, 1.4) if self.body in ("polygon", "page") else aspect
@@ -97,7 +104,7 @@ class Thing:
             return self._marks(rng)
         text, at = marks[k := rng.integers(len(marks))]
         place = rng.choice([i for i, sign in enumerate(text) if sign != " "])
-        kinds = ("☐☑☒", "○◉", "0123456789", "abcdehnsuxy", " " * (len(text) == 1) + SIGNS)
+        kinds = ("☐☑☒", "□⊟⊞⊠▣■" * self.boxes, "○◉", "0123456789", "abcdehnsuxy", " " * (len(text) == 1) + SIGNS)
         kind = next((kind for kind in kinds if text[place] in kind), kinds[-1])
         sign = rng.choice([sign for sign in kind if sign != text[place]])
         marks[k] = text[:place] + sign + text[place + 1 :], at
@@ -119,9 +126,19 @@ class Thing:
             pen.polygon([tuple(box[:2] + half * (1 + np.array([z.real, z.imag]))) for z in self.corners], *style)
         elif self.body == "photo":
             canvas.paste(Image.fromarray(self.photo).resize((width, height)), (margin, margin))
+        if self.hollow:
+            share, gap = self.hollow
+            wall = share * (box[2] - box[0]) / 2
+            pen.ellipse((box[0] + wall, box[1] + wall * height / width, box[2] - wall, box[3] - wall * height / width), self.ground)
+            pen.pieslice((0, 0, canvas.width, canvas.height), *gap, self.ground)
         for text, (x, y) in marks:
             face = font(self.font if text.isascii() else "DejaVuSans", round(self.em * zoom, 1))
-            pen.text((margin + x * width, margin + y * height), text, self.ink, face, "mm")
+            if not self.snapped:
+                pen.text((margin + x * width, margin + y * height), text, self.ink, face, "mm")
+                continue
+            starts = np.cumsum([0, *(np.ceil(face.getlength(sign) + 0.5) for sign in text)])
+            for sign, start in zip(text, starts + round(margin + x * width - starts[-1] / 2), strict=False):
+                pen.text((start, round(margin + y * height)), sign, self.ink, face, "lm")
         return np.float32(canvas)
 
 
@@ -154,6 +171,15 @@ def worn(image, thing, faults, rng):
         level, depth = (rng.uniform(0.2, 0.5), 0.3) if rng.random() < 0.3 else (0.8, rng.uniform(0.1, 0.25))
         stain = level + depth * noise(max(side * rng.uniform(0.025, 0.12), 2))
         image = ground + (image - ground) * np.clip(stain, 0.03, 1)
+    if "blotches" in faults:
+        stain = rng.uniform(0.2, 0.6) + 0.3 * noise(max(side * rng.uniform(0.02, 0.07), 1.5))
+        image = ground + (image - ground) * np.clip(stain, 0.03, 1)
+    for _ in range(faults.get("neighbours", 0)):
+        matrix = cv2.getRotationMatrix2D((shape[1] / 2, shape[0] / 2), rng.uniform(0, 360), rng.uniform(0.8, 1.1))
+        apart = side * rng.uniform(0.25 if thing.hollow else 0.6, 0.95) * np.exp(2j * np.pi * rng.random())
+        matrix[:, 2] += apart.real, apart.imag
+        other = cv2.warpAffine(thing.drawn([]) - ground, matrix, shape[::-1])
+        image = np.where(np.abs(other) > np.abs(image - ground), other + ground, image)
     if "dust" in faults:
         for _ in range(rng.integers(1, 4)):
             far = np.abs(at - complex(*rng.uniform(-half, half))) / rng.uniform(0.5, 0.6 + side / 35)
@@ -190,29 +216,44 @@ def captured(image, blur, noise, quality, rng):
 def pairs(seed, count=6):
     """A template's picture, and views of it and of its look-alikes under one kind of capture."""
     rng = np.random.default_rng([seed, 1])
-    thing = Thing(rng)
+    hard = seed >= HARD and rng.choice(["disc", "polygon", "polygon", "page" if seed < DRAWN else "frame", "frame", "none"])
+    thing = Thing(rng, hard)
+    if hard in ("disc", "polygon"):
+        thing.marks = thing.marks[: rng.integers(2)]
+        if rng.random() < 0.4:
+            start = rng.uniform(0, 360)
+            thing.marks, thing.hollow = [], (rng.uniform(0.15, 0.4), (start, start + rng.uniform(0, 110)))
+    elif seed >= DRAWN and rng.random() < 0.5:
+        thing.snapped = True
+    elif hard in ("frame", "none") and (room := int(thing.size[0] / thing.em)) > 3:
+        box, word = rng.choice(list("□⊟⊞⊠▣■☐☑☒")), rng.choice(WORDS.split())[: room + 1]
+        thing.marks = [(box, (0.9 / room, 0.5))] + [(word, (0.5 + 0.7 / room, 0.5))]
     plain = thing.body in ("disc", "polygon", "photo")
-    screen = rng.random() < (0.2 if plain else 0.7)
+    screen = rng.random() < (0.2 if plain else 0.7) if not hard else not plain
     zoom = rng.choice([1.25, 1.5, 1.75, 2]) if screen and rng.random() < 0.45 else 1
     lens, noise = (0, 0) if screen else (rng.uniform(0.4, 1.2), log_uniform(rng, 0.5, 7))
+    if drawn := seed >= DRAWN and plain:
+        lens, noise = 0, rng.choice([0, 2])
     quality = rng.uniform(45, 95) * (rng.random() < 0.3)
     grain = {} if screen or rng.random() < 0.6 else {"grain": (rng.uniform(0.6, 3), rng.uniform(0.03, 0.14))}
     lined = {"lines": 1} if rng.random() < 0.08 else {}
     clean = thing.drawn(thing.marks)
     whole = captured(worn(clean.copy(), thing, grain | lined, rng), lens, noise, 0, rng)
     picture, views = whole[MARGIN:-MARGIN, MARGIN:-MARGIN], []
-    resampled = not screen or (zoom == 1 and rng.random() < 0.3)
+    resampled = not (screen or drawn) or (zoom == 1 and rng.random() < 0.3)
     for k in range(count):
         soft = np.hypot(lens, rng.uniform(0.5, 1 + len(picture) / 30) * (not screen and rng.random() < 0.25))
         faint = rng.uniform(0.15, 1) if rng.random() < (0.1 if screen else 0.3) else 1
-        marks = thing.marks if k % 2 or (thing.body == "photo" and k) else thing.other_marks(rng)
+        marks = thing.marks if k % 2 or (k and (thing.body == "photo" or (hard and plain))) else thing.other_marks(rng)
         same = marks == thing.marks
         change = cv2.GaussianBlur((thing.drawn(marks) - clean)[..., 1], (0, 0), max(soft, 0.5))
         visible = max((0.25 if screen else 0.45) * np.ptp(clean[..., 1]), 6 * noise / faint)
         if not same and np.abs(change[MARGIN:-MARGIN, MARGIN:-MARGIN]).max() < visible:
             continue
         chances = {"lines": 0.2, "cover": 0.2, "clutter": 0.12}
-        chances |= {} if screen else {"bent": 0.3, "weight": 0.15, "stains": 0.25, "dust": 0.2, "light": 0.25}
+        chances |= {} if screen or drawn else {"bent": 0.3, "weight": 0.15, "stains": 0.25, "dust": 0.2, "light": 0.25}
+        if hard and plain:
+            chances = {"lines": 0.3, "cover": 0.1, "stains": 0.2, "blotches": 0.25, "neighbours": 0.4}
         # Faults hide a difference, so the look-alikes that teach have fewer.
         share = (0.35 if screen else 1) * (1 if same else 0.4)
         faults = grain | {name: 1 for name, chance in chances.items() if rng.random() < chance * share} | lined

@@ -74,7 +74,8 @@ def cut_patches(
     steps, own = (values[1:] - values[0]) * known[1:], known[0]
     dx, dy = (steps[::2] - steps[1::2]) / (pixel * xp.maximum(known[1::2] + known[2::2], 1))
     x, y = ((at.astype(own.dtype) + 0.5) * pixel - c for at, c in zip((column, row), centre, strict=True))
-    terms = own * xp.stack([values[0], dx, dy, (dx * y - dy * x) / radius, (dx * x + dy * y) / radius])
+    spin, zoom = (dx * y - dy * x) / radius, (dx * x + dy * y) / radius
+    terms = own * xp.stack([values[0], dx, dy, spin, zoom])
     terms -= own * terms.sum(1, keepdims=True) / xp.maximum(own.sum(0), 1)
     length = xp.sqrt(xp.sum(terms[0] ** 2, axis=0) + TINY)
     unit = terms[0] / length

@@ -22,6 +22,8 @@ from jhough.ops.resample import turn
 _POSE_STEP = 1.5
 # The peaks wait in rows of this many places, each with its best score.
 _ROW = 256
+# A place's score is raised as if at least this share of the template lay within the frame.
+_LEAST_IN_VIEW = 0.7
 # The sum is taken in 16-bit integers, with these for a unit gradient and for all the weights.
 _UNIT, _WEIGHT = 15, 2000
 _NONE = np.int16(-(2**15))
@@ -137,7 +139,7 @@ def propose(
         batching: the sizes of the steps.
         axis_name: the axes of a `shard_map` whose devices share out the poses.
     """
-    _, _, height, pitch = pyramid.layout[level]
+    _, width, height, pitch = pyramid.layout[level]
     reach = (jnp.sqrt(2 * jnp.max(points[0] ** 2 + points[1] ** 2)) + 1).astype(jnp.int32)
     step, margin, end = batching.pixels, (reach + 1) * pitch, height * pitch
     zero, index = jnp.int32(0), np.arange(step, dtype=np.int32)
@@ -189,6 +191,8 @@ def propose(
     if axis_name is not None:
         best = lax.pmax(best, axis_name)
 
+    per_pixel = 0.5 / (jnp.abs(points[:2]).max(axis=1) + 1)
+
     def add_peaks(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         def at(dy: int, dx: int) -> Array:
             return lax.dynamic_slice(best, ((turn * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,))
@@ -196,8 +200,12 @@ def propose(
         before = jnp.maximum(jnp.maximum(at(-1, -1), at(-1, 0)), jnp.maximum(at(-1, 1), at(0, -1)))
         after = jnp.maximum(jnp.maximum(at(1, 1), at(1, 0)), jnp.maximum(at(1, -1), at(0, 1)))
         own, place = at(0, 0), turn * step + index
-        score = own >> 16
-        peak = (own > before) & (own >= after) & (place < end) & (score > 0)
+        row = jnp.floor((place + np.float32(0.5)) * (1 / pitch.astype(np.float32)))
+        column = place.astype(np.float32) - row * pitch
+        peak = (own > before) & (own >= after) & (place < end) & (column < width) & (own >> 16 > 0)
+        # Near the frame, the score is a share of the points that are in view.
+        x, y = (jnp.minimum(jnp.minimum(at, size - 1 - at) * per + 0.5, 1) for at, size, per in zip((column, row), (width, height), per_pixel, strict=True))
+        score = jnp.minimum((own >> 16) / jnp.maximum(x * y, _LEAST_IN_VIEW), 2**15 - 1)
         if bias is not None:
             score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)
         rows = jnp.where(peak, score.astype(jnp.int16), _NONE).reshape(-1, _ROW)

@@ -16,6 +16,8 @@ EDGE_POINTS = 24
 _NEAR = 12
 # Two hits that have less than this share of their edges in common are different hollow parts.
 _SHARED_EDGES = 0.4
+# They overlap less than this, and lie this share of the way from their thresholds to 1.
+_MOST_HOOKED, _SURE = 0.65, 0.25
 # Between overlapping hits, each factor of e by which the contrast is off costs this much score.
 _TIE_BREAK = 0.01
 
@@ -96,7 +98,7 @@ class Ranking(NamedTuple):
     ) -> "Ranking":
         """Adds a hit unless a better one overlaps it, and drops the worse ones that it overlaps.
 
-        With `hollow`, two hits that pass their thresholds may overlap if their edges differ.
+        With `hollow`, two hits that are well above their thresholds may overlap if their edges differ.
         """
         kept, own = Row.of(self.table), hit.corners.reshape(2, 4)
         centres = kept.corners.reshape(2, 4, -1).sum(1) - own.sum(1, keepdims=True)
@@ -105,10 +107,10 @@ class Ranking(NamedTuple):
         near = Row.of(self.table[:, nearest])
         boxes = near.corners.reshape(2, 4, -1).T
         common = rotated_intersection(boxes, own.T)
-        overlaps = share(common, rotated_area(boxes) + rotated_area(own.T) - common) >= overlap
+        iou = share(common, rotated_area(boxes) + rotated_area(own.T) - common)
         shared = on_its_edges(*near.edges.reshape(2, EDGE_POINTS, -1)).mean(0) >= _SHARED_EDGES
-        hooked = hollow & ~shared & (near.score >= near.threshold) & (hit.score >= hit.threshold)
-        rivals = overlaps & ~hooked & (near.score > -jnp.inf)
+        hooked = hollow & ~shared & (iou < _MOST_HOOKED) & _sure(near) & _sure(hit)
+        rivals = (iou >= overlap) & ~hooked & (near.score > -jnp.inf)
         wins = ~jnp.any(rivals & (_merit(near) >= _merit(hit)))
         beaten = jnp.any((np.arange(len(kept.score))[:, None] == nearest) & rivals & wins, axis=1)
         score = jnp.where(beaten, -jnp.inf, kept.score)
@@ -123,6 +125,10 @@ class Ranking(NamedTuple):
         bars = jnp.where(above.sum(1) >= tops, raised, self.bars)
         bars = jnp.where(jnp.sum(table[0] >= self.bars[:, None], axis=1) < tops, -jnp.inf, bars)
         return Ranking(table, bars, self.full | (wins & (score[slot] > -jnp.inf)))
+
+
+def _sure(hit: Row) -> Array:
+    return hit.score >= hit.threshold + _SURE * (1 - hit.threshold)
 
 
 def _merit(hit: Row) -> Array:

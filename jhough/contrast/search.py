@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jhough.contrast import hits
 from jhough.contrast.alignment import Patches, fit_patches, stepped
@@ -24,12 +24,17 @@ from jhough.ops.pyramid import Pyramid, Raster, build_pyramid, level_layout
 from jhough.ops.resample import take, turn
 
 _LOG_2 = np.float32(np.log(2))
-# Steps of refinement at the coarsest level, and at each finer one.
-_FIRST_STEPS, _LATER_STEPS = 3, 2
+# Steps of refinement at the coarsest level. Each finer one has one, and the finest two.
+_FIRST_STEPS = 3
+# The shares of its floor that a fit needs: before any step, then at the coarsest level, at the next
+# and at the rest.
+_FLOOR_SHARES = (0.35, 0.7, 0.5, 0.2)
+# A level moves a pose only if it fits this share as well as the coarse ones.
+_SHARP = 0.7
 # A score this close to 1 is an exact copy's, less rounding.
 _EXACT = 1e-4
 F = np.float32
-Q = dict(slope=F([0.65, 1.0]), offset=F([0.17, -0.2]), least=F([0.4, 0.2]), copy=F([0.85, 0.6]), fall=F([0.6, 1.5]), budget=64)
+Q = dict(slope=F([0.65, 1.0]), offset=F([0.17, -0.2]), least=F([0.4, 0.2]), copy=F([0.85, 0.6]), fall=F([0.6, 1.5]), most=F([0.72, 0.62]), budget=64, sure=0.9, len=0.4)
 
 
 def search(
@@ -90,6 +95,22 @@ def search(
     return loops.fori_loop(0, len(colours), search_colour, ranking)
 
 
+class Candidates(NamedTuple):
+    """A batch of peaks on their way through the levels.
+
+    Attributes:
+        poses: from the finest level at which each fitted well.
+        fit: the correlation of its patches.
+        sharp: whether that level was the last. A soft or grainy copy would drift at finer ones.
+        alive: whether it may still be a hit.
+    """
+
+    poses: Float[Array, "n 4"]
+    fit: Float[Array, " n"]
+    sharp: Bool[Array, " n"]
+    alive: Bool[Array, " n"]
+
+
 class Sweep(NamedTuple):
     """The search in one colour and one octave of scales.
 
@@ -142,9 +163,9 @@ class Sweep(NamedTuple):
         chance = analysis.chance[0]
         above = jnp.clip((needed - chance) / (1 - chance), 0, 1)
         below = jnp.clip(1 - needed / chance, 0, 1)
-        at_chance = jnp.maximum(Q["slope"] * self.chance + Q["offset"], Q["least"])
+        at_chance = jnp.clip(Q["slope"] * self.chance + Q["offset"], Q["least"], Q["most"])
         floors = at_chance + jnp.maximum(Q["copy"] - at_chance, 0) * above - Q["fall"] * below
-        scale = jnp.where(np.arange(2) == 0, analysis.steadiness[self.coarsest], 1)
+        scale = jnp.where(np.arange(2) == 0, analysis.steadiness[self.coarsest], jnp.where(spare & (needed < Q['sure']) & (floors[1] > 0), Q['len'], 1))
         return jnp.where(query.prune & (needed > -jnp.inf), floors * scale, -1)
 
     def drain(self, queue: Queue, ranking: Ranking, batch: int) -> Ranking:
@@ -184,42 +205,48 @@ class Sweep(NamedTuple):
         poses = jnp.clip(jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1])
         return poses, jnp.abs(poses[:, 2] - turned) <= self.poses.step[0] + 1e-3
 
-    def approach(self, poses: Array, alive: Array, floor: Array) -> tuple[Array, Array, Array]:
+    def approach(self, poses: Array, alive: Array, floor: Array) -> Candidates:
         """Refines candidates from level to level, and drops those whose patches do not fit."""
         analysis, either = self.target.analysis, self.target.either
         free = self.bounds[0] < self.bounds[1]
 
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            level, left, poses, before, alive = state
+        def step(state: tuple[Array, Array, Array, Candidates]) -> tuple[Any, ...]:
+            level, left, poses, before = state
             patches = Patches(*(own[level] for own in analysis.patches))
             x, y = jax.vmap(patches.placed)(poses)
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
             fits = jax.vmap(lambda seen: fit_patches(seen, patches, free, either))(seen)
             poses = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))(poses, fits.step)
-            first, last = level == self.coarsest, left == 1
-            # Blur spoils the fine levels and a cover the coarse one, so their fits are averaged.
-            mean = jnp.where(first, fits.correlation, jnp.where(last, (before + fits.correlation) / 2, before))
-            own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, mean))
-            share = jnp.where(first, jnp.where(left == _FIRST_STEPS, 0.35, 0.7), jnp.where(last, 0.35, 0.15))
-            alive &= (own >= jnp.minimum(share * floor, floor)) & (first | ~last | (fit >= floor))
-            finer = jnp.where(level > self.finest, jnp.maximum(level - 2, self.finest), -1)
-            return jnp.where(last, finer, level), jnp.where(last, _LATER_STEPS, left - 1), poses, mean, alive
+            own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
+            depth, last = self.coarsest - level, left == 1
+            # Blur spoils the fine levels and a cover the coarse one, so the fit that counts is the
+            # mean of the first two.
+            mean = jnp.where(depth == 0, fits.correlation, jnp.where((depth == 1) & last, (before.fit + fits.correlation) / 2, before.fit))
+            share = jnp.where(depth == 0, jnp.where(left == _FIRST_STEPS, *_FLOOR_SHARES[:2]), jnp.where(depth == 1, *_FLOOR_SHARES[2:]))
+            alive = before.alive & ((own >= jnp.minimum(share * floor, floor)) | (~last & (depth > 0)))
+            alive &= (depth == 0) | ~last | (jnp.where(either, jnp.abs(mean), mean) >= floor)
+            sharp = (depth == 0) | (own >= _SHARP * fit)
+            now = Candidates(jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive)
+            finer = jnp.where(level > self.finest, level - 1, -1)
+            steps = jnp.where(finer == self.finest, 2, 1)
+            return jnp.where(last, finer, level), jnp.where(last, steps, left - 1), poses, now
 
-        start = self.coarsest, jnp.int32(_FIRST_STEPS), poses, jnp.zeros(len(poses), jnp.float32), alive
-        return loops.while_loop(lambda state: (state[0] >= 0) & state[4].any(), step, start)[2:]
+        start = Candidates(poses, jnp.zeros(len(poses), jnp.float32), alive, alive)
+        state = self.coarsest, jnp.int32(_FIRST_STEPS), poses, start
+        return loops.while_loop(lambda state: (state[0] >= 0) & state[3].alive.any(), step, state)[3]
 
     def verify(self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array) -> tuple[Ranking, Array]:
         """Refines a batch of candidates, and ranks those that may be hits, the best first."""
         target, query, image = self.target, self.query, self.pyramid.image
-        poses, correlation, alive = self.approach(poses, alive, floors[1])
+        poses, correlation, sharp, alive = self.approach(poses, alive, floors[1])
         fits = jnp.where(target.either, jnp.abs(correlation), correlation) + self.bias(poses[:, 0], poses[:, 1])
 
         def rank_best(state: tuple[Array, Ranking, Array]) -> tuple[Array, Ranking, Array]:
             fits, ranking, _ = state
             best = jnp.argmax(fits)
             sign = jnp.where(target.either & (correlation[best] < 0), np.float32(-1), 1)
-            pose = hits.polish(image, target, self.patches, self.pyramid.colour, poses[best], self.bounds, hits.LAST_STEPS)
+            pose = hits.polish(image, target, self.patches, self.pyramid.colour, poses[best], self.bounds, hits.LAST_STEPS * sharp[best])
             verdict = hits.measure(image, target, self.patches, pose, sign)
             score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
             verdict = verdict._replace(score=score + query.bias(image.size, pose[0], pose[1]))

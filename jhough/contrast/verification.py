@@ -23,7 +23,9 @@ from jhough.ops.resample import folded_sum
 # The blurs, in cells, at which a template knows the score that chance reaches.
 CHANCE_BLURS = np.array([0, 1, 2, 4], np.float32)
 # Variances in cells: of no blur, of the least and the most defocus, and of a blur that hides grain.
-_SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 9.0, 1.5**2
+_SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 5.0, 1.5**2
+# Defocus is measured between no blur and one of this many cells.
+_PROBE = 3.0
 # A window that scores this much has no grain to hide.
 _CLEAN = 0.9
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
@@ -31,12 +33,24 @@ _CLEAN = 0.9
 _EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
 # The exact edges raise a score by this much at most.
 _MOST_RAISED = 0.4
+# A score gains only if it comes within these shares of the threshold. Further down, the sharp score
+# ranks better.
+_WORTH_RAISING = (0.8, 1.0)
 # A look-alike's score is pressed between these shares of the threshold.
 _PRESSED = (0.8, 0.97)
 # It starts to fall, and has fallen all the way, at these log odds. It passes the threshold near 0.
 _LOG_ODDS = (-1.2, 0.4)
 # A window with no residual above the first of these is a copy, whatever the network says.
-_RESIDUALS = (0.05, 0.12)
+_RESIDUALS = (0.04, 0.1)
+# A window is exact elsewhere if the mean log of its residuals is this near that of none.
+_EXACT_ELSEWHERE = (0.11, 0.13)
+# A near copy differs in this many cells at most, of more than this many pixels each, and loses this
+# share of what a look-alike does.
+_SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
+# Any other copy loses up to this share for its worst cell.
+_FLAW = 0.01
+# With this share of it masked or outside the frame, nothing says that a window is the same thing.
+_UNSEEN = (0.33, 0.4)
 
 
 class Broad(NamedTuple):
@@ -76,16 +90,17 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
 
     Along an edge, the product of two gradients falls as the root of all the blurs' variances. It
     is measured at two scales, for the window with the picture and for the picture with itself.
-    Noise and whatever covers the object add nothing to these products.
+    Noise and whatever covers the object add nothing to these products. Fine texture makes
+    the estimate run high, so it is shrunk.
     """
     planes = jnp.stack([cells.window, jnp.where(jnp.isnan(cells.window), jnp.nan, cells.picture)])
     steps = jnp.stack([planes[..., 1:, :-1], planes[..., :-1, 1:]], 1) - planes[:, None, :, 1:, 1:]
     steps = jnp.pad(jnp.where(jnp.isnan(steps), 0, steps), [(0, 0)] * 3 + [(0, 1)] * 2)
-    scales = jnp.stack([steps[1], blur(steps[1], _MOST_DEFOCUS**0.5)])
+    scales = jnp.stack([steps[1], blur(steps[1], _PROBE)])
     products = folded_sum(steps[:, None] * scales, -2).sum((2, 3, 4))
     ratio = jnp.clip(products[:, 1] / jnp.maximum(products[:, 0], TINY), 0, 0.95) ** 2
-    variance = _MOST_DEFOCUS * ratio / (1 - ratio)
-    return jnp.clip(variance[0] - variance[1], 0, _MOST_DEFOCUS)
+    variance = _PROBE**2 * ratio / (1 - ratio)
+    return _MOST_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MOST_DEFOCUS)
 
 
 def _broad_score(cells: Cells, defocus: Array, grain: Array, colour: Array, chance: Array, settings: Settings) -> Broad:
@@ -113,7 +128,7 @@ def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Arr
         sharp, best = found
 
         def tried() -> tuple[Array, Broad]:
-            own = _broad_score(cells, defocus * (turn == 1), _GRAIN * (turn == 2), colour, chance, settings)
+            own = _broad_score(cells, defocus * (turn == 1), jnp.where(turn == 1, defocus / 2, _GRAIN * (turn == 2)), colour, chance, settings)
             better = jax.tree.map(lambda a, b: jnp.where(own.score > best.score, a, b), own, best)
             # The residuals are those of the window as it is, so grain changes only the score.
             better = better._replace(picture=jnp.where(turn == 2, best.picture, better.picture))
@@ -128,7 +143,8 @@ def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Arr
     found = residuals(cells.window, best.picture, best.agreeing)
     by_edges = _through(_ALL_EXACT * found.exact, _EXACT_ENOUGH, chance[0])
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
-    return sharp, jnp.clip(by_edges, best.score, best.score + _MOST_RAISED), found
+    raised = jnp.clip(by_edges, best.score, best.score + _MOST_RAISED)
+    return sharp, sharp + (raised - sharp) * ramp(raised / chance[0], *_WORTH_RAISING), found
 
 
 def lookalike_loss(cells: Cells, found: Residuals, score: Array, chance: Array, log_size: ArrayLike) -> Float[Array, ""]:
@@ -139,7 +155,17 @@ def lookalike_loss(cells: Cells, found: Residuals, score: Array, chance: Array, 
         maps, numbers = describe(cells, found, log_size)
         other = ramp(lookalikes.log_odds(maps, numbers, lookalikes.fitted_weights()), *_LOG_ODDS)
         worst = maps[..., 2:4].max() / 2
-        return other * ramp(worst, *_RESIDUALS) * (score - low) * (1 - high) / (1 - low)
+        # Where all else is exact, as in a screenshot, any difference that is enclosed is damning.
+        exact = 1 - ramp(numbers[3] + numbers[4], *_EXACT_ELSEWHERE)
+        enclosed = jnp.max(maps[..., 2:4].max(-1) * (1 - maps[..., 8].max())) / 2
+        other = jnp.maximum(other * ramp(worst, *_RESIDUALS), exact * ramp(enclosed, *_RESIDUALS))
+        # A large template that differs in a cell or two is a near copy: a hit, but not the best.
+        speck = (jnp.sum(maps[..., 2:4].max(-1) > _RESIDUALS[0]) <= _SPECK_CELLS) & (cells.pixels.prod() > _LARGE_CELL * jnp.exp(2 * log_size))
+        other *= jnp.where(speck, _NEAR_COPY, 1)
+        unseen = 1 - found.known.sum() / jnp.sum(~jnp.isnan(cells.picture[0]))
+        # Of two copies, the one whose worst cell is better ranks first.
+        other = jnp.maximum(other, _FLAW * ramp(worst, 0.005, 0.2))
+        return jnp.maximum(other, ramp(unseen, *_UNSEEN)) * (score - low) * (1 - high) / (1 - low)
 
     return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
 

@@ -14,7 +14,7 @@ from jhough.contrast.cells import GRID
 from jhough.contrast.proposals import scharr
 from jhough.contrast.target import Analysis
 from jhough.matcher import chance, symmetry
-from jhough.ops.pyramid import LEVELS
+from jhough.ops.pyramid import HALVING, LEVELS
 
 # Rec. 601, as image libraries make grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -24,10 +24,15 @@ POINTS, _PATCHES, _COARSE_PATCH = 96, 16, 4
 _COARSE_AREA = 80
 # A level serves while a copy that lies half a pixel off has this coarse score.
 _LEAST_STEADINESS = 0.6
+# Nor does it serve if less than this share of its edges runs across the rest: a match would slide
+# along them, and only finer detail can say where it belongs.
+_LEAST_ACROSS = 0.05
 # However fine its detail, a picture is halved until it has no more pixels than this.
 _MOST_COARSE_AREA = 64**2
 # A level has a half if it is this many pixels across.
 _LEAST_HALVED = 6
+# A pixel of a halving is masked unless known ones carry this share of it.
+_LEAST_KNOWN = 0.85
 _TINY = np.float32(1e-12)
 
 
@@ -85,7 +90,9 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         if k:
             steadiness[k] = _steadiness(planes[k - 1], column, row, weights)
         if level == k - 1 and not exhaustive:
-            level += bool(edges.inner >= _COARSE_AREA and steadiness[k] >= _LEAST_STEADINESS)
+            weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
+            steady = steadiness[k] >= _LEAST_STEADINESS and weakest >= _LEAST_ACROSS * strongest
+            level += bool(steady and edges.inner >= _COARSE_AREA)
     order, pivot, aliases = symmetry.symmetry(picture, planes[level], 2**level) if turns else symmetry.NONE
     return Analysis(
         level=np.float32(level),
@@ -127,9 +134,16 @@ def _colour(cells: np.ndarray) -> np.ndarray:
 
 
 def _halved(plane: np.ndarray) -> np.ndarray:
-    """The means of 2 × 2 pixels; NaN unless all are known."""
-    height, width = (side // 2 for side in plane.shape)
-    return cv2.resize(plane[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+    """The next level of a pyramid; NaN where masked pixels carry more than a little of it."""
+
+    def filtered(values: np.ndarray) -> np.ndarray:
+        smooth = cv2.sepFilter2D(values, -1, HALVING, HALVING, anchor=(1, 1), borderType=cv2.BORDER_REPLICATE)
+        return np.ascontiguousarray(smooth[: len(plane) - 1 : 2, : plane.shape[1] - 1 : 2])
+
+    if not (masked := np.isnan(plane)).any():
+        return filtered(plane)
+    known = filtered(np.float32(~masked))
+    return filtered(np.nan_to_num(plane)) / np.where(known > _LEAST_KNOWN, known, np.float32(np.nan))
 
 
 def _gradient(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +30,8 @@ _LEAST_SIDE = 3
 _SCALE_LIMITS = (1 / 32, 32.0)
 # The constants of L for ranges of 1, with α_β in units of the picture's mean squared gradient.
 _LIKELIHOOD = {"alpha_a": 0.1, "alpha_beta": 1.0, "mu_a": 1.0}
+# A pixel beside a masked one counts only if it is this opaque.
+_OPAQUE = 0.9
 _STATIC = {"static": True}
 
 
@@ -126,8 +129,9 @@ def make_template(
 
     Args:
         picture: an array, a drawn shape, or the path of an image, whose alpha is the mask.
-        mask: ``[h, w]``, the pixels that count: those above half its greatest value. NaN pixels
-            never count. If the picture has one colour there, the mask's outline is the template.
+        mask: ``[h, w]``, the pixels that count: those above half its greatest value, less a
+            soft rim. NaN pixels never count.
+            If the picture has one colour there, the mask's outline is the template.
         angles: the range to search, in degrees counter-clockwise. ``(-180, 180)`` is all angles,
             and ``(170, -170)`` passes through 180. By default only 0.
         scales: the range of sizes to search, relative to the picture. By default only 1.
@@ -274,6 +278,10 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     array = check_image(picture, "template")
     opacity = _opacity(mask, array.shape[:2])
     known = (opacity > 0.5) & np.isfinite(array).all(axis=2)
+    # A soft mask's rim shows whatever lies behind the object.
+    rim = (opacity < _OPAQUE) & (cv2.dilate(np.uint8(opacity <= 0.5), np.ones((3, 3), np.uint8)) > 0)
+    if rim.any() and has_edges(np.where((known & ~rim)[..., None], array, np.nan)):
+        known &= ~rim
     pixels = np.zeros(array.shape, np.float32)
     if known.any():
         prepared, span = prepare_image(array[known][None], "template")

@@ -18,6 +18,8 @@ from jhough.ops.resample import interpolate, take
 LEVELS = 12
 # Rows are halved in runs of this many pixels, which a CPU reads at vector speed.
 _RUN = 32
+# The filter of a halving. Plain means would let thin lines come and go with their place.
+HALVING = np.array([1, 3, 3, 1], np.float32) / 8
 
 
 class Raster(NamedTuple):
@@ -131,27 +133,33 @@ def project(planes: Float[Array, "c ..."], colour: Float[ArrayLike, " c"]) -> Fl
 def build_pyramid(
     image: Raster, colour: Float[Array, " c"], layout: Array, top: Array, *, step: int
 ) -> Pyramid:
-    """Halves an image `top` times by means of 2 × 2 pixels, passing over missing ones.
+    """Halves an image `top` times through the filter `HALVING`, passing over missing pixels.
 
-    Each turn of its loop makes `step` pixels. Not differentiable.
+    Each turn of its loop makes `step` pixels. A level's first and last columns take an eighth of
+    their value from the rows beside them. Not differentiable.
     """
-    count = step // _RUN
+    count, taps = step // _RUN, np.arange(-1, 3, dtype=np.int32)[:, None]
+
+    def filtered(rows: Array) -> Array:
+        line = sum(weight * row for weight, row in zip(HALVING, rows, strict=True))
+        pairs = line.reshape(count, _RUN + 1, 2)
+        return sum(weight * pairs[:, k // 2 : k // 2 + _RUN, k % 2] for k, weight in enumerate(HALVING))
 
     def add_level(level: Array, halves: Array) -> Array:
-        (start, _, height, pitch), above = layout[level], layout[level - 1, 3]
+        (start, _, height, pitch), (*_, rows_above, above) = layout[level], layout[level - 1]
 
         def add_runs(turn: Array, halves: Array) -> Array:
             run, in_row = turn * count + np.arange(count, dtype=np.int32), pitch // _RUN
-            first = 2 * (lax.div(run, in_row) * above + lax.rem(run, in_row) * _RUN)
-            first = jnp.where(run < height * in_row, first, 0)
-            pixels = Pyramid(image, colour, layout, halves).runs(
-                level - 1, jnp.concatenate([first, first + above]), 2 * _RUN
-            )
-            pixels = pixels.reshape(2, step, 2)
-            four = [pixels[row, :, column] for row, column in np.ndindex(2, 2)]
-            known = sum(lax.is_finite(p) * np.float32(1) for p in four) if image.gaps else 4
-            total = sum(jnp.where(lax.is_finite(p), p, 0) if image.gaps else p for p in four)
-            return lax.dynamic_update_slice(halves, total / known, (start + turn * step,))
+            row = jnp.clip(2 * lax.div(run, in_row) + taps, 0, rows_above - 1)
+            first = jnp.maximum(row * above + 2 * _RUN * lax.rem(run, in_row) - 1, 0)
+            pixels = Pyramid(image, colour, layout, halves).runs(level - 1, first.ravel(), 2 * _RUN + 2)
+            pixels = pixels.reshape(4, count, -1)
+            if image.gaps:
+                known = lax.is_finite(pixels)
+                means = filtered(jnp.where(known, pixels, 0)) / filtered(known.astype(np.float32))
+            else:
+                means = filtered(pixels)
+            return lax.dynamic_update_slice(halves, means.ravel(), (start + turn * step,))
 
         return loops.fori_loop(0, lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves)
 

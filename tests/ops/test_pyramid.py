@@ -1,3 +1,4 @@
+import cv2
 import jax
 import numpy as np
 import pytest
@@ -15,16 +16,18 @@ def third_level(image, x, y):
     return pyramid.build_pyramid(image, COLOUR, layout, np.int32(3), step=256).sample(3, x, y)
 
 
-@pytest.mark.parametrize("shape", [(16, 9), (67, 131), (40, 300)])
-def test_a_level_is_the_mean_of_blocks_at_any_size_and_passes_over_a_dead_pixel(shape):
+@pytest.mark.parametrize("shape", [(41, 50), (67, 131), (40, 300)])
+def test_a_level_is_the_binomial_filters_at_any_size_and_passes_over_a_dead_pixel(shape):
     image = np.random.default_rng(0).random((*shape, 3), np.float32)
-    image[:2, :2], image[0, 0] = 0.4, 0.4
-    rows, columns = shape[0] // 8, shape[1] // 8
-    wanted = (image @ COLOUR)[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8).mean((1, 3))
-    image[0, 0] = np.nan
-    y, x = np.float32(np.indices((8, 37)) + 0.5)
+    image[17:24, 17:24] = 0.4
+    wanted, taps = image @ COLOUR, np.array([1, 3, 3, 1]) / 8
+    for _ in range(3):
+        wanted = cv2.sepFilter2D(wanted, -1, taps, taps, anchor=(1, 1))[:-1:2, :-1:2]
+    image[20, 20] = np.nan
+    y, x = np.float32(np.indices((9, 38)) + 0.5)
     found = third_level(rasters.as_raster(image, None, 0, 1.0, 2**15), x, y)
-    assert_allclose(found[:rows, :columns], wanted, atol=1e-6)
+    rows, columns = wanted.shape
+    assert_allclose(found[1 : rows - 1, 1 : columns - 1], wanted[1:-1, 1:-1], atol=1e-6)
     assert np.isnan(found[rows:]).all()
     assert np.isnan(found[:, columns:]).all()
 
