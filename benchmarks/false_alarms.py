@@ -48,7 +48,10 @@ def rates():
 
         def rate(side, poses=poses):
             pairs = (unrelated(photographs, side, seed) for seed in range(SEARCHES))
-            hits = [len(jhough.match(image, jhough.make_template(crop, **poses))) > 0 for crop, image in pairs]
+            hits = [
+                len(jhough.match(image, jhough.make_template(crop, **poses))) > 0
+                for crop, image in pairs
+            ]
             return f"{np.mean(hits):.1%}"
 
         sets.row(name, rate(32), rate(64))
@@ -71,7 +74,9 @@ def fit():
     """The threshold now, beside what the best of unrelated windows reaches, by degrees of freedom."""
     folders = "few/voc", "few/raccoon", "few/aquarium", "horses"
     photographs = resized(example.name for name in folders for example in sets.read(name, "train"))
-    sets.heading("poses", "degrees of freedom", "searches", "threshold", "98% of the best scores", "hits")
+    sets.heading(
+        "poses", "degrees of freedom", "searches", "threshold", "98% of the best scores", "hits"
+    )
     for name in ("upright", "all angles"):
         rows = []
         for side, seed in itertools.product((16, 24, 32, 48, 64, 96), range(SEARCHES)):
@@ -82,7 +87,11 @@ def fit():
         freedom, threshold, best = np.transpose([row for row in rows if len(row) == 3])
         for low, high in itertools.pairwise((0, 3, 5, 8, 12, 20, 35, 1000)):
             own = (low <= freedom) & (freedom < high)
-            figures = threshold[own].mean(), np.quantile(best[own], 0.98), np.mean(best[own] >= threshold[own])
+            figures = (
+                threshold[own].mean(),
+                np.quantile(best[own], 0.98),
+                np.mean(best[own] >= threshold[own]),
+            )
             sets.row(name, f"{low} to {high}", int(own.sum()), *figures)
 
 

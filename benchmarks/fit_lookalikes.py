@@ -25,7 +25,8 @@ CHANNELS, HIDDEN, NUMBERS = (10, 12, 16, 24, 24), 24, 8
 @jax.jit
 def described(cells, chance, log_size):
     _, score, found = verification.tolerant_score(cells, chance, jhough.contrast.Settings())
-    return score / chance[0], *residuals.describe(cells, found, log_size)
+    evidence = residuals.describe(cells, found, log_size)
+    return score / chance[0], evidence.maps, evidence.numbers
 
 
 def examples(seed):
@@ -47,9 +48,18 @@ def examples(seed):
 def start(rng):
     weights = {"hidden": (2 * CHANNELS[-1] + NUMBERS, HIDDEN), "last": (HIDDEN + 1,)}
     for k in range(len(lookalikes.STRIDES)):
-        weights |= {f"kernel{k}": (3, 3, *CHANNELS[k : k + 2]), f"bias{k}": (NUMBERS, CHANNELS[k + 1])}
-    fans = {name: 200 if "bias" in name else np.prod(shape[:-1] or shape) for name, shape in weights.items()}
-    return {name: np.float32(rng.normal(0, (2 / fans[name]) ** 0.5, shape)) for name, shape in weights.items()}
+        weights |= {
+            f"kernel{k}": (3, 3, *CHANNELS[k : k + 2]),
+            f"bias{k}": (NUMBERS, CHANNELS[k + 1]),
+        }
+    fans = {
+        name: 200 if "bias" in name else np.prod(shape[:-1] or shape)
+        for name, shape in weights.items()
+    }
+    return {
+        name: np.float32(rng.normal(0, (2 / fans[name]) ** 0.5, shape))
+        for name, shape in weights.items()
+    }
 
 
 def mirrored(maps, numbers, rng):
@@ -59,8 +69,14 @@ def mirrored(maps, numbers, rng):
     for one in maps:
         # The cells of a small template fill the top-left corner.
         rows, columns = (np.flatnonzero(one[..., -1].any(axis))[-1] + 1 for axis in (1, 0))
-        one[:rows, :columns] = one[:rows, :columns][:: rng.choice([-1, 1]), :: rng.choice([-1, 1])].copy()
-    return (maps.swapaxes(1, 2), numbers[:, [0, 1, 2, 3, 4, 6, 5]]) if rng.random() < 0.5 else (maps, numbers)
+        one[:rows, :columns] = one[:rows, :columns][
+            :: rng.choice([-1, 1]), :: rng.choice([-1, 1])
+        ].copy()
+    return (
+        (maps.swapaxes(1, 2), numbers[:, [0, 1, 2, 3, 4, 6, 5]])
+        if rng.random() < 0.5
+        else (maps, numbers)
+    )
 
 
 predict = jax.jit(jax.vmap(lookalikes.log_odds, (0, 0, None)))
@@ -81,7 +97,9 @@ def fit(maps, numbers, other, weight):
     weights = start(rng)
     state = optimiser.init(weights)
     for some in rng.choice(len(other), (STEPS, BATCH), p=weight / weight.sum()):
-        weights, state = step(weights, state, *mirrored(maps[some], numbers[some], rng), np.float32(other[some]))
+        weights, state = step(
+            weights, state, *mirrored(maps[some], numbers[some], rng), np.float32(other[some])
+        )
     return jax.device_get(weights)
 
 

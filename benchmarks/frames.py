@@ -49,7 +49,9 @@ class Cell(NamedTuple):
 
 
 def grid(frames=FRAMES, kinds=KINDS, sides=SIDES):
-    return list(itertools.starmap(Cell, itertools.product(frames, kinds, sides, (1, 3), (True, False))))
+    return list(
+        itertools.starmap(Cell, itertools.product(frames, kinds, sides, (1, 3), (True, False)))
+    )
 
 
 def photographs():
@@ -70,7 +72,11 @@ def screenshot(shape, seed):
     rng, canvas = np.random.default_rng(seed), Image.new("RGB", shape[::-1])
     pen, letters = ImageDraw.Draw(canvas), list("eeeettaaooiinnsshrdlucmfwypgbvk      ,.01")
     for y, x in itertools.product(range(0, shape[0], 360), range(0, shape[1], 480)):
-        paper, ink = ((250, 250, 248), (20, 20, 30)) if rng.random() < 0.7 else ((30, 32, 40), (215, 215, 200))
+        paper, ink = (
+            ((250, 250, 248), (20, 20, 30))
+            if rng.random() < 0.7
+            else ((30, 32, 40), (215, 215, 200))
+        )
         pen.rectangle((x, y, x + 479, y + 359), paper, (130, 130, 140))
         pen.rectangle((x, y, x + 479, y + 22), tuple(rng.integers(30, 200, 3).tolist()))
         size = int(rng.integers(11, 17))

@@ -133,7 +133,11 @@ def lookalikes(kind, condition, seed):
 
 def outline(shape, side, rng):
     """A part's coverage, 0 to 1, in a square with a margin of a tenth."""
-    canvas, centre, radius = np.zeros((FINE * side,) * 2, np.uint8), FINE * side // 2, 0.4 * FINE * side
+    canvas, centre, radius = (
+        np.zeros((FINE * side,) * 2, np.uint8),
+        FINE * side // 2,
+        0.4 * FINE * side,
+    )
 
     def points(xy):
         return np.round(centre + radius * np.asarray(xy)).astype(np.int32)
@@ -202,7 +206,9 @@ def variants(kind, seed):
             at = (columns - centre[0] + 1j * (rows - centre[1])) / direction / side
             if kind == "lines":
                 half, level = rng.uniform(0.012, 0.03), rng.choice([1, 0.5, -0.1])
-                depth = np.minimum(half - np.abs(at.real - rng.uniform(-0.3, 0.3)), 0.75 - np.abs(at.imag))
+                depth = np.minimum(
+                    half - np.abs(at.real - rng.uniform(-0.3, 0.3)), 0.75 - np.abs(at.imag)
+                )
             else:
                 level = rng.uniform(0.25, 0.75) + 0.08 * smooth_noise(layer.shape, 2, rng)
                 depth = 0.35 - np.abs(at - rng.uniform(0.5, 0.62))

@@ -30,7 +30,11 @@ def marked(scene, xy):
     """Which hits, taken best first, are the first within a fifth of the template of a copy."""
     left, right = list(scene.centres), []
     for point in xy:
-        near = [k for k, centre in enumerate(left) if np.hypot(*(point - centre)) < 0.2 * min(scene.picture.shape[:2])]
+        near = [
+            k
+            for k, centre in enumerate(left)
+            if np.hypot(*(point - centre)) < 0.2 * min(scene.picture.shape[:2])
+        ]
         right.append(bool(near))
         left = [centre for k, centre in enumerate(left) if k not in near[:1]]
     return np.array(right, bool)
@@ -49,7 +53,10 @@ def by_opencv(scene):
         if np.all(np.less_equal(picture.shape, scene.image.shape)):
             heat = cv2.matchTemplate(scene.image, picture, cv2.TM_CCOEFF_NORMED)
             y, x = np.nonzero((heat == cv2.dilate(heat, np.ones((3, 3)))) & (heat > 0.5))
-            boxes += [[*corner, *picture.shape[1::-1]] for corner in zip(x.tolist(), y.tolist(), strict=True)]
+            boxes += [
+                [*corner, *picture.shape[1::-1]]
+                for corner in zip(x.tolist(), y.tolist(), strict=True)
+            ]
             scores += heat[y, x].tolist()
     kept = list(cv2.dnn.NMSBoxes(boxes, scores, 0.5, 0.3))
     box = np.reshape(boxes, (-1, 4))[kept]
@@ -77,14 +84,27 @@ def main(first=100):
         return 2 * right / (hits + sum(copies.values()))
 
     threshold = max(np.arange(0.5, 1, 0.005), key=f1)
-    sets.heading("scenes", "copies", "precision", "recall", f"OpenCV at {threshold:.3f}: precision", "recall")
-    rows = {f"look-alikes, {c}": [name for name in GROUPS if name.endswith(c)] for c in scenes.CONDITIONS}
+    sets.heading(
+        "scenes", "copies", "precision", "recall", f"OpenCV at {threshold:.3f}: precision", "recall"
+    )
+    rows = {
+        f"look-alikes, {c}": [name for name in GROUPS if name.endswith(c)]
+        for c in scenes.CONDITIONS
+    }
     rows |= {f"variants, {kind}": [kind] for kind in scenes.VARIANTS}
-    rows |= {"all look-alikes": [name for name in GROUPS if "," in name], "all variants": scenes.VARIANTS, "all": GROUPS}
+    rows |= {
+        "all look-alikes": [name for name in GROUPS if "," in name],
+        "all variants": scenes.VARIANTS,
+        "all": GROUPS,
+    }
     for title, names in rows.items():
         total = sum(copies[name] for name in names)
         both = counts(pooled(ours, names)), counts(pooled(theirs, names), threshold)
-        sets.row(title, total, *(v for right, hits in both for v in (right / max(hits, 1), right / total)))
+        sets.row(
+            title,
+            total,
+            *(v for right, hits in both for v in (right / max(hits, 1), right / total)),
+        )
 
 
 if __name__ == "__main__":

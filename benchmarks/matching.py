@@ -21,7 +21,12 @@ SCENES = 100
 ALL_ANGLES = (-180, 180)
 SCALES = (0.8, 1.25)
 CORRMATCH_THRESHOLD = 0.8
-PARTS = {"leds": (36, None), "bearing": (24, ALL_ANGLES), "clips": (4, ALL_ANGLES), "calculator": (1, None)}
+PARTS = {
+    "leds": (36, None),
+    "bearing": (24, ALL_ANGLES),
+    "clips": (4, ALL_ANGLES),
+    "calculator": (1, None),
+}
 
 
 def errors(pasted, xy, angle):
@@ -122,16 +127,28 @@ def leuven(data):
 def defocus(data):
     right = [
         np.hypot(*(both_boxes(view, patch)[:, :2] - corner).T) <= 3
-        for view, patch, corner in scenes.defocused(sorted(data.glob("formats/labels/images/*.jpg")))
+        for view, patch, corner in scenes.defocused(
+            sorted(data.glob("formats/labels/images/*.jpg"))
+        )
     ]
     ours, zncc = np.mean(right, axis=0)
-    row(f"defocused, share of {len(right)} patches found", f"{ours:.3f}", f"ZNCC {zncc:.3f}", "ZNCC's")
+    row(
+        f"defocused, share of {len(right)} patches found",
+        f"{ours:.3f}",
+        f"ZNCC {zncc:.3f}",
+        "ZNCC's",
+    )
 
 
 def parts(data):
     for name, (count, angles) in PARTS.items():
         template = jhough.make_template(data / f"parts/{name}-template.png", angles=angles)
-        row(f"parts, {name}", len(jhough.match(jhough.read_image(data / f"parts/{name}.png"), template)), "", count)
+        row(
+            f"parts, {name}",
+            len(jhough.match(jhough.read_image(data / f"parts/{name}.png"), template)),
+            "",
+            count,
+        )
 
 
 def recall(data):

@@ -102,7 +102,9 @@ def defocused(paths, side=33):
     for seed, path in enumerate(paths):
         rng, sharp = np.random.default_rng(seed), grey(path)
         disc = np.float32(np.clip(rng.uniform(2, 5) + 0.5 - np.hypot(*np.mgrid[-6:7, -6:7]), 0, 1))
-        view = cv2.filter2D(np.float32(sharp), -1, disc / disc.sum()) + rng.normal(0, 2, sharp.shape)
+        view = cv2.filter2D(np.float32(sharp), -1, disc / disc.sum()) + rng.normal(
+            0, 2, sharp.shape
+        )
         for y, x in rng.integers(0, np.array(sharp.shape) - side + 1, (4, 2)):
             if (patch := sharp[y : y + side, x : x + side]).std() >= 5:
                 yield np.uint8(view.clip(0, 255).round()), patch, np.array([x, y])
@@ -114,14 +116,23 @@ def crowded(photographs, seed):
     side, turns, zooms = rng.integers(20, 57), rng.random() < 0.4, rng.random() < 0.3
     crop = cv2.resize(busy_crop(photographs, rng)[0], (side, side), interpolation=cv2.INTER_AREA)
     shape = (5 * side,) * 2
-    image = np.float32(cv2.resize(photographs[rng.integers(len(photographs))], shape, interpolation=cv2.INTER_AREA))
+    image = np.float32(
+        cv2.resize(photographs[rng.integers(len(photographs))], shape, interpolation=cv2.INTER_AREA)
+    )
     for place in np.ndindex(3, 3):
-        matrix = cv2.getRotationMatrix2D((side / 2 - 0.5,) * 2, turns * rng.uniform(-180, 180), rng.uniform(0.85, 1.2) ** zooms)
+        matrix = cv2.getRotationMatrix2D(
+            (side / 2 - 0.5,) * 2, turns * rng.uniform(-180, 180), rng.uniform(0.85, 1.2) ** zooms
+        )
         matrix[:, 2] += side * (0.35 + 1.65 * np.array(place)) + rng.uniform(-2, 2, 2)
         shown = cv2.GaussianBlur(np.float32(crop), (0, 0), rng.choice([0.1, rng.uniform(0.5, 1.5)]))
         opacity = np.ones_like(shown)
         np.rot90(opacity, rng.integers(4))[: rng.choice([0, side // 3]), : side // 2] = 0
-        shown = cv2.warpAffine(128 + rng.uniform(0.3, 1) * (shown - 128), matrix, shape, borderMode=cv2.BORDER_REPLICATE)
+        shown = cv2.warpAffine(
+            128 + rng.uniform(0.3, 1) * (shown - 128),
+            matrix,
+            shape,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
         image += cv2.warpAffine(opacity, matrix, shape) * (shown - image)
     poses = {"angles": (-180, 180) if turns else None, "scales": (0.8, 1.25) if zooms else None}
     return np.uint8(np.clip(image + rng.normal(0, 2, shape), 0, 255).round()), crop, poses

@@ -27,7 +27,9 @@ def pasted(image, xy, angle):
 time = np.linspace(0, 1, FRAMES)
 path = np.column_stack([35 + 170 * time, 55 + 22 * np.sin(7 * time)])
 twin = np.column_stack([260 - 200 * time, np.full(FRAMES, 130)])
-video = np.stack([pasted(pasted(ground, b, 0), a, 200 * t) for a, b, t in zip(path, twin, time, strict=True)])
+video = np.stack(
+    [pasted(pasted(ground, b, 0), a, 200 * t) for a, b, t in zip(path, twin, time, strict=True)]
+)
 video += np.random.default_rng(0).normal(0, 3, video.shape)
 template = jhough.make_template(part, angles=(-180, 180))
 
@@ -49,6 +51,8 @@ assert error < 0.2
 
 figure, axes = plt.subplots(figsize=(7, 4.8), layout="constrained")
 axes.imshow(video[-1], cmap="gray", extent=(0, 240, 160, 0))
-axes.quiver(*track.T, np.cos(np.radians(angles)), np.sin(np.radians(angles)), color="orange", width=0.004)
+axes.quiver(
+    *track.T, np.cos(np.radians(angles)), np.sin(np.radians(angles)), color="orange", width=0.004
+)
 axes.set_title("The last frame, with the part's place and angle in each")
 figure.savefig("track_with_scan.png")

@@ -30,11 +30,16 @@ def test_an_old_file_gives_the_same_hits(version, name):
 @pytest.mark.parametrize("name", ["rings", "spots"])
 def test_a_tuned_template_of_format_1_opens_whole_and_gives_the_same_hits(name, tmp_path):
     folder = FORMATS / "1-tuned"
-    expected, template = json.loads((folder / "hits.json").read_text())[name], jhough.load(folder / f"{name}.npz")
+    expected, template = (
+        json.loads((folder / "hits.json").read_text())[name],
+        jhough.load(folder / f"{name}.npz"),
+    )
     with np.load(folder / f"{name}.npz") as arrays:
         np.testing.assert_array_equal(template.picture, arrays["template.picture"])
         np.testing.assert_array_equal(template.loss_curve, arrays["template.loss_curve"])
-        np.testing.assert_array_equal(template.settings.looks.weights, arrays["template.settings.looks.weights"])
+        np.testing.assert_array_equal(
+            template.settings.looks.weights, arrays["template.settings.looks.weights"]
+        )
     jhough.save(tmp_path / "again.npz", template)
     for one in (template, jhough.load(tmp_path / "again.npz")):
         found = jhough.match(jhough.read_image(folder / f"{name}.png"), one)

@@ -60,7 +60,12 @@ def filter_radius(scale: float) -> int:
 
 
 def tile_spectra(
-    image: Raster, corner: Int[Array, " 2"], settings: Settings, tiling: Tiling, *, blank: bool = False
+    image: Raster,
+    corner: Int[Array, " 2"],
+    settings: Settings,
+    tiling: Tiling,
+    *,
+    blank: bool = False,
 ) -> list[Complex[Array, "c u v"]]:
     """The spectra of the image's five terms, in the tile whose L starts at a corner (x, y).
 
@@ -94,9 +99,13 @@ def template_spectra(
     return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), tiling.shape)
 
 
-def tile_map(image: list[Array], kernel: list[Array], either: bool, tiling: Tiling) -> Float[Array, "... h w"]:
+def tile_map(
+    image: list[Array], kernel: list[Array], either: bool, tiling: Tiling
+) -> Float[Array, "... h w"]:
     """L inside a tile's margin. With `either`, the greater of the template's and its negative's."""
     if not either:
         return inside(correlate(image, kernel, tiling.shape), tiling.margin)
-    linear, square = (correlate(image[part], kernel[part], tiling.shape) for part in (np.s_[:2], np.s_[2:]))
+    linear, square = (
+        correlate(image[part], kernel[part], tiling.shape) for part in (np.s_[:2], np.s_[2:])
+    )
     return inside(jnp.abs(linear) + square, tiling.margin)

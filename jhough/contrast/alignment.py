@@ -73,7 +73,10 @@ def cut_patches(
     values, known = xp.where(known, values, 0), known.astype(values.dtype)
     steps, own = (values[1:] - values[0]) * known[1:], known[0]
     dx, dy = (steps[::2] - steps[1::2]) / (pixel * xp.maximum(known[1::2] + known[2::2], 1))
-    x, y = ((at.astype(own.dtype) + 0.5) * pixel - c for at, c in zip((column, row), centre, strict=True))
+    x, y = (
+        (at.astype(own.dtype) + 0.5) * pixel - c
+        for at, c in zip((column, row), centre, strict=True)
+    )
     spin, zoom = (dx * y - dy * x) / radius, (dx * x + dy * y) / radius
     terms = own * xp.stack([values[0], dx, dy, spin, zoom])
     terms -= own * terms.sum(1, keepdims=True) / xp.maximum(own.sum(0), 1)
@@ -81,7 +84,9 @@ def cut_patches(
     unit = terms[0] / length
     motions = terms[1:] - unit * xp.sum(terms[1:] * unit, axis=1, keepdims=True)
     normal = xp.sum(motions[:, None] * motions, axis=2).reshape(16, -1)
-    return Patches(xp.concat([xp.stack([x, y, own, unit]), motions]), xp.concat([length[None], normal]))
+    return Patches(
+        xp.concat([xp.stack([x, y, own, unit]), motions]), xp.concat([length[None], normal])
+    )
 
 
 class Fit(NamedTuple):
@@ -89,7 +94,7 @@ class Fit(NamedTuple):
 
     Attributes:
         step: the change of pose that fits them better, in pixels of the template.
-        correlation: the mean cube of their correlations with the image; negative for a negative.
+        correlation: the mean cube of their positive correlations; negated for a negative.
     """
 
     step: Float[Array, " 4"]
@@ -106,13 +111,15 @@ def fit_patches(
     count, total = folded_sum(known, 0), folded_sum(seen, 0)
     seen = (seen - total / jnp.maximum(count, 1)) * known
     # The guard is far below any contrast, so that a faint copy is treated as a strong one is.
-    products = folded_sum(patches.samples[3:] * seen, 1) * lax.rsqrt(folded_sum(seen**2, 0) + TINY**2)
+    products = folded_sum(patches.samples[3:] * seen, 1) * lax.rsqrt(
+        folded_sum(seen**2, 0) + TINY**2
+    )
     rho, share = products[0], count / jnp.maximum(own.sum(0), 1)
     energy = length**2
     weight = share * energy / (energy + 0.3 * energy.mean())
-    correlation = jnp.sum(weight * rho**3) / (weight.sum() + TINY)
-    sign = jnp.where(either & (correlation < 0), -1, 1)
+    sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
+    correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
     misfit = energy * (1 + _LEAST_MISFIT - rho**2) + _LEAST_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(4, 4)
@@ -134,16 +141,25 @@ def _solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
     return loops.fori_loop(0, len(system), eliminate, system)[:, -1]
 
 
-def stepped(pose: Array, step: Array, bounds: Array, radius: ArrayLike, pixel: ArrayLike = 1.0) -> Array:
+def stepped(
+    pose: Array, step: Array, bounds: Array, radius: ArrayLike, pixel: ArrayLike = 1.0
+) -> Array:
     """The pose after a step of `fit_patches`, on patches whose pixels are this large."""
     step /= jnp.maximum(1, jnp.abs(step).max() / (_LONGEST_STEP * pixel))
     shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
-    return jnp.clip(pose - jnp.stack([*shift, step[2] / radius, step[3] / radius]), bounds[0], bounds[1])
+    return jnp.clip(
+        pose - jnp.stack([*shift, step[2] / radius, step[3] / radius]), bounds[0], bounds[1]
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def refine(
-    step_at: Callable[[Array, Any], Array], data: Any, pose: Array, bounds: Array, radius: Any, steps: Any
+    step_at: Callable[[Array, Any], Array],
+    data: Any,
+    pose: Array,
+    bounds: Array,
+    radius: Any,
+    steps: Any,
 ) -> Float[Array, " 4"]:
     """Takes the steps that ``step_at(pose, data)`` gives, until the pose settles.
 
@@ -273,7 +289,9 @@ def _picture_step(pose: Array, data: Any) -> Array:
     corners = np.mgrid[:height:PATCH, :width:PATCH].reshape(2, 1, -1)
     row, column = jnp.asarray(corners + np.indices((PATCH, PATCH)).reshape(2, -1, 1), jnp.int32)
     planes = [
-        cut_patches(plane.ravel().__getitem__, (width, height), centre, column, row, _radius(picture))
+        cut_patches(
+            plane.ravel().__getitem__, (width, height), centre, column, row, _radius(picture)
+        )
         for plane in picture
     ]
     seen = jnp.concatenate(list(sample(image, *planes[0].placed(pose))), axis=1)

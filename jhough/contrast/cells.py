@@ -53,36 +53,47 @@ def pool_cells(
 
     def add_phase(phase: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         down = lax.div(phase, jnp.int32(phases[0]))
-        column = ((columns + (phase - down * phases[0] + 0.5) / phases[0]) * cell[0]).astype(jnp.int32)
+        column = ((columns + (phase - down * phases[0] + 0.5) / phases[0]) * cell[0]).astype(
+            jnp.int32
+        )
         row = ((rows + (down + 0.5) / phases[1]) * cell[1]).astype(jnp.int32)
         inside = (column < width) & (row < height)
         wanted = jnp.where(inside, picture.read((row * width + column) * inside), jnp.nan)
-        x, y = turn(*((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height))), pose[2], scale)
+        x, y = turn(
+            *((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height))),
+            pose[2],
+            scale,
+        )
         found = seen(x + pose[0], y + pose[1])
         own, both = ~jnp.isnan(wanted[:1]), ~jnp.isnan(wanted[:1] + found.sum(0))
         b, t = jnp.where(both, found, 0), jnp.where(both, wanted, 0)
-        return (
-            sums[0] + jnp.concatenate([own, jnp.where(own, wanted, 0)]),
-            sums[1] + jnp.concatenate([both, b, t]),
-            sums[2] + _products(b, t),
-        )
+        terms = own[0], jnp.where(own, wanted, 0), both[0], b, t, *_products(b, t)
+        return tuple(total + term for total, term in zip(sums, terms, strict=True))
 
-    empty = tuple(jnp.zeros((n, GRID, GRID), kind) for n in (1 + channels, 1 + 2 * channels, 3))
-    whole, sums, moments = loops.fori_loop(0, count, add_phase, empty)
-    known, share = sums[0] > count / 2, 1 / jnp.maximum(sums[0], 1)
-    b, t = jnp.split(sums[1:] * share, 2)
-    whole = jnp.where(whole[0] > count / 2, whole[1:] / jnp.maximum(whole[0], 1), jnp.nan)
+    plane, planes = jnp.zeros((GRID, GRID), kind), jnp.zeros((channels, GRID, GRID), kind)
+    own, whole, both, *sums = loops.fori_loop(
+        0, count, add_phase, (plane, planes, plane, planes, planes, plane, plane, plane)
+    )
+    b, t, *moments = (total * (1 / jnp.maximum(both, 1)) for total in sums)
+    known, whole = (
+        both > count / 2,
+        jnp.where(own > count / 2, whole / jnp.maximum(own, 1), jnp.nan),
+    )
     # How far the template's pixels lie from the image's, at its centre and at its ends.
-    half = pose[:2] + picture.size / 2 * (jnp.cos(pose[2]) ** 2 > 0.5) + picture.size[::-1] / 2 * (jnp.cos(pose[2]) ** 2 <= 0.5)
+    half = (
+        pose[:2]
+        + picture.size / 2 * (jnp.cos(pose[2]) ** 2 > 0.5)
+        + picture.size[::-1] / 2 * (jnp.cos(pose[2]) ** 2 <= 0.5)
+    )
     drift = (jnp.abs(jnp.sin(2 * pose[2])) + 2 * jnp.abs(pose[3])) * (width + height) / 8
     return Cells(
         window=jnp.where(known, b, jnp.nan),
         picture=jnp.where(known, t, whole),
-        detail=(moments * share - _products(b, t)) * known,
+        detail=(jnp.stack(moments) - jnp.stack(_products(b, t))) * known,
         pixels=cell * scale,
         resampled=jnp.minimum(3 * jnp.abs(half - jnp.round(half)).max() + drift, 1),
     )
 
 
-def _products(b: Array, t: Array) -> Array:
-    return jnp.stack([sum(u * v) / len(b) for u, v in ((b, b), (b, t), (t, t))])
+def _products(b: Array, t: Array) -> list[Array]:
+    return [sum(u * v, np.float32(0)) * (1 / len(b)) for u, v in ((b, b), (b, t), (t, t))]

@@ -26,7 +26,11 @@ def final_patches(target: Target) -> Patches:
     picture = target.picture
     weights = target.analysis.colour if picture.values.shape[1] > 1 else np.ones(1, np.float32)
     return cut_patches(
-        lambda index: project(picture.read(index), weights), picture.size, picture.size.astype(picture.low.dtype) / 2, *jnp.int32(target.analysis.pixels), target.analysis.radius
+        lambda index: project(picture.read(index), weights),
+        picture.size,
+        picture.size.astype(picture.low.dtype) / 2,
+        *jnp.int32(target.analysis.pixels),
+        target.analysis.radius,
     )
 
 
@@ -37,7 +41,13 @@ def _image_step(pose: Array, data: Any) -> Array:
 
 
 def polish(
-    image: Raster, target: Target, patches: Patches, colour: Array, pose: Array, bounds: Array, steps: Any
+    image: Raster,
+    target: Target,
+    patches: Patches,
+    colour: Array,
+    pose: Array,
+    bounds: Array,
+    steps: Any,
 ) -> Float[Array, " 4"]:
     """Refines a pose at full size. Differentiable in the image and the patches."""
     data = image, colour, patches, bounds[0] < bounds[1], target.either
@@ -45,7 +55,12 @@ def polish(
 
 
 def cut_cells(
-    image: Raster, target: Target, patches: Patches, pose: Array, sign: Array | None, phases: Any = None
+    image: Raster,
+    target: Target,
+    patches: Patches,
+    pose: Array,
+    sign: Array | None,
+    phases: Any = None,
 ) -> tuple[Cells, Array]:
     """The cells under a template at a pose, and the sign of the contrast that they were read at.
 
@@ -54,10 +69,14 @@ def cut_cells(
     grey_in_colour = image.values.shape[1] > target.picture.values.shape[1]
     if grey_in_colour or sign is None:
         seen = image.sample(*patches.placed(pose))
-        seen = seen if grey_in_colour or len(seen) == 1 else project(seen, target.analysis.colour)[None]
+        seen = (
+            seen
+            if grey_in_colour or len(seen) == 1
+            else project(seen, target.analysis.colour)[None]
+        )
         value = jnp.where(patches.samples[2] > 0, patches.samples[3] * patches.moments[0], jnp.nan)
         colour, darker = alignment.strongest_colour(seen, value)
-        sign = jnp.where(target.either, darker, 1)
+        sign = jnp.where(target.either, darker, 1).astype(pose.dtype)
     # Second moments keep their precision if they are taken about a value nearby.
     column, row = jnp.clip(pose[:2].astype(jnp.int32), 0, image.size - 1)
     nearby = lax.stop_gradient(image.read(row * image.size[0] + column).mean())
@@ -65,26 +84,43 @@ def cut_cells(
 
     def read(x: Array, y: Array) -> Array:
         planes = image.sample(x, y) - nearby
-        return sign * (project(planes, colour)[None] if grey_in_colour else planes)
+        # XLA computes a quotient once, and a product again for each of its readers.
+        return (project(planes, colour)[None] if grey_in_colour else planes) / sign
 
     phases = jnp.ceil(target.cell).astype(jnp.int32) if phases is None else phases
     return pool_cells(read, target.picture, target.cell, phases, pose), sign
 
 
-def measure(image: Raster, target: Target, patches: Patches, pose: Array, sign: Array | None, phases: Any = None) -> Verdict:
+def measure(
+    image: Raster,
+    target: Target,
+    patches: Patches,
+    pose: Array,
+    sign: Array | None,
+    phases: Any = None,
+) -> Verdict:
     """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
     cells, sign = cut_cells(image, target, patches, pose, sign, phases)
     verdict = score_cells(cells, target.analysis.chance, target.settings, pose[3])
     return verdict._replace(contrast=sign * verdict.contrast / target.span)
 
 
-def rank(ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array) -> Ranking:
+def rank(
+    ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array
+) -> Ranking:
     """Adds a candidate, which was found in one of the target's colours, if the query wants it."""
     size, level = jnp.abs(verdict.contrast), target.analysis.level.astype(jnp.int32)
-    wanted = (verdict.score >= query.minimum) & (size >= target.contrast[0]) & (size <= target.contrast[1])
+    wanted = (
+        (verdict.score >= query.minimum)
+        & (size >= target.contrast[0])
+        & (size <= target.contrast[1])
+    )
     centre = pose[:2] + query.offset
     points = target.analysis.points[level, :2, :EDGE_POINTS] * (1 << level)
-    placed = jnp.stack(turn(*jnp.hstack([target.corners, points]), pose[2], jnp.exp(pose[3]))) + centre[:, None]
+    placed = (
+        jnp.stack(turn(*jnp.hstack([target.corners, points]), pose[2], jnp.exp(pose[3])))
+        + centre[:, None]
+    )
     hit = Row(
         score=jnp.where(wanted, verdict.score, -jnp.inf),
         pose=pose,
@@ -105,6 +141,8 @@ def rank(ranking: Ranking, target: Target, query: Query, pose: Array, verdict: V
 
     return loops.cond(
         hit.score > -jnp.inf,
-        lambda: ranking.with_hit(hit, on_its_edges, tops=query.tops, overlap=query.overlap, hollow=query.hollow),
+        lambda: ranking.with_hit(
+            hit, on_its_edges, tops=query.tops, overlap=query.overlap, hollow=query.hollow
+        ),
         lambda: ranking,
     )

@@ -50,28 +50,40 @@ def search_likelihood(
         spectra = tile_spectra(image, corner, target.settings, tiling, blank=True)
 
         def add_pose(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-            own = _map(spectra, target, jnp.stack(poses.at(index)), either, tiling).astype(jnp.float32)
+            own = _map(spectra, target, jnp.stack(poses.at(index)), either, tiling).astype(
+                jnp.float32
+            )
             return jnp.maximum(best[0], own), jnp.where(own > best[0], index, best[1])
 
         lowest = jnp.full(tiling.step, -jnp.inf, jnp.float32), jnp.zeros(tiling.step, jnp.int32)
         score, index = loops.fori_loop(0, poses.counts[0] * poses.counts[1], add_pose, lowest)
         row, column = np.indices(tiling.step, np.float32)
-        x, y = (corner + target.picture.size % 2 * np.float32(0.5))[:, None, None] + np.stack([column, row])
+        x, y = (corner + target.picture.size % 2 * np.float32(0.5))[:, None, None] + np.stack(
+            [column, row]
+        )
         score += NATS_PER_SCORE * query.bias(image.size, x, y)
         inner = np.pad(np.ones(step[::-1], bool), 1)
-        score = jnp.where(is_peak(score) & inner & (score >= query.minimum), score, -jnp.inf).ravel()
+        score = jnp.where(
+            is_peak(score) & inner & (score >= query.minimum), score, -jnp.inf
+        ).ravel()
 
         def rank_best(state: tuple[Array, Ranking]) -> tuple[Array, Ranking]:
             score, ranking = state
             best = jnp.argmax(score)
             pose = jnp.stack([x.ravel()[best], y.ravel()[best], *poses.at(index.ravel()[best])])
             bounds = _bounds(target, pose)
-            pose = hits.polish(image, signed, patches, colour, jnp.clip(pose, *bounds), bounds, hits.LAST_STEPS)
+            pose = hits.polish(
+                image, signed, patches, colour, jnp.clip(pose, *bounds), bounds, hits.LAST_STEPS
+            )
             verdict = hits.measure(image, signed, patches, pose, None)
             # A blank window has no sign, and is no hit.
-            wanted = (either | (verdict.contrast > 0)) & (jnp.abs(verdict.contrast) * target.span > 1e-7)
+            wanted = (either | (verdict.contrast > 0)) & (
+                jnp.abs(verdict.contrast) * target.span > 1e-7
+            )
             verdict = verdict._replace(score=jnp.where(wanted, score[best], -jnp.inf))
-            return score.at[best].set(-jnp.inf), hits.rank(ranking, target, query, pose, verdict, jnp.int32(0))
+            return score.at[best].set(-jnp.inf), hits.rank(
+                ranking, target, query, pose, verdict, jnp.int32(0)
+            )
 
         def more(state: tuple[Array, Ranking]) -> Array:
             return (state[0].max() > state[1].bars[1]) & ~state[1].overflows(query.tops[1])
@@ -86,11 +98,15 @@ def _bounds(target: Target, peak: Array) -> Float[Array, "2 4"]:
     return jnp.clip(jnp.stack([peak - reach, peak + reach]), *target.pose_bounds)
 
 
-def likelihood_near(image: Raster, target: Target, pose: Array, *, tiling: Tiling, either: bool) -> tuple[Array, Any]:
+def likelihood_near(
+    image: Raster, target: Target, pose: Array, *, tiling: Tiling, either: bool
+) -> tuple[Array, Any]:
     """L at the peak that a hit's pose came from, differentiable; and the bounds of that pose."""
     poses, half = _poses(target), target.picture.size % 2 * np.float32(0.5)
     corner = jnp.round(pose[:2] - half)
-    turned = poses.first + poses.step * jnp.round((pose[2:] - poses.first) / jnp.maximum(poses.step, 1e-9))
+    turned = poses.first + poses.step * jnp.round(
+        (pose[2:] - poses.first) / jnp.maximum(poses.step, 1e-9)
+    )
     spectra = tile_spectra(image, corner.astype(jnp.int32), target.settings, tiling, blank=True)
     peak = jnp.concatenate([corner + half, turned]).astype(jnp.float32)
     return _map(spectra, target, turned, either, tiling)[0, 0], _bounds(target, peak)

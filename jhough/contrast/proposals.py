@@ -147,7 +147,7 @@ def propose(
 
     def add_directions(turn: Array, planes: Array) -> Array:
         starts = turn * step + pitch * np.arange(3, dtype=np.int32)
-        rows = pyramid.runs(level, starts, step + 2)
+        rows = pyramid.runs(level, [starts], step + 2, lambda runs: runs[0])
         x, y = scharr(lambda dy, dx: rows[1 + dy, 1 + dx : 1 + dx + step])
         energy = x * x + y * y
         real = lax.is_finite(energy) & (starts[2] + index + 2 < end)
@@ -160,29 +160,47 @@ def propose(
     # Many points have small weights, which need wider integers.
     kind, finer = (np.int16, 0) if points.shape[1] <= 128 else (np.int32, 8)
     used = jnp.sum(jnp.any(groups[2:] != 0, axis=(0, 2)), dtype=jnp.int32)
-    device, devices = (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
+    device, devices = (
+        (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
+    )
 
     def add_pose(turn_index: Array, best: Array) -> Array:
         pose = turn_index * devices + device
         radians, log_scale = poses.at(pose)
-        x, y = (jnp.round(v).astype(jnp.int32) for v in turn(*groups[:2], radians, jnp.exp(log_scale)))
+        x, y = (
+            jnp.round(v).astype(jnp.int32) for v in turn(*groups[:2], radians, jnp.exp(log_scale))
+        )
         offsets = margin + y * pitch + x
         offsets = jnp.concatenate([offsets, offsets + places], axis=1).astype(jnp.uint32)
-        weights = jnp.round(jnp.concatenate(turn(*groups[2:], radians, _WEIGHT << finer), axis=1)).astype(kind)
+        weights = jnp.round(
+            jnp.concatenate(turn(*groups[2:], radians, _WEIGHT << finer), axis=1)
+        ).astype(kind)
 
         def add_step(turn: Array, best: Array) -> Array:
             def add_group(group: Array, total: Array) -> Array:
-                at = lax.dynamic_index_in_dim(offsets, group, keepdims=False) + (turn * step).astype(jnp.uint32)
+                at = lax.dynamic_index_in_dim(offsets, group, keepdims=False) + (
+                    turn * step
+                ).astype(jnp.uint32)
                 own = lax.dynamic_index_in_dim(weights, group, keepdims=False)
                 for start, weight in zip(jnp.unstack(at), jnp.unstack(own), strict=True):
-                    total = lax.add(total, lax.mul(weight, lax.convert_element_type(lax.dynamic_slice(planes, (start,), (step,)), kind)))
+                    total = lax.add(
+                        total,
+                        lax.mul(
+                            weight,
+                            lax.convert_element_type(
+                                lax.dynamic_slice(planes, (start,), (step,)), kind
+                            ),
+                        ),
+                    )
                 return total
 
             total = loops.fori_loop(0, used, add_group, jnp.zeros(step, kind)) >> finer
             # A score and a pose in one integer, whose order is the score's.
             own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
             start = (pitch + 1 + turn * step,)
-            return lax.dynamic_update_slice(best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start)
+            return lax.dynamic_update_slice(
+                best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start
+            )
 
         return loops.fori_loop(0, steps, add_step, best)
 
@@ -195,7 +213,9 @@ def propose(
 
     def add_peaks(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         def at(dy: int, dx: int) -> Array:
-            return lax.dynamic_slice(best, ((turn * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,))
+            return lax.dynamic_slice(
+                best, ((turn * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,)
+            )
 
         before = jnp.maximum(jnp.maximum(at(-1, -1), at(-1, 0)), jnp.maximum(at(-1, 1), at(0, -1)))
         after = jnp.maximum(jnp.maximum(at(1, 1), at(1, 0)), jnp.maximum(at(1, -1), at(0, 1)))
@@ -204,7 +224,10 @@ def propose(
         column = place.astype(np.float32) - row * pitch
         peak = (own > before) & (own >= after) & (place < end) & (column < width) & (own >> 16 > 0)
         # Near the frame, the score is a share of the points that are in view.
-        x, y = (jnp.minimum(jnp.minimum(at, size - 1 - at) * per + 0.5, 1) for at, size, per in zip((column, row), (width, height), per_pixel, strict=True))
+        x, y = (
+            jnp.minimum(jnp.minimum(at, size - 1 - at) * per + 0.5, 1)
+            for at, size, per in zip((column, row), (width, height), per_pixel, strict=True)
+        )
         score = jnp.minimum((own >> 16) / jnp.maximum(x * y, _LEAST_IN_VIEW), 2**15 - 1)
         if bias is not None:
             score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)

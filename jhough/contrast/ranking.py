@@ -52,7 +52,10 @@ class Row(NamedTuple):
         """The fields of an array from `packed`, or of a table. NumPy stays NumPy."""
         ends = np.cumsum(_WIDTHS).tolist()
         return cls(
-            *(packed[e - 1] if w == 1 else packed[e - w : e] for w, e in zip(_WIDTHS, ends, strict=True))
+            *(
+                packed[e - 1] if w == 1 else packed[e - w : e]
+                for w, e in zip(_WIDTHS, ends, strict=True)
+            )
         )
 
     def packed(self) -> Float[Array, " fields"]:

@@ -63,7 +63,9 @@ def power(planes: Float[Array, "... c G G"]) -> Float[Array, "... G G"]:
     return sum(jnp.unstack(planes**2, axis=-3), np.float32(0)) / planes.shape[-3]
 
 
-def residuals(window: Float[Array, "c G G"], picture: Float[Array, "c G G"], agreeing: Array) -> Residuals:
+def residuals(
+    window: Float[Array, "c G G"], picture: Float[Array, "c G G"], agreeing: Array
+) -> Residuals:
     """Fits one gain, and an offset for each channel, where the edges are `agreeing`."""
     own, known = ~jnp.isnan(picture[0]), ~jnp.isnan(window[0] + picture[0])
     b, t = jnp.where(known, window, 0), jnp.where(own, picture, 0)
@@ -82,17 +84,24 @@ def residuals(window: Float[Array, "c G G"], picture: Float[Array, "c G G"], agr
     _, gain, residual = loops.fori_loop(0, 3, refit, (agreeing, jnp.ones((), b.dtype), b))
     both = jnp.stack([jnp.where(own, t, jnp.nan), jnp.where(known, residual, jnp.nan)])
     around = jnp.pad(both, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=jnp.nan)
-    steps = (around[..., i : i + GRID, j : j + GRID] - both for i, j in ((1, 2), (1, 0), (2, 1), (0, 1)))
+    steps = (
+        around[..., i : i + GRID, j : j + GRID] - both for i, j in ((1, 2), (1, 0), (2, 1), (0, 1))
+    )
     slope, misfit = sum(power(jnp.where(jnp.isnan(step), 0, step)) for step in steps)
     edges = slope / (slope + _WEAK * weighted_mean(slope, own) + TINY)
     exact = weighted_mean(known * ramp(slope / (slope + misfit + TINY), *_CLOSE), edges)
     return Residuals(gain / span, known, t, residual, slope, exact)
 
 
-def _from_the_rim(found: Residuals, size: Float[Array, "G G"], typical: Array) -> Bool[Array, "G G"]:
+def _from_the_rim(
+    found: Residuals, size: Float[Array, "G G"], typical: Array
+) -> Bool[Array, "G G"]:
     """The cells that differ, by `size`, and are joined to the rim: a cover, a line or a neighbour."""
     known = found.known
-    off = known & (size > jnp.minimum(_LEAST_OFF + 2 * typical, _SURELY_OFF) + _OFF_AT_EDGES * jnp.sqrt(found.slope))
+    off = known & (
+        size
+        > jnp.minimum(_LEAST_OFF + 2 * typical, _SURELY_OFF) + _OFF_AT_EDGES * jnp.sqrt(found.slope)
+    )
     unknown, off_bits = _packed(jnp.stack([~known, off]))
     rim = _dilated(unknown, 0xFFFFFFFF) & ~unknown
     entering, shown = _unpacked(rim & off_bits) * size**2, found.picture + found.residual
@@ -128,13 +137,30 @@ def near_edges(found: Residuals) -> Bool[Array, "G G"]:
     return _unpacked(_dilated(_packed(found.slope > 0.1 * found.slope.max())))
 
 
-def describe(cells: Cells, found: Residuals, log_size: Any) -> tuple[Float[Array, "G G 10"], Float[Array, " 7"]]:
-    """Maps and numbers that show how a window differs, whatever its gain, offset and channels."""
+class Evidence(NamedTuple):
+    """How a window differs from a picture, whatever its gain, offset and channels.
+
+    Attributes:
+        size: the greater of each cell's residual and of that within the cell.
+        covered: the cells that differ and are joined to the rim.
+        maps, numbers: the inputs of `lookalikes.log_odds`. The first two maps have a sign, the last
+            marks the known cells, and the last two numbers are for x and y.
+    """
+
+    size: Float[Array, "G G"]
+    covered: Bool[Array, "G G"]
+    maps: Float[Array, "G G 10"]
+    numbers: Float[Array, " 7"]
+
+
+def describe(cells: Cells, found: Residuals, log_size: Any) -> Evidence:
+    """The evidence on whether a window holds the same thing."""
     window, product, picture = cells.detail
     within = jnp.maximum(window / found.gain**2 - 2 * product / found.gain + picture, 0)
     sizes = jnp.sqrt(jnp.stack([power(found.residual), within]) + 1e-6)
     logs = jnp.log1p(sizes / _FAINT)
     typical = weighted_mean(logs, found.known)
+    covered = _from_the_rim(found, *lax.stop_gradient((sizes[0], _FAINT * jnp.exp(typical[0]))))
     maps = [
         jnp.tanh(2 * found.residual.mean(0)),
         found.picture.mean(0),
@@ -142,9 +168,10 @@ def describe(cells: Cells, found: Residuals, log_size: Any) -> tuple[Float[Array
         *jnp.minimum(logs - typical[:, None, None], 3) * found.known / 2,
         jnp.sqrt(found.slope + 1e-6),
         3 * jnp.sqrt(jnp.maximum(picture, 0) + 1e-6),
-        _from_the_rim(found, *lax.stop_gradient((sizes[0], _FAINT * jnp.exp(typical[0])))),
+        covered,
         found.known,
     ]
     numbers = jnp.stack([ramp(jnp.abs(log_size), 0.02, 0.1), cells.resampled, found.exact])
     pixels = jnp.tanh(0.5 * (jnp.log(cells.pixels) - jnp.maximum(log_size, 0)))
-    return jnp.stack(maps, axis=-1, dtype=sizes.dtype), jnp.concatenate([numbers, typical / 2, pixels])
+    numbers = jnp.concatenate([numbers, typical / 2, pixels])
+    return Evidence(sizes.max(0), covered, jnp.stack(maps, axis=-1, dtype=sizes.dtype), numbers)

@@ -65,7 +65,7 @@ class Settings:
     mu_a: float = 4.0
     log_scale: float = 0.0
     log_weights: np.ndarray = dataclasses.field(
-        default_factory=lambda: np.log([0.27, 0.46, 0.27], dtype=np.float32)
+        default_factory=lambda: np.log([0.24, 0.42, 0.34], dtype=np.float32)
     )
     tolerance: float = 1.0
     strictness: float = 1.0

@@ -17,24 +17,38 @@ from jhough.contrast import hits
 from jhough.contrast.alignment import Patches, fit_patches, stepped
 from jhough.contrast.proposals import Batching, PoseGrid, Queue, propose
 from jhough.contrast.ranking import Ranking
+from jhough.contrast.residuals import ramp
 from jhough.contrast.target import Query, Target
-from jhough.contrast.verification import chance_at, undersampling
+from jhough.contrast.verification import chance_at, plainness, undersampling
 from jhough.ops import loops
 from jhough.ops.pyramid import Pyramid, Raster, build_pyramid, level_layout
 from jhough.ops.resample import take, turn
 
 _LOG_2 = np.float32(np.log(2))
-# Steps of refinement at the coarsest level. Each finer one has one, and the finest two.
-_FIRST_STEPS = 3
-# The shares of its floor that a fit needs: before any step, then at the coarsest level, at the next
-# and at the rest.
-_FLOOR_SHARES = (0.35, 0.7, 0.5, 0.2)
+# Steps of refinement at the coarsest level, with one more for angle and scale. Each finer level has
+# one, and the finest two.
+_FIRST_STEPS = 2
+# The shares of its floor that a fit needs: before any step, for a steady level; then at the coarsest level, at the next,
+# at the finest and at those between. Blur spoils the fine ones.
+_FLOOR_SHARES = (0.8, 1.0, 1.0, 0.35, 0.75)
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
+# A candidate that fits worse than this is too noisy to settle, and gets two steps at full size.
+_WORTH_POLISH = 0.7
 # A score this close to 1 is an exact copy's, less rounding.
 _EXACT = 1e-4
-F = np.float32
-Q = dict(slope=F([0.65, 1.0]), offset=F([0.17, -0.2]), least=F([0.4, 0.2]), copy=F([0.85, 0.6]), fall=F([0.6, 1.5]), most=F([0.72, 0.62]), budget=64, sure=0.9, len=0.4)
+# The floors are pairs: the least coarse score, as a share of the level's steadiness, and the least
+# fit. For a hit at the threshold they are linear in it, within limits, and higher if the template
+# is plain. `python -m benchmarks.matching recall` shows what they lose.
+_SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
+    [[0.65, 1.0], [0.14, -0.33], [0.4, 0.2], [0.72, 0.62], [0.08, 0.25]], np.float32
+)
+# They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
+_FOR_A_COPY, _FALL = np.array([[0.85, 0.6], [0.9, 2.0]], np.float32)
+# Hits below the threshold are looked for among this many peaks, and four more for each one wanted.
+_SPARE_PEAKS = 96
+# Until a hit has this score, those peaks need only this share of the least fit.
+_CONVINCING, _LENIENT = 0.9, 0.5
 
 
 def search(
@@ -58,11 +72,15 @@ def search(
     coarsest = jnp.maximum(analysis.level.astype(jnp.int32), finest)
 
     def search_colour(colour: Array, ranking: Ranking) -> Ranking:
-        pyramid = build_pyramid(image, colours[colour], layout, coarsest + last, step=batching.pixels)
+        pyramid = build_pyramid(
+            image, colours[colour], layout, coarsest + last, step=batching.pixels
+        )
 
         def search_octave(octave: Array, ranking: Ranking) -> Ranking:
             level = jnp.maximum(coarsest, -octave)
-            log_scales = jnp.clip(_LOG_2 * (octave + np.array([-0.5, 0.5], np.float32)), *target.bounds[:, 1])
+            log_scales = jnp.clip(
+                _LOG_2 * (octave + np.array([-0.5, 0.5], np.float32)), *target.bounds[:, 1]
+            )
             ranges = jnp.stack([target.angles, log_scales - _LOG_2 * octave], axis=1)
             sweep = Sweep(
                 pyramid=pyramid,
@@ -75,7 +93,9 @@ def search(
                 octave=octave,
                 coarsest=level,
                 finest=jnp.maximum(finest, -octave),
-                chance=chance_at(analysis.chance, undersampling(target.cell * jnp.exp(log_scales[1]))),
+                chance=chance_at(
+                    analysis.chance, undersampling(target.cell * jnp.exp(log_scales[1]))
+                ),
             )
             queue = propose(
                 pyramid,
@@ -83,7 +103,9 @@ def search(
                 analysis.points[level],
                 sweep.poses,
                 either=target.either,
-                bias=None if query.prior is None else lambda place: sweep.bias(*sweep.centres(place)),
+                bias=None
+                if query.prior is None
+                else lambda place: sweep.bias(*sweep.centres(place)),
                 places=places,
                 batching=batching,
                 axis_name=axis_name,
@@ -157,16 +179,17 @@ class Sweep(NamedTuple):
         """
         query, analysis = self.query, self.target.analysis
         sure = jnp.where(query.minimum > -jnp.inf, query.minimum, self.target.threshold)
-        spare = (taken < Q["budget"] + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
+        spare = (taken < _SPARE_PEAKS + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
         sure = jnp.maximum(ranking.bars[1], sure)
         needed = jnp.where(spare, jnp.minimum(ranking.bars[0], sure), sure)
-        chance = analysis.chance[0]
-        above = jnp.clip((needed - chance) / (1 - chance), 0, 1)
-        below = jnp.clip(1 - needed / chance, 0, 1)
-        at_chance = jnp.clip(Q["slope"] * self.chance + Q["offset"], Q["least"], Q["most"])
-        floors = at_chance + jnp.maximum(Q["copy"] - at_chance, 0) * above - Q["fall"] * below
-        scale = jnp.where(np.arange(2) == 0, analysis.steadiness[self.coarsest], jnp.where(spare & (needed < Q['sure']) & (floors[1] > 0), Q['len'], 1))
-        return jnp.where(query.prune & (needed > -jnp.inf), floors * scale, -1)
+        above, below = ramp(needed, analysis.chance[0], 1), ramp(needed, analysis.chance[0], 0)
+        usual = jnp.clip(_SLOPE * self.chance + _OFFSET, _LOWEST, _HIGHEST) + _IF_PLAIN * plainness(
+            self.chance
+        )
+        floors = usual + jnp.maximum(_FOR_A_COPY - usual, 0) * above - _FALL * below
+        lenient = jnp.where(spare & (needed < _CONVINCING) & (floors[1] > 0), _LENIENT, 1)
+        floors *= jnp.stack([analysis.steadiness[self.coarsest], lenient.astype(np.float32)])
+        return jnp.where(query.prune & (needed > -jnp.inf), floors, -1)
 
     def drain(self, queue: Queue, ranking: Ranking, batch: int) -> Ranking:
         """Takes peaks until the best one left cannot lead to a score that is wanted."""
@@ -200,15 +223,21 @@ class Sweep(NamedTuple):
         turned = (radians + alias - middle + np.pi) % (2 * np.pi) - np.pi + middle
         # The edge points were measured from the middle of the pixel that holds the centre.
         shift = (self.target.picture.size % (2 * factor) - factor) * np.float32(0.5)
-        there, back = (turn(*point, angle, jnp.exp(log_scale)) for point, angle in ((shift + pivot, radians), (pivot, turned)))
+        there, back = (
+            turn(*point, angle, jnp.exp(log_scale))
+            for point, angle in ((shift + pivot, radians), (pivot, turned))
+        )
         x, y = (c + a - b for c, a, b in zip(self.centres(place), there, back, strict=True))
-        poses = jnp.clip(jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1])
+        poses = jnp.clip(
+            jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1]
+        )
         return poses, jnp.abs(poses[:, 2] - turned) <= self.poses.step[0] + 1e-3
 
     def approach(self, poses: Array, alive: Array, floor: Array) -> Candidates:
         """Refines candidates from level to level, and drops those whose patches do not fit."""
         analysis, either = self.target.analysis, self.target.either
         free = self.bounds[0] < self.bounds[1]
+        first_steps = _FIRST_STEPS + free[2:].any().astype(jnp.int32)
 
         def step(state: tuple[Array, Array, Array, Candidates]) -> tuple[Any, ...]:
             level, left, poses, before = state
@@ -217,36 +246,66 @@ class Sweep(NamedTuple):
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
             fits = jax.vmap(lambda seen: fit_patches(seen, patches, free, either))(seen)
-            poses = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))(poses, fits.step)
+            poses = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))(
+                poses, fits.step
+            )
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
             depth, last = self.coarsest - level, left == 1
-            # Blur spoils the fine levels and a cover the coarse one, so the fit that counts is the
-            # mean of the first two.
-            mean = jnp.where(depth == 0, fits.correlation, jnp.where((depth == 1) & last, (before.fit + fits.correlation) / 2, before.fit))
-            share = jnp.where(depth == 0, jnp.where(left == _FIRST_STEPS, *_FLOOR_SHARES[:2]), jnp.where(depth == 1, *_FLOOR_SHARES[2:]))
-            alive = before.alive & ((own >= jnp.minimum(share * floor, floor)) | (~last & (depth > 0)))
-            alive &= (depth == 0) | ~last | (jnp.where(either, jnp.abs(mean), mean) >= floor)
+            share = jnp.where(
+                depth == 0,
+                jnp.where(
+                    left == first_steps,
+                    _FLOOR_SHARES[0] * analysis.steadiness[level] ** 3,
+                    _FLOOR_SHARES[1],
+                ),
+                jnp.where(
+                    depth == 1,
+                    _FLOOR_SHARES[2],
+                    jnp.where(level == self.finest, *_FLOOR_SHARES[3:]),
+                ),
+            )
+            share *= jnp.where(last | (depth == 0), 1, 0.5)
+            alive = before.alive & (own >= jnp.minimum(share * floor, floor))
+            mean = jnp.where(depth <= 1, fits.correlation, before.fit)
             sharp = (depth == 0) | (own >= _SHARP * fit)
-            now = Candidates(jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive)
+            now = Candidates(
+                jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive
+            )
             finer = jnp.where(level > self.finest, level - 1, -1)
             steps = jnp.where(finer == self.finest, 2, 1)
             return jnp.where(last, finer, level), jnp.where(last, steps, left - 1), poses, now
 
         start = Candidates(poses, jnp.zeros(len(poses), jnp.float32), alive, alive)
-        state = self.coarsest, jnp.int32(_FIRST_STEPS), poses, start
-        return loops.while_loop(lambda state: (state[0] >= 0) & state[3].alive.any(), step, state)[3]
+        state = self.coarsest, first_steps, poses, start
+        return loops.while_loop(lambda state: (state[0] >= 0) & state[3].alive.any(), step, state)[
+            3
+        ]
 
-    def verify(self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array) -> tuple[Ranking, Array]:
+    def verify(
+        self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array
+    ) -> tuple[Ranking, Array]:
         """Refines a batch of candidates, and ranks those that may be hits, the best first."""
         target, query, image = self.target, self.query, self.pyramid.image
         poses, correlation, sharp, alive = self.approach(poses, alive, floors[1])
-        fits = jnp.where(target.either, jnp.abs(correlation), correlation) + self.bias(poses[:, 0], poses[:, 1])
+        fits = jnp.where(target.either, jnp.abs(correlation), correlation) + self.bias(
+            poses[:, 0], poses[:, 1]
+        )
+
+        steps = sharp * jnp.where(jnp.abs(correlation) > _WORTH_POLISH, hits.LAST_STEPS, 2)
 
         def rank_best(state: tuple[Array, Ranking, Array]) -> tuple[Array, Ranking, Array]:
             fits, ranking, _ = state
             best = jnp.argmax(fits)
             sign = jnp.where(target.either & (correlation[best] < 0), np.float32(-1), 1)
-            pose = hits.polish(image, target, self.patches, self.pyramid.colour, poses[best], self.bounds, hits.LAST_STEPS * sharp[best])
+            pose = hits.polish(
+                image,
+                target,
+                self.patches,
+                self.pyramid.colour,
+                poses[best],
+                self.bounds,
+                steps[best],
+            )
             verdict = hits.measure(image, target, self.patches, pose, sign)
             score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
             verdict = verdict._replace(score=score + query.bias(image.size, pose[0], pose[1]))

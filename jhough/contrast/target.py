@@ -97,7 +97,9 @@ class Target(NamedTuple):
     @property
     def angles(self) -> Float[Array, " 2"]:
         """The radians to try: a symmetric picture needs one period."""
-        return jnp.where(self.wraps, np.array([-0.5, 0.5], np.float32) * self.period, self.bounds[:, 0])
+        return jnp.where(
+            self.wraps, np.array([-0.5, 0.5], np.float32) * self.period, self.bounds[:, 0]
+        )
 
     @property
     def cell(self) -> Float[Array, " 2"]:
@@ -142,5 +144,10 @@ class Query(NamedTuple):
         if self.prior is None:
             return jnp.where(inside, np.float32(0), -jnp.inf)
         # A hit on a pixel's border, give or take refinement's error, is in the later pixel.
-        column, row = (jnp.clip(v + 0.25, 0, n - 1).astype(jnp.int32) for v, n in zip((x, y), size, strict=True))
-        return jnp.where(inside, take(self.prior[int(slack is not None)], row * size[0] + column), -jnp.inf)
+        column, row = (
+            jnp.clip(v + 0.25, 0, n - 1).astype(jnp.int32)
+            for v, n in zip((x, y), size, strict=True)
+        )
+        return jnp.where(
+            inside, take(self.prior[int(slack is not None)], row * size[0] + column), -jnp.inf
+        )

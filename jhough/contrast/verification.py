@@ -13,8 +13,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jhough.contrast import lookalikes
-from jhough.contrast.cells import Cells
-from jhough.contrast.residuals import Residuals, describe, near_edges, ramp, residuals
+from jhough.contrast.cells import GRID, Cells
+from jhough.contrast.residuals import (
+    Residuals,
+    describe,
+    near_edges,
+    ramp,
+    residuals,
+    weighted_mean,
+)
 from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
 from jhough.ops import loops
 from jhough.ops.gradients import blur
@@ -28,27 +35,36 @@ _SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 5.0, 1.5**2
 _PROBE = 3.0
 # A window that scores this much has no grain to hide.
 _CLEAN = 0.9
+# No blur brings a window to the threshold if it has less than this share of it when sharp.
+_HOPELESS = 0.68
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
-# nearly a copy. In unrelated photographs the share seldom passes 0.4.
-_EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
+# nearly a copy. Half of them are met by chance, where a frame or a stave is shared.
+_EXACT_ENOUGH, _ALL_EXACT = 0.59, 0.97
+# A template is plain between these thresholds, and then needs this much more of its edges exact.
+_PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.25
 # The exact edges raise a score by this much at most.
 _MOST_RAISED = 0.4
 # A score gains only if it comes within these shares of the threshold. Further down, the sharp score
 # ranks better.
-_WORTH_RAISING = (0.8, 1.0)
+_WORTH_RAISING = (0.93, 1.0)
 # A look-alike's score is pressed between these shares of the threshold.
-_PRESSED = (0.8, 0.97)
-# It starts to fall, and has fallen all the way, at these log odds. It passes the threshold near 0.
+_PRESSED = (0.92, 0.98)
+# It starts to fall, and has fallen all the way, at these log odds.
 _LOG_ODDS = (-1.2, 0.4)
+# A missed hit is better than a false one, so these are added to the log odds: at the template's own
+# size, if nothing much covers it; and at another, if its cells are this many pixels wide, so that one could hide a glyph.
+_CAUTION, _WIDE_CELLS = (0.6, 1.0), (4, 6)
 # A window with no residual above the first of these is a copy, whatever the network says.
 _RESIDUALS = (0.04, 0.1)
-# A window is exact elsewhere if the mean log of its residuals is this near that of none.
-_EXACT_ELSEWHERE = (0.11, 0.13)
+# A window is exact elsewhere if this share of its edges has less than this residual.
+_EXACT_ELSEWHERE, _NO_RESIDUAL = (0.3, 0.4), 0.015
+# If something covers it too, enclosed cells must differ by this much, and be this many.
+_BESIDE_A_COVER = (0.25, 6)
 # A near copy differs in this many cells at most, of more than this many pixels each, and loses this
 # share of what a look-alike does.
 _SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
-# Any other copy loses up to this share for its worst cell.
-_FLAW = 0.01
+# Any other copy loses up to this share for its worst cell, between these residuals.
+_FLAW, _FLAWS = 0.01, (0.005, 0.2)
 # With this share of it masked or outside the frame, nothing says that a window is the same thing.
 _UNSEEN = (0.33, 0.4)
 
@@ -80,9 +96,16 @@ def chance_at(chance: Array, variance: Array) -> Float[Array, ""]:
     return chance[0] + sum((chance[1:] - chance[:-1]) * shares)
 
 
+def plainness(chance: Array) -> Float[Array, ""]:
+    """From 0 for a template that has a shape, to 1 for one that is little more than an edge."""
+    return ramp(chance, *_PLAIN)
+
+
 def _through(value: Array, given: ArrayLike, wanted: ArrayLike) -> Array:
     """The broken line that keeps 0 and 1, and takes `given` to `wanted`."""
-    return jnp.where(value > given, 1 - (1 - value) * (1 - wanted) / (1 - given), value * wanted / given)
+    return jnp.where(
+        value > given, 1 - (1 - value) * (1 - wanted) / (1 - given), value * wanted / given
+    )
 
 
 def _defocus(cells: Cells) -> Float[Array, ""]:
@@ -103,7 +126,9 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
     return _MOST_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MOST_DEFOCUS)
 
 
-def _broad_score(cells: Cells, defocus: Array, grain: Array, colour: Array, chance: Array, settings: Settings) -> Broad:
+def _broad_score(
+    cells: Cells, defocus: Array, grain: Array, colour: Array, chance: Array, settings: Settings
+) -> Broad:
     """The agreement with the picture blurred by `defocus`, and both blurred by `grain`.
 
     A blurred or shrunken template has less to tell it from other things, so it must agree better:
@@ -113,12 +138,18 @@ def _broad_score(cells: Cells, defocus: Array, grain: Array, colour: Array, chan
     planes = jnp.concatenate([jnp.where(own, cells.picture, 0), own])
     means = blur(planes, jnp.sqrt(defocus + coarse / 4 + _SHARP))
     picture = jnp.where(own, means[:-1] / jnp.maximum(means[-1], 1e-3), jnp.nan)
-    wider = dataclasses.replace(settings, log_scale=jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2)
+    wider = dataclasses.replace(
+        settings, log_scale=jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2
+    )
     score, agreeing = agreement(cells.window, picture, colour, wider)
-    return Broad(_through(score, chance_at(chance, defocus + coarse + grain), chance[0]), picture, agreeing)
+    return Broad(
+        _through(score, chance_at(chance, defocus + coarse + grain), chance[0]), picture, agreeing
+    )
 
 
-def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Array, Array, Residuals]:
+def tolerant_score(
+    cells: Cells, chance: Array, settings: Settings
+) -> tuple[Array, Array, Residuals]:
     """The sharp broad score; the best of it, two blurred ones and the share of exact edges; and
     the residuals at the best blur.
     """
@@ -128,46 +159,75 @@ def tolerant_score(cells: Cells, chance: Array, settings: Settings) -> tuple[Arr
         sharp, best = found
 
         def tried() -> tuple[Array, Broad]:
-            own = _broad_score(cells, defocus * (turn == 1), jnp.where(turn == 1, defocus / 2, _GRAIN * (turn == 2)), colour, chance, settings)
+            own = _broad_score(
+                cells,
+                defocus * (turn == 1),
+                jnp.where(turn == 1, defocus / 2, _GRAIN * (turn == 2)),
+                colour,
+                chance,
+                settings,
+            )
             better = jax.tree.map(lambda a, b: jnp.where(own.score > best.score, a, b), own, best)
             # The residuals are those of the window as it is, so grain changes only the score.
             better = better._replace(picture=jnp.where(turn == 2, best.picture, better.picture))
             return jnp.where(turn > 0, sharp, own.score), better
 
         useful = jnp.where(turn == 1, defocus > _LEAST_DEFOCUS, best.score < _CLEAN)
+        useful &= (turn == 0) | ((sharp > _HOPELESS * chance[0]) & (settings.tolerance > 0))
         return loops.cond(useful, tried, lambda: found)
 
     lowest = jnp.full((), -jnp.inf, cells.window.dtype)
     start = lowest, Broad(lowest, cells.picture, cells.detail[0])
     sharp, best = loops.fori_loop(0, 3, try_blur, start)
     found = residuals(cells.window, best.picture, best.agreeing)
-    by_edges = _through(_ALL_EXACT * found.exact, _EXACT_ENOUGH, chance[0])
+    # Edges alone would pass for an object whose whole inside is missing.
+    area = weighted_mean(1 - ramp(power(found.residual), *_NEAR_IN_VALUE), found.known)
+    enough = _EXACT_ENOUGH + _MORE_IF_PLAIN * plainness(chance[0])
+    by_edges = _through(_ALL_EXACT * jnp.minimum(found.exact, area), enough, chance[0])
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
     raised = jnp.clip(by_edges, best.score, best.score + _MOST_RAISED)
     return sharp, sharp + (raised - sharp) * ramp(raised / chance[0], *_WORTH_RAISING), found
 
 
-def lookalike_loss(cells: Cells, found: Residuals, score: Array, chance: Array, log_size: ArrayLike) -> Float[Array, ""]:
+def lookalike_loss(
+    cells: Cells, found: Residuals, score: Array, chance: Array, log_size: ArrayLike
+) -> Float[Array, ""]:
     """What a window with this score loses for seeming to be another thing."""
     low, high = (share * chance[0] for share in _PRESSED)
 
     def loss() -> Array:
-        maps, numbers = describe(cells, found, log_size)
-        other = ramp(lookalikes.log_odds(maps, numbers, lookalikes.fitted_weights()), *_LOG_ODDS)
-        worst = maps[..., 2:4].max() / 2
-        # Where all else is exact, as in a screenshot, any difference that is enclosed is damning.
-        exact = 1 - ramp(numbers[3] + numbers[4], *_EXACT_ELSEWHERE)
-        enclosed = jnp.max(maps[..., 2:4].max(-1) * (1 - maps[..., 8].max())) / 2
-        other = jnp.maximum(other * ramp(worst, *_RESIDUALS), exact * ramp(enclosed, *_RESIDUALS))
-        # A large template that differs in a cell or two is a near copy: a hit, but not the best.
-        speck = (jnp.sum(maps[..., 2:4].max(-1) > _RESIDUALS[0]) <= _SPECK_CELLS) & (cells.pixels.prod() > _LARGE_CELL * jnp.exp(2 * log_size))
-        other *= jnp.where(speck, _NEAR_COPY, 1)
-        unseen = 1 - found.known.sum() / jnp.sum(~jnp.isnan(cells.picture[0]))
-        # Of two copies, the one whose worst cell is better ranks first.
-        other = jnp.maximum(other, _FLAW * ramp(worst, 0.005, 0.2))
-        return jnp.maximum(other, ramp(unseen, *_UNSEEN)) * (score - low) * (1 - high) / (1 - low)
+        return _doubt(cells, found, log_size) * (score - low) * (1 - high) / (1 - low)
 
     return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
+
+
+def _doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, ""]:
+    """From 0 for a copy, to 1 for a window that is surely another thing."""
+    evidence = describe(cells, found, log_size)
+    worst = evidence.size.max()
+
+    def by_network() -> Array:
+        weights = lookalikes.fitted_weights()
+        zoomed, width = evidence.numbers[0], cells.pixels.max() / jnp.exp(log_size)
+        plain = (1 - zoomed) * (evidence.covered.sum() < GRID)
+        caution = plain * _CAUTION[0] + zoomed * _CAUTION[1] * ramp(width, *_WIDE_CELLS)
+        log_odds = lookalikes.log_odds(evidence.maps, evidence.numbers, weights)
+        return ramp(log_odds + caution, *_LOG_ODDS)
+
+    other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
+    # Where the rest is exact, as in a screenshot, any difference that is enclosed is damning.
+    exact = ramp(weighted_mean(evidence.size < _NO_RESIDUAL, found.slope), *_EXACT_ELSEWHERE)
+    enclosed = (
+        jnp.sum((evidence.size > _BESIDE_A_COVER[0]) & ~evidence.covered) >= _BESIDE_A_COVER[1]
+    )
+    exact *= (enclosed | ~evidence.covered.any()) * (1 - cells.resampled)
+    other = jnp.maximum(other, exact) * ramp(worst, *_RESIDUALS)
+    # A large template that differs in a cell or two is a near copy: a hit, but not the best.
+    large = cells.pixels.prod() > _LARGE_CELL * jnp.exp(2 * log_size)
+    speck = large & (jnp.sum(evidence.size > _RESIDUALS[0] / 2) <= _SPECK_CELLS)
+    other = jnp.maximum(other * jnp.where(speck, _NEAR_COPY, 1), _FLAW * ramp(worst, *_FLAWS))
+    unseen = 1 - found.known.sum() / jnp.sum(~jnp.isnan(cells.picture[0]))
+    return jnp.maximum(other, ramp(unseen, *_UNSEEN)).astype(worst.dtype)
 
 
 def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: ArrayLike) -> Verdict:

@@ -19,9 +19,11 @@ from jhough.ops.pyramid import HALVING, LEVELS
 # Rec. 601, as image libraries make grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The edge points of the dense search, and the patches of refinement at each level.
-POINTS, _PATCHES, _COARSE_PATCH = 96, 16, 4
-# The dense search's level keeps at least this many pixels inside its border.
-_COARSE_AREA = 80
+POINTS, _PATCHES, _COARSE_PATCH = 128, 16, 4
+# The dense search's level keeps at least this many pixels inside its border. Fewer let in more
+# chance peaks, which pays where each halving also halves the angles, and in colour, where the
+# score can recognise an object that has bent.
+_COARSE_AREA, _SMALLER_AREA = 170, 80
 # A level serves while a copy that lies half a pixel off has this coarse score.
 _LEAST_STEADINESS = 0.6
 # Nor does it serve if less than this share of its edges runs across the rest: a match would slide
@@ -56,7 +58,9 @@ def grey_weights(channels: int) -> np.ndarray:
 def least_level(height: int, width: int) -> int:
     """The finest level that the dense search of a picture of this size may have."""
     level = 0
-    while (height >> level) * (width >> level) > _MOST_COARSE_AREA and min(height, width) >> level >= _LEAST_HALVED:
+    while (height >> level) * (width >> level) > _MOST_COARSE_AREA and min(
+        height, width
+    ) >> level >= _LEAST_HALVED:
         level += 1
     return level
 
@@ -72,28 +76,47 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
     planes = [picture[..., 0] if len(colour) == 1 else picture @ colour]
     while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
         planes.append(_halved(planes[-1]))
-    count = 40 * POINTS if exhaustive else POINTS
+    area = _SMALLER_AREA if turns or len(colour) > 1 else _COARSE_AREA
+    count = 32 * POINTS if exhaustive else POINTS
     points = np.zeros((LEVELS, 4, count), np.float32)
-    patches = Patches(*(np.zeros((LEVELS, *shape, _PATCHES), np.float32) for shape in ((8, _COARSE_PATCH**2), (17,))))
+    patches = Patches(
+        *(
+            np.zeros((LEVELS, *shape, _PATCHES), np.float32)
+            for shape in ((8, _COARSE_PATCH**2), (17,))
+        )
+    )
     steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
     for k, plane in enumerate(planes):
         edges = _Edges(plane)
         centre = size / 2 ** (k + 1)
         if k == 0:
-            pixels, radius = np.stack(edges.patches(PATCH, edges.softness())), max(edges.radius(centre), 1.0)
-        own = cut_patches(plane.ravel().take, plane.shape[::-1], (size / 2).tolist(), *edges.patches(_COARSE_PATCH, 1), radius, 2**k)
+            pixels, radius = (
+                np.stack(edges.patches(PATCH, edges.softness())),
+                max(edges.radius(centre), 1.0),
+            )
+        own = cut_patches(
+            plane.ravel().take,
+            plane.shape[::-1],
+            (size / 2).tolist(),
+            *edges.patches(_COARSE_PATCH, 1),
+            radius,
+            2**k,
+        )
         patches.samples[k], patches.moments[k] = own
         if k < level:
             continue
         column, row, weights = edges.points(count)
         points[k, :, : len(row)] = column - int(centre[0]), row - int(centre[1]), *weights
-        if k:
-            steadiness[k] = _steadiness(planes[k - 1], column, row, weights)
+        # At full size a copy is more often on whole pixels, so half of the loss counts.
+        moved = _halved(_shifted(planes[k - 1])) if k else (3 * plane + _shifted(plane)) / 4
+        steadiness[k] = _coarse_score(moved, column, row, weights)
         if level == k - 1 and not exhaustive:
             weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
             steady = steadiness[k] >= _LEAST_STEADINESS and weakest >= _LEAST_ACROSS * strongest
-            level += bool(steady and edges.inner >= _COARSE_AREA)
-    order, pivot, aliases = symmetry.symmetry(picture, planes[level], 2**level) if turns else symmetry.NONE
+            level += bool(steady and edges.inner >= area)
+    order, pivot, aliases = (
+        symmetry.symmetry(picture, planes[level], 2**level) if turns else symmetry.NONE
+    )
     return Analysis(
         level=np.float32(level),
         points=points,
@@ -102,7 +125,7 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         steadiness=steadiness,
         radius=np.float32(radius),
         colour=colour,
-        chance=chance.chance_scores(cells, turns=turns),
+        chance=chance.chance_scores(cells),
         order=np.float32(order),
         pivot=pivot,
         aliases=aliases,
@@ -137,13 +160,17 @@ def _halved(plane: np.ndarray) -> np.ndarray:
     """The next level of a pyramid; NaN where masked pixels carry more than a little of it."""
 
     def filtered(values: np.ndarray) -> np.ndarray:
-        smooth = cv2.sepFilter2D(values, -1, HALVING, HALVING, anchor=(1, 1), borderType=cv2.BORDER_REPLICATE)
+        smooth = cv2.sepFilter2D(
+            values, -1, HALVING, HALVING, anchor=(1, 1), borderType=cv2.BORDER_REPLICATE
+        )
         return np.ascontiguousarray(smooth[: len(plane) - 1 : 2, : plane.shape[1] - 1 : 2])
 
     if not (masked := np.isnan(plane)).any():
         return filtered(plane)
     known = filtered(np.float32(~masked))
-    return filtered(np.nan_to_num(plane)) / np.where(known > _LEAST_KNOWN, known, np.float32(np.nan))
+    return filtered(np.nan_to_num(plane)) / np.where(
+        known > _LEAST_KNOWN, known, np.float32(np.nan)
+    )
 
 
 def _gradient(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -156,9 +183,15 @@ def _gradient(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.where(inner, x, 0), np.where(inner, y, 0), inner
 
 
-def _steadiness(finer: np.ndarray, column: np.ndarray, row: np.ndarray, weights: np.ndarray) -> float:
-    """The coarse score of the picture itself, moved by half a pixel of the level along both axes."""
-    moved = _halved(np.pad(finer, ((0, 1), (0, 1)), mode="edge")[1:, 1:])
+def _shifted(plane: np.ndarray) -> np.ndarray:
+    """The plane moved by one pixel along both axes."""
+    return cv2.copyMakeBorder(plane[1:, 1:], 0, 1, 0, 1, cv2.BORDER_REPLICATE)
+
+
+def _coarse_score(
+    moved: np.ndarray, column: np.ndarray, row: np.ndarray, weights: np.ndarray
+) -> float:
+    """What the dense search gives a moved copy of the level that some points were taken from."""
     x, y, inner = (part[row, column] for part in _gradient(moved))
     agreeing = (x * weights[0] + y * weights[1]) / np.sqrt(x * x + y * y + _TINY)
     return float(agreeing.sum() / (np.sum(np.hypot(*weights) * inner) + _TINY))
@@ -191,7 +224,9 @@ class _Edges:
 
     def _spread(self, count: int, window: int) -> tuple[np.ndarray, np.ndarray]:
         """Strong edges of both directions from all over the picture, the best first."""
-        energy = [cv2.blur(e, (window, window), borderType=cv2.BORDER_CONSTANT) for e in self.energy]
+        energy = [
+            cv2.blur(e, (window, window), borderType=cv2.BORDER_CONSTANT) for e in self.energy
+        ]
         total = energy[0].sum() + energy[1].sum()
         weight = sum(e / (e.sum() + 0.02 * total + _TINY) for e in energy)
         strong = np.count_nonzero(weight > 0.3 * weight.mean())
@@ -205,7 +240,9 @@ class _Edges:
         lots = 0.25 + np.arange(len(best)) * 0.618034 % 1
         chosen = np.argsort(-np.sqrt(best.clip(0)) / lots)[:count]
         chosen = chosen[best[chosen] > 1e-3 * best.max()] if best.max() > 0 else chosen[:1]
-        return chosen % width * block + within[chosen] % block, chosen // width * block + within[chosen] // block
+        return chosen % width * block + within[chosen] % block, chosen // width * block + within[
+            chosen
+        ] // block
 
     def points(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, rows, and weights whose product with the unit gradients there sums to 1."""
@@ -220,7 +257,10 @@ class _Edges:
         extent = (side - 1) * stride + 1
         within = stride * np.indices((side, side), np.int32).reshape(2, -1, 1)[::-1]
         column, row = (
-            np.resize(at - extent // 2, _PATCHES).clip(0, max(length - extent, 0)).astype(np.int32) + offsets
-            for at, length, offsets in zip(self._spread(_PATCHES, extent // 2 | 1), self.plane.shape[::-1], within, strict=True)
+            np.resize(at - extent // 2, _PATCHES).clip(0, max(length - extent, 0)).astype(np.int32)
+            + offsets
+            for at, length, offsets in zip(
+                self._spread(_PATCHES, extent // 2 | 1), self.plane.shape[::-1], within, strict=True
+            )
         )
         return column, row

@@ -1,9 +1,21 @@
 """The score that a template reaches by chance, which sets its default threshold."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
 from jhough.contrast.verification import CHANCE_BLURS
+
+# The offset, the factor and the power of the degrees of freedom that give the score of chance.
+# `python -m benchmarks.false_alarms fit` shows them beside the data. All angles add too little to
+# need a term.
+_CURVE = (0.31, 0.98, -0.45)
+# Below this, a partial likeness would pass as the object.
+_LOWEST = 0.5
+# Above the second score a real object would fail for noise alone, so only what is hardly more than a
+# straight edge, by its degrees of freedom, goes on to the first.
+_HIGHEST = (1.8, 2.7), (0.97, 0.88)
 
 
 def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
@@ -34,16 +46,23 @@ def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
     power = spectra[..., 0] ** 2 + spectra[..., 1] ** 2
     power = (power + np.roll(power[:, ::-1, ::-1], 1, (1, 2))).astype(np.float64) / 2
     likeness = np.mean(power**2, axis=(1, 2))
-    return np.float64(energy.sum((1, 2))) ** 4 / (np.sum(energy**2, axis=(1, 2)) * likeness + 1e-300)
+    return np.float64(energy.sum((1, 2))) ** 4 / (
+        np.sum(energy**2, axis=(1, 2)) * likeness + 1e-300
+    )
 
 
-def _blur(size: int, sigmas: object) -> np.ndarray:
+def _blur(size: int, sigmas: Any) -> np.ndarray:
     distance = np.arange(size, dtype=np.float32)[:, None] - np.arange(size, dtype=np.float32)
     bell = np.exp(-0.5 * np.minimum((distance / np.float32(sigmas)[:, None, None]) ** 2, 50))
     return bell / bell.sum(axis=2, keepdims=True)
 
 
-def chance_scores(cells: np.ndarray, *, turns: bool) -> np.ndarray:
+def chance_scores(cells: np.ndarray) -> np.ndarray:
     """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
-    scores = 0.31 + 0.98 * (degrees_of_freedom(cells) + 0.01) ** -0.45
-    return np.maximum.accumulate(np.clip(scores, 0.5, 0.97)).astype(np.float32)
+    freedom = degrees_of_freedom(cells)
+    scores = np.clip(
+        _CURVE[0] + _CURVE[1] * (freedom + 0.01) ** _CURVE[2],
+        _LOWEST,
+        np.interp(freedom, *_HIGHEST),
+    )
+    return np.maximum.accumulate(scores).astype(np.float32)

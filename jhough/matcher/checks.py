@@ -23,7 +23,9 @@ def as_templates(given: Any, image: Any = None) -> list[Template]:
         raise JhoughError("the list of templates is empty")
     if any(type(one).__name__ == "Model" for one in several):
         raise JhoughError("this takes a template; find a model's objects with jhough.detect")
-    templates = [analysed(one) if isinstance(one, Template) else make_template(one) for one in several]
+    templates = [
+        analysed(one) if isinstance(one, Template) else make_template(one) for one in several
+    ]
     if len({one.score for one in templates}) > 1:
         raise JhoughError("templates that compete must have the same score=; search them apart")
     return templates

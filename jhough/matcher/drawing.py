@@ -80,18 +80,30 @@ def filled(drawing: Any) -> np.ndarray:
     Its edges run along the middle of the lines. Whatever lies within two outlines is a hole. The
     lines may be dark or light. The result has the drawing's frame, so `origin=` means the same.
     """
-    pixels, alpha = read_picture(drawing) if isinstance(drawing, str | os.PathLike) else (drawing, None)
+    pixels, alpha = (
+        read_picture(drawing) if isinstance(drawing, str | os.PathLike) else (drawing, None)
+    )
     pixels = np.nan_to_num(check_image(pixels, "drawing").astype(np.float32))
     if alpha is not None:
         opacity = alpha[..., None] / alpha.max()
         pixels = np.dstack([pixels * opacity, pixels.max() * opacity + opacity]).astype(np.float32)
     ink = np.abs(pixels - np.median(pixels, axis=(0, 1))).max(axis=2)
     finer = int(np.clip(math.sqrt(_MOST_FINE_PIXELS / ink.size), 1, _FINER))
-    lines = cv2.resize(ink, None, fx=finer, fy=finer, interpolation=cv2.INTER_LINEAR) > _INK * ink.max()
+    lines = (
+        cv2.resize(ink, None, fx=finer, fy=finer, interpolation=cv2.INTER_LINEAR) > _INK * ink.max()
+    )
     # Each pixel of a line joins the nearest region of paper.
-    _, region = cv2.distanceTransformWithLabels(np.pad(lines, 1).astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_CCOMP)
-    borders = [np.stack([a[a != b], b[a != b]]) for a, b in ((region[1:], region[:-1]), (region[:, 1:], region[:, :-1]))]
-    touching, depth = np.unique(np.hstack([*borders, *(pair[::-1] for pair in borders)]), axis=1), np.full(region.max() + 1, -1)
+    _, region = cv2.distanceTransformWithLabels(
+        np.pad(lines, 1).astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_CCOMP
+    )
+    borders = [
+        np.stack([a[a != b], b[a != b]])
+        for a, b in ((region[1:], region[:-1]), (region[:, 1:], region[:, :-1]))
+    ]
+    touching, depth = (
+        np.unique(np.hstack([*borders, *(pair[::-1] for pair in borders)]), axis=1),
+        np.full(region.max() + 1, -1),
+    )
     depth[region[0, 0]] = 0
     while (next_to := (depth[touching[0]] >= 0) & (depth[touching[1]] < 0)).any():
         depth[touching[1, next_to]] = depth.max() + 1
@@ -126,7 +138,13 @@ def _box_outline(width: float, height: float) -> np.ndarray:
     return box_corners(np.array([-width, -height, width, height], float) / 2)
 
 
-def _draw(shape: Callable[..., jax.Array], lengths: tuple, outline: np.ndarray, holes: Sequence[Any], middle: Any = 0) -> Drawing:
+def _draw(
+    shape: Callable[..., jax.Array],
+    lengths: tuple,
+    outline: np.ndarray,
+    holes: Sequence[Any],
+    middle: Any = 0,
+) -> Drawing:
     check_not_forked()
     size = np.ptp(outline, axis=0) if shape is soft_polygon else outline[2] - outline[0]
     if not np.all((size >= _SIZES[0]) & (size <= _SIZES[1])):
@@ -144,9 +162,13 @@ def _draw(shape: Callable[..., jax.Array], lengths: tuple, outline: np.ndarray, 
         )
     margin = max(_LEAST_MARGIN, round(_MARGIN_SHARE * math.sqrt(size.prod())))
     width, height = (math.ceil(length) + 2 * margin for length in size)
-    picture = np.array(jax.jit(shape, static_argnames="shape")(*lengths, shape=(height, width)), np.float32)
+    picture = np.array(
+        jax.jit(shape, static_argnames="shape")(*lengths, shape=(height, width)), np.float32
+    )
     for hole in cut_out:
-        picture *= 1 - np.asarray(jax.jit(soft_polygon, static_argnames="shape")(hole, shape=(height, width)))
+        picture *= 1 - np.asarray(
+            jax.jit(soft_polygon, static_argnames="shape")(hole, shape=(height, width))
+        )
     drawing = picture.view(Drawing)
     drawing.outline = outline
     return drawing

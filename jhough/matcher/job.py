@@ -27,7 +27,11 @@ from jhough.runtime.rasters import Part
 # The pixels of an image's buffer and of the dense search's. The first pair holds 640 × 480, and the
 # second 1080p from its first halving on. Larger buffers than those leave a CPU's cache, and serve
 # only where parts would be mostly margin.
-_BUFFERS = [(2**19, 2**19), (9 * 2**18, 5 * 2**17), *((9 * 4**k, 9 * 4**k) for k in range(9, 14))]
+_BUFFERS = [
+    (2**19, 3 * 2**17),
+    (9 * 2**18, 5 * 2**17),
+    *((9 * 4**k, 9 * 4**k) for k in range(9, 14)),
+]
 # The hits that a search has space for at first, and the factor by which that grows.
 _HITS, _MORE_HITS = 256, 16
 # Pixels of the coarsest level around a region that the filters and refinement need.
@@ -60,7 +64,9 @@ class Job:
         self.size = self.image.shape[1::-1]
         self.valid = self.prior = self.whole = None
         if options.valid is not None:
-            self.valid = checks.check_map(options.valid, "valid", self.size).astype(bool, copy=False)
+            self.valid = checks.check_map(options.valid, "valid", self.size).astype(
+                bool, copy=False
+            )
         if options.prior is not None:
             self.prior = checks.check_map(options.prior, "prior", self.size)
             self.likeliest = checks.likeliest(self.prior)
@@ -72,7 +78,10 @@ class Job:
         self.low, self.span = self._range(any(map(targets.needs_range, chosen.values())))
         area, channels = (box[2] - box[0]) * (box[3] - box[1]), self.image.shape[2]
         self.searches = [
-            (targets.as_target(one, targets.host_pixels(one, channels), k, area, self.span), program_for(one, places, options.batching))
+            (
+                targets.as_target(one, targets.host_pixels(one, channels), k, area, self.span),
+                program_for(one, places, options.batching),
+            )
             for k, one in chosen.items()
         ]
         if len(self.parts) == 1:
@@ -80,7 +89,9 @@ class Job:
         elif keep:
             self.image = self.image.copy()
 
-    def _split(self, box: tuple[float, ...], extents: list[targets.Extent]) -> tuple[list[Part], int, int]:
+    def _split(
+        self, box: tuple[float, ...], extents: list[targets.Extent]
+    ) -> tuple[list[Part], int, int]:
         """The parts, and the sizes of their two buffers."""
         batching = self.options.batching
         margin = max(own.radius for own in extents) + _CONTEXT * self.grid
@@ -93,7 +104,9 @@ class Job:
                 needed = max(targets.places_needed(width, height, own, batching) for own in extents)
                 return capacity(width, height, batching.pixels) <= pixels and needed <= places
 
-            if parts := rasters.split(box, self.size, margin, self.grid, fits, whole=not (k or small_parts)):
+            if parts := rasters.split(
+                box, self.size, margin, self.grid, fits, whole=not (k or small_parts)
+            ):
                 return parts, pixels, places
         raise JhoughError("the template is too large at its greatest scale; narrow the scales")
 
@@ -104,19 +117,33 @@ class Job:
         first, last = self.parts[0], self.parts[-1]
         read = np.s_[first.rows.start : last.rows.stop, first.columns.start : last.columns.stop]
         read = np.s_[:, :] if of_the_image else read
-        return rasters.robust_range(self.image[read], None if self.valid is None else self.valid[read])
+        return rasters.robust_range(
+            self.image[read], None if self.valid is None else self.valid[read]
+        )
 
     def _inputs(self, part: Part) -> tuple[Raster, Any]:
         """A part's pixels, and its prior as `Query` wants it."""
         cut = part.rows, part.columns
-        raster = rasters.as_raster(self.image[cut], None if self.valid is None else self.valid[cut], self.low, self.span, self.capacity)
+        raster = rasters.as_raster(
+            self.image[cut],
+            None if self.valid is None else self.valid[cut],
+            self.low,
+            self.span,
+            self.capacity,
+        )
         if self.prior is None:
             return raster, None
         with np.errstate(over="ignore"):
-            bias = np.subtract(self.prior[cut], self.likeliest, dtype=np.result_type(self.prior, np.float32))
+            bias = np.subtract(
+                self.prior[cut], self.likeliest, dtype=np.result_type(self.prior, np.float32)
+            )
             bias = (bias / NATS_PER_SCORE).astype(np.float32, copy=False)
-        nearby = cv2.dilate(bias, np.ones((4 * self.grid + 1,) * 2, np.uint8), borderType=cv2.BORDER_REPLICATE)
-        return raster, np.stack([rasters.flat_buffer(own[..., None], self.capacity)[:, 0] for own in (bias, nearby)])
+        nearby = cv2.dilate(
+            bias, np.ones((4 * self.grid + 1,) * 2, np.uint8), borderType=cv2.BORDER_REPLICATE
+        )
+        return raster, np.stack(
+            [rasters.flat_buffer(own[..., None], self.capacity)[:, 0] for own in (bias, nearby)]
+        )
 
     def query(self, part: Part, prior: Any, target: Target, *, passing: bool = False) -> Query:
         """What is asked of one template in a part. With `passing`, only hits above its threshold."""
@@ -138,7 +165,10 @@ class Job:
 
     def arguments(self, search: int) -> tuple[Raster, Target, Query]:
         """What one of the searches is given, if the image has one part."""
-        (raster, prior), target = self.whole or self._inputs(self.parts[0]), self.searches[search][0]
+        (raster, prior), target = (
+            self.whole or self._inputs(self.parts[0]),
+            self.searches[search][0],
+        )
         return raster, target, self.query(self.parts[0], prior, target)
 
     def start(self, mesh: Mesh | None = None) -> Callable[[], Hits]:
@@ -179,7 +209,9 @@ def start_batch(jobs: list[Job], size: int, mesh: Mesh | None) -> Callable[[], l
 
     def kind(job: Job) -> Any:
         arrays = (job.whole or (None, None))[0], [target.picture for target, _ in job.searches]
-        return jax.tree.map(lambda a: (a.shape, a.dtype), arrays), [(t.number, p) for t, p in job.searches]
+        return jax.tree.map(lambda a: (a.shape, a.dtype), arrays), [
+            (t.number, p) for t, p in job.searches
+        ]
 
     if size == 1 or any(job.whole is None or kind(job) != kind(jobs[0]) for job in jobs):
         started = [job.start() for job in jobs]
@@ -187,7 +219,9 @@ def start_batch(jobs: list[Job], size: int, mesh: Mesh | None) -> Callable[[], l
     filled = jobs + jobs[-1:] * (size - len(jobs))
     ranking = jax.tree.map(lambda leaf: np.stack([leaf] * size), Ranking.empty(_HITS))
     for k, (_, program) in enumerate(jobs[0].searches):
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(job.arguments(k) for job in filled))
+        stacked = jax.tree.map(
+            lambda *leaves: np.stack(leaves), *(job.arguments(k) for job in filled)
+        )
         ranking = search_batch((*stacked, ranking), program, mesh)
     return lambda: list(map(Job.finish, jobs, read_each(ranking, len(jobs))))
 
@@ -196,12 +230,26 @@ def as_hits(templates: list[Template], rows: Row, size: tuple[int, ...]) -> Hits
     """The hits in some rows, in the same order."""
     parts = []
     for k, template in enumerate(templates):
-        own = rows if len(templates) == 1 else Row(*(field[..., rows.template == k] for field in rows))
+        own = (
+            rows
+            if len(templates) == 1
+            else Row(*(field[..., rows.template == k] for field in rows))
+        )
         fields = targets.geometry(template, own, size)
         probability = template.calibration.probability(own.score)
         label = np.full(len(own.score), template.label)
-        parts.append(Hits(**fields, score=own.score, probability=probability, contrast=own.contrast, label=label))
+        parts.append(
+            Hits(
+                **fields,
+                score=own.score,
+                probability=probability,
+                contrast=own.contrast,
+                label=label,
+            )
+        )
     if len(parts) == 1:
         return parts[0]
     order = np.argsort(np.argsort(rows.template, kind="stable"))
-    return Hits(**{key: np.concatenate([vars(p)[key] for p in parts])[order] for key in vars(parts[0])})
+    return Hits(
+        **{key: np.concatenate([vars(p)[key] for p in parts])[order] for key in vars(parts[0])}
+    )

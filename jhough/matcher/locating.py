@@ -59,7 +59,12 @@ class Located:
 
 
 def locate(
-    image: Any, finder: Template | Sequence[Template], *, count: int, valid: Any = None, overlap: float | None = None
+    image: Any,
+    finder: Template | Sequence[Template],
+    *,
+    count: int,
+    valid: Any = None,
+    overlap: float | None = None,
 ) -> Located:
     """The `count` best hits of a template, as a pure function of fixed shapes.
 
@@ -81,19 +86,34 @@ def locate(
         image = rasters.for_device(image)
     check_layout(image)
     (height, width), batching = image.shape[:2], batching_for(None)
-    chosen = {k: dataclasses.replace(templates[k], label="", trained_on=()) for k in checks.fitting(templates, image)}
+    chosen = {
+        k: dataclasses.replace(templates[k], label="", trained_on=())
+        for k in checks.fitting(templates, image)
+    }
     for template in chosen.values():
         targets.pixels_for(template, 1 if image.ndim == 2 else image.shape[2])
     if valid is not None:
         checks.check_shape(jnp.shape(valid), "valid", (width, height))
-    places = max(targets.places_needed(width, height, targets.extent(one), batching) for one in chosen.values())
-    programs = tuple(program_for(one, bucket(places, least=2**16), batching) for one in chosen.values())
-    return loops.varying_as(_locate(image, valid, chosen, count, overlap, programs), (image, valid, chosen))
+    places = max(
+        targets.places_needed(width, height, targets.extent(one), batching)
+        for one in chosen.values()
+    )
+    programs = tuple(
+        program_for(one, bucket(places, least=2**16), batching) for one in chosen.values()
+    )
+    return loops.varying_as(
+        _locate(image, valid, chosen, count, overlap, programs), (image, valid, chosen)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _locate(
-    image: Array, valid: Any, templates: dict[int, Template], count: int, overlap: float | None, programs: tuple[Program, ...]
+    image: Array,
+    valid: Any,
+    templates: dict[int, Template],
+    count: int,
+    overlap: float | None,
+    programs: tuple[Program, ...],
 ) -> Located:
     height, width = image.shape[:2]
     ranged = any(map(targets.needs_range, templates.values()))
@@ -120,32 +140,58 @@ def _locate(
     found, fields = rows.score > -jnp.inf, {}
     for (k, template), target, program in zip(templates.items(), wanted, programs, strict=True):
         mine = found & (rows.template == k)
-        phases = tuple(-(-max(side, GRID * template.shrink) // GRID) for side in template.picture.shape[1::-1])
+        phases = tuple(
+            -(-max(side, GRID * template.shrink) // GRID) for side in template.picture.shape[1::-1]
+        )
         again = functools.partial(_measured_again, phases=phases, program=program)
-        measured = again(raster, target, rows, mine) if rows.score.dtype == np.float64 else _with_gradient(again, raster, target, rows, mine)
+        measured = (
+            again(raster, target, rows, mine)
+            if rows.score.dtype == np.float64
+            else _with_gradient(again, raster, target, rows, mine)
+        )
         own = targets.geometry(template, rows._replace(pose=measured[:4]), (width, height))
         for name, value in (own | {"score": measured[4], "contrast": measured[5]}).items():
-            fields[name] = jnp.where(mine.reshape(-1, *[1] * (value.ndim - 1)), value, fields.get(name, 0))
+            fields[name] = jnp.where(
+                mine.reshape(-1, *[1] * (value.ndim - 1)), value, fields.get(name, 0)
+            )
     fields["score"] = jnp.where(found, fields["score"], -jnp.inf)
-    return Located(**fields, index=rows.template.astype(jnp.int32), accepted=passing[:count], complete=~passing[count:].any())
+    return Located(
+        **fields,
+        index=rows.template.astype(jnp.int32),
+        accepted=passing[:count],
+        complete=~passing[count:].any(),
+    )
 
 
-def _target(template: Template, number: int, image: Raster, span: Array, grey: Array, area: int) -> Target:
+def _target(
+    template: Template, number: int, image: Raster, span: Array, grey: Array, area: int
+) -> Target:
     """The arrays of a template, whose colours are made grey if the image's channels are equal."""
-    analysis, pixels = jax.lax.stop_gradient(template.analysis), targets.pixels_for(template, image.values.shape[1])
+    analysis, pixels = (
+        jax.lax.stop_gradient(template.analysis),
+        targets.pixels_for(template, image.values.shape[1]),
+    )
     if pixels.shape[2] > 1:
         pixels = jnp.where(grey, targets.in_grey(pixels), pixels)
-        analysis = analysis._replace(colour=jnp.where(grey, grey_weights(pixels.shape[2]), analysis.colour))
+        analysis = analysis._replace(
+            colour=jnp.where(grey, grey_weights(pixels.shape[2]), analysis.colour)
+        )
     values = jnp.reshape(pixels, (-1, pixels.shape[2])).astype(image.low.dtype)
-    return targets.as_target(dataclasses.replace(template, analysis=analysis), values, number, area, span)
+    return targets.as_target(
+        dataclasses.replace(template, analysis=analysis), values, number, area, span
+    )
 
 
 def _in_float32(inputs: tuple[Raster, list[Target]]) -> tuple[Raster, list[Target]]:
     """The search runs in float32, also where the gradients do not."""
     image, wanted = inputs
     if image.low.dtype == np.float64:
-        image = image._replace(values=image.unit(image.values), low=image.low * 0, gain=image.gain * 0 + 1)
-    return jax.tree.map(lambda a: jnp.float32(a) if jnp.result_type(a) == np.float64 else a, (image, wanted))
+        image = image._replace(
+            values=image.unit(image.values), low=image.low * 0, gain=image.gain * 0 + 1
+        )
+    return jax.tree.map(
+        lambda a: jnp.float32(a) if jnp.result_type(a) == np.float64 else a, (image, wanted)
+    )
 
 
 def _best_rows(
@@ -160,7 +206,9 @@ def _best_rows(
     for (*_, program), pairs in itertools.groupby(zip(wanted, programs, strict=True), kind):
         stacked = jax.tree.map(_stacked, *(pair[0] for pair in pairs))
 
-        def add(k: Array, ranking: Ranking, stacked: Target = stacked, program: Program = program) -> Ranking:
+        def add(
+            k: Array, ranking: Ranking, stacked: Target = stacked, program: Program = program
+        ) -> Ranking:
             return program.run(image, jax.tree.map(lambda leaf: leaf[k], stacked), query, ranking)
 
         ranking = loops.fori_loop(0, len(stacked.number), add, ranking)
@@ -176,7 +224,13 @@ def _stacked(*leaves: Any) -> Array:
 
 
 def _measured_again(
-    image: Raster, target: Target, rows: Row, mine: Array, *, phases: tuple[int, ...], program: Program
+    image: Raster,
+    target: Target,
+    rows: Row,
+    mine: Array,
+    *,
+    phases: tuple[int, ...],
+    program: Program,
 ) -> Float[Array, "6 count"]:
     """The pose, the score and the contrast of some hits, as differentiable functions."""
     patches, kind = hits.final_patches(target), rows.pose.dtype
@@ -186,11 +240,18 @@ def _measured_again(
         pose, contrast, colour = row
         bounds, weights, own = target.pose_bounds, colours[colour.astype(jnp.int32)], target
         if program.tiling is not None:
-            likelihood, bounds = likelihood_near(image, target, pose, tiling=program.tiling, either=program.either)
+            likelihood, bounds = likelihood_near(
+                image, target, pose, tiling=program.tiling, either=program.either
+            )
             weights, own = colours.mean(0), target._replace(either=jnp.bool(True))
         pose = hits.polish(image, own, patches, weights, pose, bounds.astype(kind), steps)
-        verdict = hits.measure(image, own, patches, pose, jnp.where(contrast < 0, -1, 1).astype(kind), phases)
-        return jnp.append(pose, jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast])).astype(kind)
+        verdict = hits.measure(
+            image, own, patches, pose, jnp.where(contrast < 0, -1, 1).astype(kind), phases
+        )
+        return jnp.append(
+            pose,
+            jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast]),
+        ).astype(kind)
 
     def if_mine(row: tuple[Any, Array]) -> Array:
         return loops.cond(row[1], lambda: one(row[0]), lambda: jnp.zeros(6, kind))
@@ -209,8 +270,12 @@ def _with_gradient_jvp(again: Any, primals: Any, tangents: Any) -> Any:
     image, target, rows, mine = primals
 
     def of_learnable(values: Array, picture: Array, settings: Any, span: Any) -> Array:
-        own = target._replace(picture=target.picture._replace(values=picture), settings=settings, span=span)
+        own = target._replace(
+            picture=target.picture._replace(values=picture), settings=settings, span=span
+        )
         return again(image._replace(values=values), own, rows, mine)
 
-    inputs = ((i.values, t.picture.values, t.settings, t.span) for i, t in (primals[:2], tangents[:2]))
+    inputs = (
+        (i.values, t.picture.values, t.settings, t.span) for i, t in (primals[:2], tangents[:2])
+    )
     return _with_gradient(again, *primals), jax.jvp(of_learnable, *inputs)[1]

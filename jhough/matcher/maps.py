@@ -51,19 +51,30 @@ def _maps(image: Any, templates: list[Template], valid: Any) -> np.ndarray:
     image = rasters.one_channel_if_grey(check_image(image))
     checks.fitting(templates, image, all_must_fit=True)
     (height, width, channels), tiling = image.shape, targets.tiling(templates)
-    valid = None if valid is None else checks.check_map(valid, "valid", (width, height)).astype(bool)
+    valid = (
+        None if valid is None else checks.check_map(valid, "valid", (width, height)).astype(bool)
+    )
     plain = image.dtype == np.uint8 and tiling.radius
     low, span = (0, 255.0) if plain else rasters.robust_range(image, valid)
-    raster = jax.device_put(rasters.as_raster(image, valid, low, span, rasters.whole_capacity(image)))
-    maps, corners = np.empty((len(templates), height, width), np.float32), _corners(width, height, tiling)
+    raster = jax.device_put(
+        rasters.as_raster(image, valid, low, span, rasters.whole_capacity(image))
+    )
+    maps, corners = (
+        np.empty((len(templates), height, width), np.float32),
+        _corners(width, height, tiling),
+    )
     batches = np.resize(corners, (-(-len(corners) // _TILES), _TILES, 2))
     for group in _sharing(templates):
         settings = targets.settings_for(templates[group[0]], span)
         either = tuple(templates[k].polarity == "either" for k in group)
-        for turn, kernels in enumerate(_kernels([templates[k] for k in group], channels, span, tiling)):
+        for turn, kernels in enumerate(
+            _kernels([templates[k] for k in group], channels, span, tiling)
+        ):
             running = (_tiles(raster, some, kernels, settings, either, tiling) for some in batches)
             # The device works on one batch while the one before it is copied.
-            for some, (tiles, _) in zip(batches, itertools.pairwise(itertools.chain(running, [None])), strict=True):
+            for some, (tiles, _) in zip(
+                batches, itertools.pairwise(itertools.chain(running, [None])), strict=True
+            ):
                 for k, own in zip(group, tiles, strict=True):
                     for (x, y), tile in zip(some, np.asarray(own), strict=True):
                         part = maps[k, y : y + len(tile), x : x + tile.shape[1]]
@@ -84,16 +95,25 @@ def _traced_maps(image: Any, templates: list[Template], valid: Any) -> jax.Array
     def one_map(template: Template) -> jax.Array:
         settings, either = targets.settings_for(template, span), (template.polarity == "either",)
         # Equal channels are one, so the others are masked.
-        pixels = jnp.broadcast_to(targets.pixels_for(template, channels), (*template.picture.shape[:2], channels))
+        pixels = jnp.broadcast_to(
+            targets.pixels_for(template, channels), (*template.picture.shape[:2], channels)
+        )
         if channels > 1:
             first = jnp.where(np.arange(channels) == 0, targets.in_grey(pixels), np.nan)
             pixels = jnp.where(grey, first, pixels)
-        picture = targets.as_picture(template, pixels.reshape(-1, channels).astype(raster.low.dtype))
+        picture = targets.as_picture(
+            template, pixels.reshape(-1, channels).astype(raster.low.dtype)
+        )
 
         @jax.checkpoint
         def add_poses(best: jax.Array, poses: jax.Array) -> tuple[jax.Array, None]:
             kernels = [_spectra(picture, poses, settings, channels, tiling)]
-            tiles = jax.lax.map(lambda corner: _tiles(raster, corner[None], kernels, settings, either, tiling)[0][0], corners)
+            tiles = jax.lax.map(
+                lambda corner: _tiles(raster, corner[None], kernels, settings, either, tiling)[0][
+                    0
+                ],
+                corners,
+            )
             return jnp.maximum(best, tiles), None
 
         groups = _pose_groups(template)
@@ -127,22 +147,33 @@ def _pose_groups(template: Template) -> np.ndarray:
     return np.resize(poses, (-(-len(poses) // size), size, 2))
 
 
-def _kernels(templates: list[Template], channels: int, span: float, tiling: Tiling) -> Iterator[list[Any]]:
+def _kernels(
+    templates: list[Template], channels: int, span: float, tiling: Tiling
+) -> Iterator[list[Any]]:
     """For each group of poses, the spectra of each template."""
     pictures = [targets.as_picture(one, targets.host_pixels(one, channels)) for one in templates]
     settings = [targets.settings_for(one, span) for one in templates]
     for groups in zip(*map(_pose_groups, templates), strict=True):
-        yield [_spectra(*own, channels, tiling) for own in zip(pictures, groups, settings, strict=True)]
+        yield [
+            _spectra(*own, channels, tiling) for own in zip(pictures, groups, settings, strict=True)
+        ]
 
 
 @functools.partial(jax.jit, static_argnames=("channels", "tiling"))
-def _spectra(picture: Raster, poses: Any, settings: Settings, channels: int, tiling: Tiling) -> list[jax.Array]:
+def _spectra(
+    picture: Raster, poses: Any, settings: Settings, channels: int, tiling: Tiling
+) -> list[jax.Array]:
     return jax.vmap(lambda pose: template_spectra(picture, channels, pose, settings, tiling))(poses)
 
 
 @functools.partial(jax.jit, static_argnames=("either", "tiling"))
 def _tiles(
-    image: Raster, corners: Any, kernels: list[Any], settings: Settings, either: tuple[bool, ...], tiling: Tiling
+    image: Raster,
+    corners: Any,
+    kernels: list[Any],
+    settings: Settings,
+    either: tuple[bool, ...],
+    tiling: Tiling,
 ) -> list[jax.Array]:
     """For each template, L in some tiles at the best of a group of poses."""
     tiles = [tile_spectra(image, corner, settings, tiling) for corner in corners]

@@ -99,7 +99,14 @@ def mine(template: Template, example: Example, label: str, rng: np.random.Genera
     rows = rows if len(rows) else np.array([[-1e4, -1e4, 0, 0]])
     cells, rows = cells_at_each(example.image, template, rows)
     chance = analysed(template).analysis.chance
-    terms = np.array([_terms(jax.tree.map(lambda leaf, k=k: leaf[k], cells), chance, template.settings, row[3]) for k, row in enumerate(rows)])
+    terms = np.array(
+        [
+            _terms(
+                jax.tree.map(lambda leaf, k=k: leaf[k], cells), chance, template.settings, row[3]
+            )
+            for k, row in enumerate(rows)
+        ]
+    )
     return Windows(
         *(pad_to(planes, WINDOWS, fill=np.nan) for planes in (cells.window, cells.picture)),
         *(pad_to(np.nan_to_num(column), WINDOWS) for column in (rows[:, 3], *terms.T)),
@@ -108,7 +115,9 @@ def mine(template: Template, example: Example, label: str, rng: np.random.Genera
 
 
 @jax.jit
-def _terms(cells: Cells, chance: jax.Array, settings: Settings, log_size: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _terms(
+    cells: Cells, chance: jax.Array, settings: Settings, log_size: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
     return tolerant - sharp, lookalike_loss(cells, found, tolerant, chance, log_size)
 

@@ -25,7 +25,9 @@ def fit_looks(mined: list[Windows]) -> Looks | None:
     """
     channels = max(one.picture.shape[1] for one in mined)
     mined = [one for one in mined if one.picture.shape[1] == channels]
-    found = np.concatenate([np.asarray(_traits(one.window, one.picture, one.log_size))[one.real] for one in mined])
+    found = np.concatenate(
+        [np.asarray(_traits(one.window, one.picture, one.log_size))[one.real] for one in mined]
+    )
     right = np.concatenate([one.right.any(0)[one.real] for one in mined])
     if right.all() or not right.any():
         return None

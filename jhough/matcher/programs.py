@@ -20,7 +20,7 @@ from jhough.runtime.devices import each, on_cpu
 
 # A CPU works within its cache, one frame at a time. An accelerator wants few, large steps.
 CPU = Batching(pixels=2**13, points=8, candidates=16, frames=1)
-ACCELERATOR = Batching(pixels=2**18, points=96, candidates=128, frames=8)
+ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, frames=8)
 
 
 def batching_for(mesh: Mesh | None) -> Batching:
@@ -41,11 +41,23 @@ class Program(NamedTuple):
     tiling: Tiling | None
     either: bool
 
-    def run(self, image: Raster, target: Target, query: Query, ranking: Ranking, axis_name: Any = None) -> Ranking:
+    def run(
+        self, image: Raster, target: Target, query: Query, ranking: Ranking, axis_name: Any = None
+    ) -> Ranking:
         """Adds a template's hits in an image to a ranking."""
         if self.tiling is not None:
-            return search_likelihood(image, target, query, ranking, tiling=self.tiling, either=self.either)
-        return search(image, target, query, ranking, places=self.places, batching=self.batching, axis_name=axis_name)
+            return search_likelihood(
+                image, target, query, ranking, tiling=self.tiling, either=self.either
+            )
+        return search(
+            image,
+            target,
+            query,
+            ranking,
+            places=self.places,
+            batching=self.batching,
+            axis_name=axis_name,
+        )
 
 
 def program_for(template: Template, places: int, batching: Batching) -> Program:
@@ -56,12 +68,21 @@ def program_for(template: Template, places: int, batching: Batching) -> Program:
 
 
 @functools.partial(jax.jit, static_argnames=("program", "mesh"))
-def search_image(image: Raster, target: Target, query: Query, ranking: Ranking, program: Program, mesh: Mesh | None) -> Ranking:
+def search_image(
+    image: Raster,
+    target: Target,
+    query: Query,
+    ranking: Ranking,
+    program: Program,
+    mesh: Mesh | None,
+) -> Ranking:
     """One search, whose poses the devices of a mesh share out."""
     if mesh is None:
         return program.run(image, target, query, ranking)
     run, whole = functools.partial(program.run, axis_name=mesh.axis_names), PartitionSpec()
-    return jax.shard_map(run, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(image, target, query, ranking)
+    return jax.shard_map(run, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(
+        image, target, query, ranking
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("program", "mesh"))

@@ -50,7 +50,9 @@ def as_record(template: Template) -> dict[str, Any]:
             "strictness": float(settings.strictness),
             "appearance_prior": prior,
         },
-        "calibration": None if np.isnan(calibration.slope) else [float(calibration.slope), float(calibration.offset)],
+        "calibration": None
+        if np.isnan(calibration.slope)
+        else [float(calibration.slope), float(calibration.offset)],
         "training": {
             "loss": template.loss_curve,
             "held_out_loss": template.held_out_curve,
@@ -72,7 +74,13 @@ def from_record(record: Mapping[str, Any]) -> Template:
         log_weights=score["log_weights"],
         tolerance=score["tolerance"],
         strictness=score["strictness"],
-        looks=prior and Looks(usual=prior["usual"], limits=prior["limits"], weights=prior["weights"], offset=prior["offset"]),
+        looks=prior
+        and Looks(
+            usual=prior["usual"],
+            limits=prior["limits"],
+            weights=prior["weights"],
+            offset=prior["offset"],
+        ),
     )
     template = Template(
         label=record["label"],
@@ -104,7 +112,10 @@ def from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
 
     A tuned one has a threshold and a calibration for the broad score alone, so it keeps to that.
     """
-    settings, calibration = old["settings"], [old["calibration"][key] for key in ("slope", "offset")]
+    settings, calibration = (
+        old["settings"],
+        [old["calibration"][key] for key in ("slope", "offset")],
+    )
     calibrated = not np.isnan(calibration[0])
     untuned = float(not (calibrated or len(old["loss_curve"]) or settings.get("looks")))
     return {
@@ -117,7 +128,10 @@ def from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
             "clip_boxes": old.get("clipped", False),
         },
         "score": {
-            **{key: settings[key] for key in ("log_alpha_a", "log_alpha_beta", "mu_a", "log_weights")},
+            **{
+                key: settings[key]
+                for key in ("log_alpha_a", "log_alpha_beta", "mu_a", "log_weights")
+            },
             "kind": "default",
             "threshold": old["min_score"],
             "own_units": False,
@@ -127,5 +141,9 @@ def from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
             "appearance_prior": settings.get("looks"),
         },
         "calibration": calibration if calibrated else None,
-        "training": {"loss": old["loss_curve"], "held_out_loss": old["held_out_curve"], "images": []},
+        "training": {
+            "loss": old["loss_curve"],
+            "held_out_loss": old["held_out_curve"],
+            "images": [],
+        },
     }

@@ -57,7 +57,9 @@ def match(
         The hits, best first. A perfect copy scores 1, and an unrelated window about 0.3.
     """
     templates, mesh = checks.as_templates(template, image), check_mesh(mesh)
-    options = _options(templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh)
+    options = _options(
+        templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh
+    )
     return Job(image, options).start(mesh)()
 
 
@@ -82,7 +84,9 @@ def match_each(
     raises its error in its turn. A `mesh` shares out the frames, not the poses.
     """
     templates, mesh = checks.as_templates(template), check_mesh(mesh)
-    options = _options(templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh)
+    options = _options(
+        templates, top, min_score, valid, prior, region, contrast, overlap, exhaustive, mesh
+    )
     size = options.batching.frames * (mesh.size if mesh else 1)
     jobs = (Job(frame, options, keep=True) for frame in check_frames(frames))
     start = functools.partial(start_batch, size=size, mesh=mesh)
@@ -104,7 +108,9 @@ def _options(
     check_limits(top, min_score, overlap)
     templates = checks.on_host(templates)
     if contrast is not None:
-        templates = [dataclasses.replace(one, contrast=contrast_range(contrast)) for one in templates]
+        templates = [
+            dataclasses.replace(one, contrast=contrast_range(contrast)) for one in templates
+        ]
     if exhaustive:
         templates = [
             dataclasses.replace(one, analysis=analyse(one.pixels, turns=one.turns, exhaustive=True))

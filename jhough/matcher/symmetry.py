@@ -49,19 +49,34 @@ def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
     small = picture[: height * shrink, : width * shrink].reshape(height, shrink, width, shrink, -1)
     small = np.moveaxis(small.mean(axis=(1, 3)), -1, 0)
     planes = [
-        cv2.GaussianBlur(np.pad(np.float32(plane), margin, "edge"), (0, 0), _BLUR, borderType=cv2.BORDER_REPLICATE)
+        cv2.GaussianBlur(
+            np.pad(np.float32(plane), margin, "edge"),
+            (0, 0),
+            _BLUR,
+            borderType=cv2.BORDER_REPLICATE,
+        )
         for plane in (*np.nan_to_num(small), np.isnan(small[0]))
     ]
     energy = np.sum(np.square(np.gradient(planes, axis=(1, 2))), axis=(0, 1)) + 1e-30
-    centre = np.array([e @ (np.arange(len(e)) + 0.5) for e in (energy.sum(0), energy.sum(1))]) / energy.sum()
+    centre = (
+        np.array([e @ (np.arange(len(e)) + 0.5) for e in (energy.sum(0), energy.sum(1))])
+        / energy.sum()
+    )
     tolerance = _TOLERANCE * max(np.ptp(plane) for plane in planes[:-1])
 
     def same_after(degrees: float) -> bool:
         matrix = cv2.getRotationMatrix2D(tuple(centre - 0.5), degrees, 1)
-        turned = (cv2.warpAffine(p, matrix, p.shape[::-1], borderMode=cv2.BORDER_REPLICATE) for p in planes)
+        turned = (
+            cv2.warpAffine(p, matrix, p.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+            for p in planes
+        )
         return all(np.abs(a - b).max() <= tolerance for a, b in zip(turned, planes, strict=True))
 
-    orders = (n for n in range(MAX_ORDER, 1, -1) if all(same_after(360 * k / n) for k in range(n // 2, 0, -1)))
+    orders = (
+        n
+        for n in range(MAX_ORDER, 1, -1)
+        if all(same_after(360 * k / n) for k in range(n // 2, 0, -1))
+    )
     order, pivot = next(orders, 1), shrink * (centre - margin)
     aliases = _aliases(coarse, pivot / factor, order) if order < MAX_ORDER else [0]
     return Symmetry(order % MAX_ORDER, np.float32(pivot - size / 2), _padded(aliases))
@@ -74,7 +89,10 @@ def _aliases(plane: np.ndarray, pivot: np.ndarray, order: int) -> np.ndarray:
     gradient /= np.sqrt(energy + 0.3 * energy.mean() + 1e-30)
     angle = np.radians(np.arange(360))[:, None]
     radius = np.arange(0.5, math.hypot(*plane.shape), 1)
-    x, y = (np.float32(c - 0.5 + radius * f(angle)) for c, f in zip(pivot, (np.cos, np.sin), strict=True))
+    x, y = (
+        np.float32(c - 0.5 + radius * f(angle))
+        for c, f in zip(pivot, (np.cos, np.sin), strict=True)
+    )
     polar = [cv2.remap(np.float32(part), x, y, cv2.INTER_LINEAR) for part in gradient]
     spectrum = np.fft.fft((polar[0] + 1j * polar[1]) * np.exp(-1j * angle), axis=0)
     likeness = np.fft.ifft(np.abs(spectrum) ** 2 @ radius).real

@@ -73,7 +73,9 @@ def host_pixels(template: Template, channels: int) -> np.ndarray:
 
 def needs_range(template: Template) -> bool:
     """Whether a template's score depends on the range of the whole image."""
-    return template.settings.looks is not None or (template.score == "likelihood" and not template.own_units)
+    return template.settings.looks is not None or (
+        template.score == "likelihood" and not template.own_units
+    )
 
 
 def settings_for(template: Template, span: Any) -> Settings:
@@ -96,7 +98,9 @@ def tiling(templates: list[Template]) -> Tiling:
     def margin(template: Template) -> float:
         side = np.hypot(*template.size) if any(template.angles) else template.size.max()
         # Resampling reaches a pixel further than the picture does.
-        return side / 2 * max(template.scales[1], 1) + (any(template.angles) or template.scales != (1, 1))
+        return side / 2 * max(template.scales[1], 1) + (
+            any(template.angles) or template.scales != (1, 1)
+        )
 
     scales = [one.settings.log_scale for one in templates]
     widest = max(_TRACED_SCALE if isinstance(s, jax.core.Tracer) else math.exp(s) for s in scales)
@@ -188,7 +192,10 @@ def extent(template: Template) -> Extent:
     analysis, (height, width) = template.analysis, template.picture.shape[:2]
     first, last = (math.floor(math.log2(scale) + 0.5) for scale in template.scales)
     traced = isinstance(analysis.level, jax.core.Tracer)
-    level = max(least_level(height, width) if traced else int(analysis.level), template.shrink.bit_length() - 1)
+    level = max(
+        least_level(height, width) if traced else int(analysis.level),
+        template.shrink.bit_length() - 1,
+    )
     if not traced and (template.turns or template.scales[0] < template.scales[1]):
         widths = np.ptp(pose_bounds(template), axis=0) / [max(analysis.order, 1), 1]
         factor = template.scales[1] if template.score == "likelihood" else 1.42 / 2**level
@@ -219,11 +226,15 @@ def geometry(template: Template, hits: Row, size: Any) -> dict[str, Any]:
     xp = hits.pose.__array_namespace__()
     pose = xp.concat([hits.pose[:2] + hits.offset, hits.pose[2:]]).T
     if template.turns:
-        degrees = nearest_upright(pose[:, 2] * (180 / np.pi), template.analysis.order, template.angles)
+        degrees = nearest_upright(
+            pose[:, 2] * (180 / np.pi), template.analysis.order, template.angles
+        )
         turned = pose + degrees[:, None] * np.array([0, 0, np.pi / 180, 0], np.float32)
         before, after = (place(template.analysis.pivot[None], p)[:, 0] for p in (pose, turned))
         pose = xp.concat([pose[:, :2] + before - after, turned[:, 2:]], axis=1)
-    own = xp.concat([_frame(template), xp.concat([template.origin[None], template.outline]) - template.size / 2])
+    own = xp.concat(
+        [_frame(template), xp.concat([template.origin[None], template.outline]) - template.size / 2]
+    )
     points = place(own.astype(pose.dtype), pose)
     box = bounding_box(points[:, 5:])
     return {

@@ -184,7 +184,9 @@ def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> 
     else:
         given, energy = {"mu_a": 1.0, **constants}, energy * template.span**2
         if set(given) != set(_LIKELIHOOD):
-            raise JhoughError(f"constants must name alpha_a, alpha_beta and perhaps mu_a, not {sorted(constants)}")
+            raise JhoughError(
+                f"constants must name alpha_a, alpha_beta and perhaps mu_a, not {sorted(constants)}"
+            )
     alpha_a, alpha_beta, mu_a = (float(given[name]) for name in _LIKELIHOOD)
     for name, value in zip(_LIKELIHOOD, (alpha_a, alpha_beta, mu_a), strict=True):
         check_positive(name, value, [()])
@@ -194,7 +196,9 @@ def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> 
     share = (1 + template.min_score) / 2
     return dataclasses.replace(
         template,
-        settings=Settings(log_alpha_a=math.log(alpha_a), log_alpha_beta=math.log(alpha_beta), mu_a=mu_a),
+        settings=Settings(
+            log_alpha_a=math.log(alpha_a), log_alpha_beta=math.log(alpha_beta), mu_a=mu_a
+        ),
         min_score=float(blank + share * (min(copy, -blank / 4) - blank)),
         own_units=constants is not None,
     )
@@ -204,7 +208,9 @@ def contrast_range(given: Any) -> tuple[float, float]:
     """Checks the bounds on the size of a contrast."""
     low, high = (0.0, math.inf) if given is None else _pair(given, "contrast", endless=True)
     if not 0 <= low <= high:
-        raise JhoughError(f"contrast bounds the size, so it must be 0 <= low <= high, not {given!r}")
+        raise JhoughError(
+            f"contrast bounds the size, so it must be 0 <= low <= high, not {given!r}"
+        )
     return low, high
 
 
@@ -218,7 +224,9 @@ def analysed(template: Template) -> Template:
     return dataclasses.replace(template, analysis=analyse(np.asarray(pixels), turns=template.turns))
 
 
-def _pair(given: Any, name: str, form: str = "(low, high)", endless: bool = False) -> tuple[float, float]:
+def _pair(
+    given: Any, name: str, form: str = "(low, high)", endless: bool = False
+) -> tuple[float, float]:
     try:
         first, second = (float(value) for value in given)
     except (TypeError, ValueError):
@@ -279,7 +287,9 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     opacity = _opacity(mask, array.shape[:2])
     known = (opacity > 0.5) & np.isfinite(array).all(axis=2)
     # A soft mask's rim shows whatever lies behind the object.
-    rim = (opacity < _OPAQUE) & (cv2.dilate(np.uint8(opacity <= 0.5), np.ones((3, 3), np.uint8)) > 0)
+    rim = (opacity < _OPAQUE) & (
+        cv2.dilate(np.uint8(opacity <= 0.5), np.ones((3, 3), np.uint8)) > 0
+    )
     if rim.any() and has_edges(np.where((known & ~rim)[..., None], array, np.nan)):
         known &= ~rim
     pixels = np.zeros(array.shape, np.float32)

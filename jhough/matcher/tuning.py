@@ -94,7 +94,9 @@ def tune_template(
             best, best_trial = current, last
     loss_curve, held_out_curve = np.concatenate(curves, axis=1)
     seen = tuple(sorted({*start.trained_on, *(fingerprint(example.image) for example in data)}))
-    tuned = dataclasses.replace(best, loss_curve=loss_curve, held_out_curve=held_out_curve, trained_on=seen)
+    tuned = dataclasses.replace(
+        best, loss_curve=loss_curve, held_out_curve=held_out_curve, trained_on=seen
+    )
     near = np.argsort(-best_trial.score)[: _CALIBRATED * best_trial.marks.sum()]
     calibration = calibrate(best_trial.score[near], best_trial.marks[near])
     if np.isnan(calibration.slope):
@@ -156,7 +158,12 @@ def _rounds(
     current = dataclasses.replace(current, calibration=Calibration())
     batches = _batches(current, training, rng)
     current = _with_looks(current, fit_looks([batch.windows for batch in batches]))
-    current = min(_ends(current), key=lambda one: _mean_loss(batches, _start(_with_threshold(one, batches)), one.settings.looks))
+    current = min(
+        _ends(current),
+        key=lambda one: _mean_loss(
+            batches, _start(_with_threshold(one, batches)), one.settings.looks
+        ),
+    )
     yield _with_threshold(current, batches), np.zeros((2, 0))
     lengths = [len(part) for part in np.array_split(range(steps), _ROUNDS) if len(part)]
     for length in progress_bar(lengths, "tuning rounds", show=progress):
@@ -183,7 +190,9 @@ def _batches(template: Template, data: Dataset, rng: np.random.Generator) -> lis
 def _ends(template: Template) -> Iterator[Template]:
     """The template with no tolerance or all, and no strictness or all. Descent starts at the best."""
     for tolerance, strictness in itertools.product((0.0, 1.0), repeat=2):
-        settings = dataclasses.replace(template.settings, tolerance=tolerance, strictness=strictness)
+        settings = dataclasses.replace(
+            template.settings, tolerance=tolerance, strictness=strictness
+        )
         yield dataclasses.replace(template, settings=settings)
 
 
@@ -219,7 +228,9 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
 
 def _settings(params: _Params, looks: Looks | None) -> Settings:
     log_scale: Any = jnp.clip(params.settings.log_scale, *_LOG_SCALES)
-    shares: Any = {name: jnp.clip(getattr(params.settings, name), 0, 1) for name in ('tolerance', 'strictness')}
+    shares: Any = {
+        name: jnp.clip(getattr(params.settings, name), 0, 1) for name in ("tolerance", "strictness")
+    }
     return dataclasses.replace(params.settings, log_scale=log_scale, looks=looks, **shares)
 
 
@@ -228,7 +239,9 @@ def _scores(windows: mining.Windows, settings: Settings) -> jax.Array:
     """The score of each window; -inf for padding."""
     # Padding gets the first window's picture, since an empty one has no gradient.
     picture = jnp.where(windows.real[:, None, None, None], windows.picture, windows.picture[0])
-    score = jax.vmap(window_score, (0, 0, None, 0))(windows.window, picture, settings, windows.log_size)
+    score = jax.vmap(window_score, (0, 0, None, 0))(
+        windows.window, picture, settings, windows.log_size
+    )
     score += settings.tolerance * windows.raised - settings.strictness * windows.lowered
     return jnp.where(windows.real, score, -jnp.inf)
 

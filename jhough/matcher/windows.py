@@ -21,18 +21,29 @@ def cells_at(image: Any, template: Template, pose: Any, slack: Any = 0.0) -> tup
     return jax.tree.map(lambda leaf: leaf[0], cells), poses[0]
 
 
-def cells_at_each(image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0) -> tuple[Cells, Any]:
+def cells_at_each(
+    image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0
+) -> tuple[Cells, Any]:
     """`cells_at` for ``[n, 4]`` poses, with the results stacked."""
     image, template = rasters.one_channel_if_grey(check_image(image)), analysed(template)
-    raster = rasters.as_raster(image, None, *rasters.robust_range(image), rasters.whole_capacity(image))
+    raster = rasters.as_raster(
+        image, None, *rasters.robust_range(image), rasters.whole_capacity(image)
+    )
     target = targets.as_target(template, targets.host_pixels(template, image.shape[2]), 0, 1, 1)
     bounds = np.float32(poses[:, None] + np.array([[-1], [1]]) * slack)
-    found = jax.device_get([_cells(raster, target, np.float32(pose), own) for pose, own in zip(poses, bounds, strict=True)])
+    found = jax.device_get(
+        [
+            _cells(raster, target, np.float32(pose), own)
+            for pose, own in zip(poses, bounds, strict=True)
+        ]
+    )
     return jax.tree.map(lambda *leaves: np.stack(leaves), *found)
 
 
 @jax.jit
-def _cells(image: Raster, target: Target, pose: jax.Array, bounds: jax.Array) -> tuple[Cells, jax.Array]:
+def _cells(
+    image: Raster, target: Target, pose: jax.Array, bounds: jax.Array
+) -> tuple[Cells, jax.Array]:
     patches, colour = hits.final_patches(target), target.colours(image.values.shape[1]).mean(0)
     pose = hits.polish(image, target, patches, colour, pose, bounds, hits.LAST_STEPS)
     return hits.cut_cells(image, target, patches, pose, None)[0], pose

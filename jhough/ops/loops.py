@@ -29,7 +29,9 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], start: An
     """`lax.fori_loop`, whose index is an int32. With plain numbers it is differentiable."""
     if isinstance(upper, jax.Array):
         lower, upper = _varying((jnp.int32(lower), jnp.int32(upper)))
-    return lax.fori_loop(lower, upper, lambda k, state: _varying(body(jnp.int32(k), state)), _varying(start))
+    return lax.fori_loop(
+        lower, upper, lambda k, state: _varying(body(jnp.int32(k), state)), _varying(start)
+    )
 
 
 def cond(which: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -43,7 +45,9 @@ def varying_as(results: Any, inputs: Any) -> Any:
         return results
 
     def axes(tree: Any) -> set[str]:
-        return set().union(*(jax.typeof(leaf).manual_axis_type.varying for leaf in jax.tree.leaves(tree)))
+        return set().union(
+            *(jax.typeof(leaf).manual_axis_type.varying for leaf in jax.tree.leaves(tree))
+        )
 
     def equal(leaf: jax.Array) -> jax.Array:
         if not (extra := tuple(sorted(axes(leaf) - axes(inputs)))):

@@ -4,6 +4,7 @@ Their sizes are data and not shapes, so one compiled program serves every image 
 whichever level a template needs.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -59,7 +60,10 @@ class Raster(NamedTuple):
     def cut(self, corner: Any, rows: int, columns: int) -> Float[Array, "c rows columns"]:
         """The pixels of a box whose top-left corner is at (x, y); NaN outside the frame."""
         width, height = self.size
-        x, y = corner[0] + np.arange(columns, dtype=np.int32), corner[1] + np.arange(rows, dtype=np.int32)[:, None]
+        x, y = (
+            corner[0] + np.arange(columns, dtype=np.int32),
+            corner[1] + np.arange(rows, dtype=np.int32)[:, None],
+        )
         inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
         values = self.read((y * width + x) * inside)
         return jnp.where(inside & lax.is_finite(values), values, jnp.nan)
@@ -94,17 +98,29 @@ class Pyramid(NamedTuple):
     layout: Int[Array, "levels 4"]
     halves: Float[Array, " n"]
 
-    def runs(self, level: Array, starts: Int[Array, " n"], length: int) -> Float[Array, "n length"]:
-        """Runs of consecutive pixels of a level."""
+    def runs(
+        self,
+        level: Array,
+        starts: list[Array],
+        length: int,
+        combine: Callable[[list[Array]], Array],
+    ) -> Array:
+        """Reads ``[n, length]`` runs of consecutive pixels from each of some starts, and combines them."""
         channels = len(self.colour)
 
-        def of_image() -> Array:
+        def of_image(starts: Array) -> Array:
             values = _runs(self.image.values.ravel(), starts * channels, length * channels)
-            values = self.image.unit(values).reshape(-1, length, channels)
-            return sum((values[..., k] * self.colour[k] for k in range(channels)), jnp.float32(0))
+            return project(
+                jnp.moveaxis(self.image.unit(values).reshape(-1, length, channels), -1, 0),
+                self.colour,
+            )
 
         return loops.cond(
-            level == 0, of_image, lambda: _runs(self.halves, starts + self.layout[level, 0], length)
+            level == 0,
+            lambda: combine([of_image(own) for own in starts]),
+            lambda: combine(
+                [_runs(self.halves, own + self.layout[level, 0], length) for own in starts]
+            ),
         )
 
     def sample(self, level: Array, x: Array, y: Array) -> Array:
@@ -138,33 +154,47 @@ def build_pyramid(
     Each turn of its loop makes `step` pixels. A level's first and last columns take an eighth of
     their value from the rows beside them. Not differentiable.
     """
-    count, taps = step // _RUN, np.arange(-1, 3, dtype=np.int32)[:, None]
+    count = step // _RUN
 
-    def filtered(rows: Array) -> Array:
-        line = sum(weight * row for weight, row in zip(HALVING, rows, strict=True))
-        pairs = line.reshape(count, _RUN + 1, 2)
-        return sum(weight * pairs[:, k // 2 : k // 2 + _RUN, k % 2] for k, weight in enumerate(HALVING))
+    def down(rows: list[Array]) -> Array:
+        """The filtered values of four rows and, if some may be missing, the weight of the known."""
+        known = [lax.is_finite(row) for row in rows]
+        parts = (
+            [[jnp.where(*pair, 0) for pair in zip(known, rows, strict=True)], known]
+            if image.gaps
+            else [rows]
+        )
+        return jnp.stack([_filtered(part) for part in parts])
 
     def add_level(level: Array, halves: Array) -> Array:
         (start, _, height, pitch), (*_, rows_above, above) = layout[level], layout[level - 1]
 
         def add_runs(turn: Array, halves: Array) -> Array:
             run, in_row = turn * count + np.arange(count, dtype=np.int32), pitch // _RUN
-            row = jnp.clip(2 * lax.div(run, in_row) + taps, 0, rows_above - 1)
-            first = jnp.maximum(row * above + 2 * _RUN * lax.rem(run, in_row) - 1, 0)
-            pixels = Pyramid(image, colour, layout, halves).runs(level - 1, first.ravel(), 2 * _RUN + 2)
-            pixels = pixels.reshape(4, count, -1)
-            if image.gaps:
-                known = lax.is_finite(pixels)
-                means = filtered(jnp.where(known, pixels, 0)) / filtered(known.astype(np.float32))
-            else:
-                means = filtered(pixels)
+            row, column = 2 * lax.div(run, in_row), 2 * _RUN * lax.rem(run, in_row) - 1
+            starts = [
+                jnp.maximum(jnp.clip(row + k, 0, rows_above - 1) * above + column, 0)
+                for k in range(-1, 3)
+            ]
+            lines = Pyramid(image, colour, layout, halves).runs(
+                level - 1, starts, 2 * _RUN + 2, down
+            )
+            sums = _filtered([lines[..., k : k + 2 * _RUN - 1 : 2] for k in range(4)])
+            means = sums[0] / sums[1] if image.gaps else sums[0]
             return lax.dynamic_update_slice(halves, means.ravel(), (start + turn * step,))
 
-        return loops.fori_loop(0, lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves)
+        return loops.fori_loop(
+            0, lax.div(height * pitch + step - 1, np.int32(step)), add_runs, halves
+        )
 
     halves = jnp.zeros(len(image.values) // 3 + 3 * step, jnp.float32)
     return Pyramid(image, colour, layout, loops.fori_loop(1, top + 1, add_level, halves))
+
+
+def _filtered(four: list[Array]) -> Array:
+    return sum(
+        (w * part for w, part in zip(HALVING[1:], four[1:], strict=True)), HALVING[0] * four[0]
+    )
 
 
 def _runs(values: Array, starts: Array, length: int) -> Array:

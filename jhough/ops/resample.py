@@ -1,5 +1,6 @@
 """Interpolation in the continuous frame. NaN marks a missing pixel."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,20 +23,21 @@ def take(values: Float[Array, " n"], index: Int[Array, "..."]) -> Array:
     return lax.gather(values, lax.expand_dims(index, (-1,)), layout, (1,), mode="promise_in_bounds")
 
 
-def _taps(position: Array, size: ArrayLike, cubic: bool) -> tuple[Array, Array]:
-    """The pixels along one axis that each sample reads, and their weights, along a new first axis.
+def _taps(position: Array, size: ArrayLike, cubic: bool) -> tuple[Any, Any]:
+    """The pixels along one axis that each sample reads, and their weights.
 
     The cubic is Lagrange's. Keys' more usual one shifts fine texture by up to 0.02 px, which would
     bias refinement.
     """
     before = jnp.floor(position - 0.5)
-    offsets = np.arange(-cubic, 2 + cubic, dtype=np.int32).reshape(-1, *[1] * position.ndim)
-    far = jnp.abs(position - 0.5 - before - offsets.astype(position.dtype))
-    weights = 1 - far
-    if cubic:
-        near = (offsets == 0) | (offsets == 1)
-        weights *= (2 - far) * jnp.where(near, (1 + far) * 0.5, (3 - far) * (1 / 6))
-    return lax.clamp(jnp.int32(0), before.astype(jnp.int32) + offsets, jnp.int32(size - 1)), weights
+    past, first = position - 0.5 - before, before.astype(jnp.int32)
+    within = functools.partial(lax.clamp, np.int32(0), max=jnp.int32(size - 1))
+    if not cubic:
+        return (within(first), within(first + 1)), (1 - past, past)
+    offsets = np.arange(-1, 3, dtype=np.int32).reshape(-1, *[1] * position.ndim)
+    far = jnp.where(offsets > 0, offsets - past, past - offsets)
+    last = jnp.where((offsets == 0) | (offsets == 1), (1 + far) * 0.5, (3 - far) * (1 / 6))
+    return within(first + offsets), (1 - far) * (2 - far) * last
 
 
 def folded_sum(values: Array, axis: int) -> Array:
@@ -68,13 +70,27 @@ def interpolate(
     """
     width, height = size[0], size[1]
     (row, down), (column, across) = _taps(y, height, cubic), _taps(x, width, cubic)
-    index = row[:, None] * (width if pitch is None else pitch) + column
-    weight = (down[:, None] * across).reshape(-1, *x.shape)
-    values, axis = read(index.reshape(weight.shape)), -weight.ndim
-    if gaps:
+    pitch = width if pitch is None else pitch
+
+    def weighted(index: Array, weight: Array) -> tuple[Array, Array]:
+        values = read(index)
         finite = lax.is_finite(values)
-        values, known = jnp.where(finite, values, 0), folded_sum(finite * weight, axis)
-    total = folded_sum(values * weight, axis)
+        return (
+            (jnp.where(finite, values, 0) * weight, finite * weight)
+            if gaps
+            else (values * weight, weight)
+        )
+
+    if cubic:  # One gather of all 16 taps compiles sooner, and four gathers of one run faster.
+        index, weight = (
+            a.reshape(16, *x.shape) for a in (row[:, None] * pitch + column, down[:, None] * across)
+        )
+        total, known = (folded_sum(part, -weight.ndim) for part in weighted(index, weight))
+    else:
+        taps = (
+            weighted(row[i] * pitch + column[j], down[i] * across[j]) for i, j in np.ndindex(2, 2)
+        )
+        total, known = (functools.reduce(lax.add, parts) for parts in zip(*taps, strict=True))
     inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
     if gaps:
         total, inside = total / jnp.maximum(known, _LEAST_KNOWN), inside & (known > _LEAST_KNOWN)

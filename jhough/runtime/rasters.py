@@ -59,29 +59,41 @@ def robust_range(image: np.ndarray, valid: np.ndarray | None = None) -> tuple[An
     least, greatest = image.min(), image.max()
     if valid is not None or not (fences[0] < least and greatest < fences[1]):
         counts = counts & (image > fences[0]) & (image < fences[1])
-        least, greatest = image.min(where=counts, initial=low), image.max(where=counts, initial=high)
+        least, greatest = (
+            image.min(where=counts, initial=low),
+            image.max(where=counts, initial=high),
+        )
     whole = image.dtype.kind in "iu"
-    return least, float(int(greatest) - int(least) if whole else float(greatest) - float(least)) or 1.0
+    return least, float(
+        int(greatest) - int(least) if whole else float(greatest) - float(least)
+    ) or 1.0
 
 
 def traced_range(image: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`robust_range` as a pure function. On a nearly blank page it keeps the outliers."""
     image = jax.lax.stop_gradient(image.astype(jnp.promote_types(image.dtype, np.float32)))
     some = _sample(image)
-    bulk = jnp.nanquantile(jnp.where(jnp.isfinite(some), some, np.nan), jnp.array([_BULK, 1 - _BULK]))
+    bulk = jnp.nanquantile(
+        jnp.where(jnp.isfinite(some), some, np.nan), jnp.array([_BULK, 1 - _BULK])
+    )
     fence = jnp.where(bulk[1] > bulk[0], _FENCE * (bulk[1] - bulk[0]), np.inf)
     counts = jnp.isfinite(image) & ~(image < bulk[0] - fence) & ~(image > bulk[1] + fence)
     low, high = image.min(where=counts, initial=np.inf), image.max(where=counts, initial=-np.inf)
     return jnp.where(high >= low, low, 0), jnp.where(high > low, high - low, 1)
 
 
-def traced_raster(image: Any, valid: Any, *, ranged: bool, capacity: int = 0) -> tuple[Raster, jax.Array, jax.Array]:
+def traced_raster(
+    image: Any, valid: Any, *, ranged: bool, capacity: int = 0
+) -> tuple[Raster, jax.Array, jax.Array]:
     """An image that may be traced as a raster; its range; and whether its channels are equal.
 
     Unless it is `ranged`, an 8-bit image is taken to span its type. Float64 stays float64.
     """
     pixels = jnp.atleast_3d(image)
-    (height, width, channels), kind = pixels.shape, np.float64 if pixels.dtype == np.float64 else np.float32
+    (height, width, channels), kind = (
+        pixels.shape,
+        np.float64 if pixels.dtype == np.float64 else np.float32,
+    )
     if pixels.dtype.kind in "iu" and pixels.dtype.itemsize > 2:
         pixels = pixels - pixels.min()  # before float32 rounds them
     if valid is not None or pixels.dtype not in _NATIVE:
@@ -109,7 +121,9 @@ def one_channel_if_grey(image: np.ndarray) -> np.ndarray:
         return image
     for some in (image[::29, ::31], image):
         others = range(1, image.shape[2])
-        if not all(np.array_equal(some[..., 0], some[..., k], image.dtype.kind == "f") for k in others):
+        if not all(
+            np.array_equal(some[..., 0], some[..., k], image.dtype.kind == "f") for k in others
+        ):
             return image
     return image[..., :1]
 
@@ -134,7 +148,9 @@ def whole_capacity(image: np.ndarray) -> int:
     return capacity
 
 
-def as_raster(pixels: np.ndarray, valid: np.ndarray | None, low: Any, span: float, capacity: int) -> Raster:
+def as_raster(
+    pixels: np.ndarray, valid: np.ndarray | None, low: Any, span: float, capacity: int
+) -> Raster:
     """Pixels that lie from `low` over a range of `span`, with NaN where they are not valid."""
     size = np.array(pixels.shape[1::-1], np.int32)
     if pixels.dtype == bool:
@@ -144,7 +160,11 @@ def as_raster(pixels: np.ndarray, valid: np.ndarray | None, low: Any, span: floa
         with np.errstate(over="ignore", invalid="ignore"):
             # Integers that float64 would round are exact once their offset is gone.
             wide = pixels.dtype.kind in "iu" and pixels.dtype.itemsize == 8
-            moved = (pixels - pixels.dtype.type(low)).view(np.int64) if wide else pixels.astype(np.float64) - float(low)
+            moved = (
+                (pixels - pixels.dtype.type(low)).view(np.int64)
+                if wide
+                else pixels.astype(np.float64) - float(low)
+            )
             pixels, low, gain = (moved / span).astype(np.float32), 0, np.float32(1)
     values = flat_buffer(pixels, capacity, None if valid is None else np.float32)
     if valid is not None:
@@ -166,7 +186,13 @@ class Part(NamedTuple):
 
 
 def split(
-    box: tuple[float, ...], size: tuple[int, ...], margin: float, grid: int, fits: Callable[[int, int], bool], *, whole: bool
+    box: tuple[float, ...],
+    size: tuple[int, ...],
+    margin: float,
+    grid: int,
+    fits: Callable[[int, int], bool],
+    *,
+    whole: bool,
 ) -> list[Part] | None:
     """Cuts a box into equal parts that fit with a margin around them, and start on a grid.
 
@@ -177,15 +203,27 @@ def split(
     def spans(axis: int, count: int) -> Iterator[tuple[float, float, slice]]:
         low, high = box[axis], box[axis + 2]
         for k in range(count):
-            start, end = low + (high - low) * k / count, min(low + (high - low) * (k + 1) / count + 1, high)
-            yield start, end, slice(int(max(start - margin, 0)) // grid * grid, min(math.ceil(end + margin), size[axis]))
+            start, end = (
+                low + (high - low) * k / count,
+                min(low + (high - low) * (k + 1) / count + 1, high),
+            )
+            yield (
+                start,
+                end,
+                slice(
+                    int(max(start - margin, 0)) // grid * grid,
+                    min(math.ceil(end + margin), size[axis]),
+                ),
+            )
 
     counts, sides = [1, 1], (box[2] - box[0], box[3] - box[1])
     while True:
         across, down = (list(spans(axis, counts[axis])) for axis in (0, 1))
         if fits(*(max(s.stop - s.start for *_, s in each) for each in (across, down))):
             pairs = itertools.product(down, across)
-            return [Part((x0, y0, x1, y1), rows, columns) for (y0, y1, rows), (x0, x1, columns) in pairs]
+            return [
+                Part((x0, y0, x1, y1), rows, columns) for (y0, y1, rows), (x0, x1, columns) in pairs
+            ]
         # Wide parts are quicker to copy.
         axis = int(3 * sides[1] / counts[1] > sides[0] / counts[0])
         counts[axis] += 1

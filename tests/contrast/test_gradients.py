@@ -80,11 +80,15 @@ def test_the_aligned_pose_has_the_gradient_of_finite_differences():
 
     def pose(image, picture):
         start, centre = jnp.array([20, 18, 0.05, 0]), jnp.array([9.5, 8.5])
-        return contrast.align(image[None], picture[None], centre, start, bounds=bounds, steps=200).pose
+        return contrast.align(
+            image[None], picture[None], centre, start, bounds=bounds, steps=200
+        ).pose
 
     with jax.enable_x64():
         steps = texture(3, image.shape) - 0.5, texture(4, picture.shape) - 0.5
         found, slope = jax.jit(lambda *inputs: jax.jvp(pose, inputs, steps))(image, picture)
-        ends = [jax.jit(pose)(image + by * steps[0], picture + by * steps[1]) for by in (1e-5, -1e-5)]
+        ends = [
+            jax.jit(pose)(image + by * steps[0], picture + by * steps[1]) for by in (1e-5, -1e-5)
+        ]
         np.testing.assert_allclose(found, [20.4, 17.7, np.radians(6), np.log(1.04)], atol=0.04)
         np.testing.assert_allclose(slope, (ends[0] - ends[1]) / 2e-5, rtol=1e-3)

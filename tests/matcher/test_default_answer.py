@@ -30,8 +30,12 @@ def strip(pictures, ground, gap=9):
     margin = [(gap, gap), (gap, 0), (0, 0)][: pictures[0].ndim]
     row = np.hstack([np.pad(picture, margin, constant_values=ground) for picture in pictures])
     height, width = pictures[0].shape[:2]
-    centres = [(gap + width / 2 + k * (gap + width), gap + height / 2) for k in range(len(pictures))]
-    return np.pad(row, [(0, 0), (0, gap), (0, 0)][: row.ndim], constant_values=ground), np.array(centres)
+    centres = [
+        (gap + width / 2 + k * (gap + width), gap + height / 2) for k in range(len(pictures))
+    ]
+    return np.pad(row, [(0, 0), (0, gap), (0, 0)][: row.ndim], constant_values=ground), np.array(
+        centres
+    )
 
 
 def assert_exactly(found, centres, within=1.0):
@@ -66,7 +70,9 @@ def test_a_large_template_is_told_from_a_copy_with_another_digit():
         canvas = Image.new("L", (400, 280), 255)
         pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(13)
         for k in range(9):
-            pen.text((14, 12 + 24 * k), f"Field {k} of this form is the same on every page", 0, font)
+            pen.text(
+                (14, 12 + 24 * k), f"Field {k} of this form is the same on every page", 0, font
+            )
         pen.text((14, 244), f"Page {number}", 0, font)
         return np.asarray(canvas)
 
@@ -81,9 +87,13 @@ def test_pieces_that_differ_only_in_their_fill_get_their_own_labels():
     inside = np.maximum(disc((48, 48), (24, 15), 7), bar((48, 48), (24, 31), (18, 20), 0))
     opacity = cv2.dilate(inside, np.ones((3, 3)))
     fills, truth = {"light": 245, "dark": 75}, ["dark", "light", "light", "dark"]
-    squares = [fills[name] * inside + (230, 130)[k % 2] * (1 - opacity) for k, name in enumerate(truth)]
+    squares = [
+        fills[name] * inside + (230, 130)[k % 2] * (1 - opacity) for k, name in enumerate(truth)
+    ]
     image, centres = strip(squares, 180)
-    templates = [make_template(fill * inside, mask=opacity, label=name) for name, fill in fills.items()]
+    templates = [
+        make_template(fill * inside, mask=opacity, label=name) for name, fill in fills.items()
+    ]
     found = by_position(match(image, templates))
     assert_exactly(found, centres)
     assert list(found.label) == truth
@@ -98,7 +108,10 @@ def stave():
     head = cv2.ellipse(np.zeros((160, 240), np.uint8), (120, 80), (84, 50), -22, 0, 360, 1, -1)
     head = head.reshape(20, 8, 30, 8).mean((1, 3))
     for x, y in centres:
-        page = np.max([page, paste(0 * page, head, (x, y)), bar(page.shape, (x + 9.3, y - 22), (1.4, 40), 0)], axis=0)
+        page = np.max(
+            [page, paste(0 * page, head, (x, y)), bar(page.shape, (x + 9.3, y - 22), (1.4, 40), 0)],
+            axis=0,
+        )
     return 1 - page, centres, 1 - head
 
 
@@ -118,7 +131,9 @@ def test_the_default_answer_has_all_that_top_finds_above_the_threshold():
 
 def test_parts_with_their_own_grain():
     def part(seed):
-        plate = np.pad(np.pad(np.full((50, 80), 0.55), 11, constant_values=0.85), 2, constant_values=0.2)
+        plate = np.pad(
+            np.pad(np.full((50, 80), 0.55), 11, constant_values=0.85), 2, constant_values=0.2
+        )
         return cv2.GaussianBlur(plate, (0, 0), 2.5) + 0.25 * (texture(seed, plate.shape, 1.8) - 0.5)
 
     image, centres = strip([part(seed) for seed in range(6)], 0.2)
@@ -150,7 +165,12 @@ def test_rings_that_hook_into_each_other_are_both_kept_unless_an_overlap_is_give
 
 @pytest.mark.parametrize(
     ("name", "angles", "count"),
-    [("leds", None, 36), ("bearing", (-180, 180), 24), ("clips", (-180, 180), 4), ("calculator", None, 1)],
+    [
+        ("leds", None, 36),
+        ("bearing", (-180, 180), 24),
+        ("clips", (-180, 180), 4),
+        ("calculator", None, 1),
+    ],
 )
 def test_real_parts_are_counted(public_data, name, angles, count):
     template = make_template(public_data / f"parts/{name}-template.png", angles=angles)

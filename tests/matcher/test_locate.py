@@ -55,12 +55,19 @@ def test_vmap_over_images_and_stacked_templates_gives_the_hits_of_match():
 
 def test_scan_inside_shard_map_with_a_list_that_is_closed_over():
     colour = np.uint8(255 * np.stack([FRAMES] * 3, axis=-1).clip(0, 1))
-    templates = [make_template(np.dstack([p, p**2, p])[k:], **POSES) for k, p in enumerate(PICTURES)]
+    templates = [
+        make_template(np.dstack([p, p**2, p])[k:], **POSES) for k, p in enumerate(PICTURES)
+    ]
 
     def on_device(frames):
-        return jax.lax.scan(lambda _, image: (None, locate(image, templates, count=2)), None, frames)[1]
+        return jax.lax.scan(
+            lambda _, image: (None, locate(image, templates, count=2)), None, frames
+        )[1]
 
-    mesh, split = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("frames", "spare")), PartitionSpec("frames")
+    mesh, split = (
+        jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("frames", "spare")),
+        PartitionSpec("frames"),
+    )
     rows = jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split))(colour)
     for k, image in enumerate(colour):
         assert_same(row(rows, k), image, templates)
@@ -77,12 +84,18 @@ def summary(image, picture, settings):
 @pytest.mark.parametrize(("x64", "step", "tolerance"), [(True, 1e-4, 2e-3), (False, 1e-2, 0.1)])
 def test_gradients_equal_finite_differences(x64, step, tolerance):
     with jax.enable_x64(x64):
-        start = jax.tree.map(lambda a: jnp.asarray(a, float), (FRAMES[0], TEMPLATE.picture, TEMPLATE.settings))
-        weights = jnp.asarray(np.random.default_rng(0).uniform(0.5, 1, (2, 6)) * [1, 1, 0.2, 10, 1, 5])
+        start = jax.tree.map(
+            lambda a: jnp.asarray(a, float), (FRAMES[0], TEMPLATE.picture, TEMPLATE.settings)
+        )
+        weights = jnp.asarray(
+            np.random.default_rng(0).uniform(0.5, 1, (2, 6)) * [1, 1, 0.2, 10, 1, 5]
+        )
         both = jax.jit(jax.value_and_grad(lambda inputs: jnp.sum(weights * summary(*inputs))))
         gradient = both(start)[1]
         for k in range(3):
-            direction = jax.tree.map(lambda g: g / np.sqrt(np.mean(np.square(g)) + 1e-20) / 10, gradient[k])
+            direction = jax.tree.map(
+                lambda g: g / np.sqrt(np.mean(np.square(g)) + 1e-20) / 10, gradient[k]
+            )
 
             def moved(by, k=k, direction=direction):
                 own = jax.tree.map(lambda a, d: a + by * d, start[k], direction)
@@ -90,7 +103,9 @@ def test_gradients_equal_finite_differences(x64, step, tolerance):
 
             found = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient[k], direction)))
             assert found > 1e-3
-            assert_allclose(found, (moved(step) - moved(-step)) / (2 * step), rtol=tolerance, err_msg=str(k))
+            assert_allclose(
+                found, (moved(step) - moved(-step)) / (2 * step), rtol=tolerance, err_msg=str(k)
+            )
         blank = both((jnp.zeros_like(start[0]), *start[1:]))
     assert blank[0] == -np.inf
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(blank[1]))
@@ -108,7 +123,9 @@ def test_a_failed_trace_leaves_the_template_usable():
 def test_it_lowers_for_accelerators_with_no_callback_and_products_in_full_precision():
     search = jax.jit(functools.partial(locate, count=2))
     text = jax.export.export(search, platforms=["cuda", "tpu"])(FRAMES[0], TEMPLATE).mlir_module()
-    products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo." in line]
+    products = [
+        line for line in text.splitlines() if "dot_general" in line and "stablehlo." in line
+    ]
     assert products
     assert all("HIGHEST" in line for line in products)
     assert "callback" not in text

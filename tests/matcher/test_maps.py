@@ -43,10 +43,14 @@ def test_the_map_is_the_accumulator_of_the_normalised_fields_across_tiles():
 
 def test_the_map_is_pure_and_its_gradient_equals_finite_differences():
     image, direction = np.float32(IMAGE[370:, 320:]), np.float32(texture(7, (70, 80)) - 0.5)
-    both = jax.jit(jax.vmap(lambda pixels: score_map(pixels, TEMPLATE)))(np.stack([image, 3 * image]))
+    both = jax.jit(jax.vmap(lambda pixels: score_map(pixels, TEMPLATE)))(
+        np.stack([image, 3 * image])
+    )
     assert_allclose(both, [score_map(image, TEMPLATE)] * 2, atol=0.5)
     gradient = jax.jit(jax.grad(lambda pixels, t: score_map(pixels, t)[27, 30]))(image, TEMPLATE)
-    wanted = reference.slope(lambda pixels: score_map(pixels, TEMPLATE)[27, 30], [image], [direction], 1e-2)
+    wanted = reference.slope(
+        lambda pixels: score_map(pixels, TEMPLATE)[27, 30], [image], [direction], 1e-2
+    )
     assert_allclose(np.sum(gradient * direction), wanted, rtol=0.05)
 
 
@@ -68,7 +72,10 @@ def test_likelihood_ranks_by_the_papers_l_in_the_arrays_own_units():
     template = make_template(picture, score="likelihood", constants=CONSTANTS)
     fields = (np.float64(ops.gradient_field(array)) for array in (scene, picture))
     field, mean_field = fields
-    wanted = [reference.accumulator(field[20:42, x : x + 24], mean_field, **CONSTANTS).item() for x in (48, 88, 8)]
+    wanted = [
+        reference.accumulator(field[20:42, x : x + 24], mean_field, **CONSTANTS).item()
+        for x in (48, 88, 8)
+    ]
     found = match(scene, template, top=3)
     assert_allclose(found.xy, [[60, 31], [100, 31], [20, 31]], atol=0.2)
     assert_allclose(found.score, wanted, rtol=1e-3, atol=1e-2)
@@ -86,5 +93,7 @@ def test_likelihood_has_defaults_that_suit_any_range(gain):
 def test_the_marginal_posterior_finds_a_turned_copy_under_the_manuals_constants():
     scene = noisy(paste(texture(5, (70, 80), 3), PATCH, (40, 31), 64), 0.04)
     fields = (ops.gradient_field(array) for array in (scene, PATCH))
-    posterior = jhough.contrast.marginal_log_posterior(*fields, alpha_a=1.0, alpha_beta=200.0, angles=np.arange(0, 360, 15))
+    posterior = jhough.contrast.marginal_log_posterior(
+        *fields, alpha_a=1.0, alpha_beta=200.0, angles=np.arange(0, 360, 15)
+    )
     assert np.abs(np.subtract(peak(posterior), (31, 40))).max() <= 1

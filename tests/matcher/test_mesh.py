@@ -44,6 +44,8 @@ def test_poses_and_frames_shard_over_four_devices():
 
 def test_an_accelerators_batches_give_the_same_hits(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(programs, "CPU", programs.ACCELERATOR._replace(frames=2, points=16, candidates=32))
+        patch.setattr(
+            programs, "CPU", programs.ACCELERATOR._replace(frames=2, points=16, candidates=32)
+        )
         results = list(jhough.match_each(FRAMES, TEMPLATE))
     assert_same(results)

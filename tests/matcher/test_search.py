@@ -128,7 +128,9 @@ def test_the_exhaustive_search_finds_the_best_of_the_scores_at_every_pixel():
     scene = paste(GROUND[:40, :44], noisy(PATCH, 0.15), (21, 19))
     poses = np.array([(x, y, 0, 0) for x in range(12, 33) for y in range(11, 30)], float)
     cells, _ = cells_at_each(scene, TEMPLATE, poses)
-    score = jax.jit(lambda one: score_cells(one, TEMPLATE.analysis.chance, TEMPLATE.settings, 0.0).score)
+    score = jax.jit(
+        lambda one: score_cells(one, TEMPLATE.analysis.chance, TEMPLATE.settings, 0.0).score
+    )
     scores = [score(jax.tree.map(lambda leaf, k=k: leaf[k], cells)) for k in range(len(poses))]
     best = match(scene, TEMPLATE, top=1, exhaustive=True)
     assert_allclose(best.xy[0], poses[np.argmax(scores), :2], atol=0.5)
@@ -159,18 +161,29 @@ def test_contrast_breaks_ties_and_can_be_bounded():
     assert_allclose(match(scene, TEMPLATE).contrast, [1, 3, 0.3], rtol=1e-3)
     assert_allclose(match(scene, TEMPLATE, top=1).xy, [[80, 61]], atol=0.01)
     assert_allclose(match(scene, TEMPLATE, contrast=(0.5, np.inf)).contrast, [1, 3], rtol=1e-3)
-    assert_allclose(match(scene, make_template(PATCH, contrast=(0, 0.5)), top=1).xy, [[30, 61]], atol=0.01)
+    assert_allclose(
+        match(scene, make_template(PATCH, contrast=(0, 0.5)), top=1).xy, [[30, 61]], atol=0.01
+    )
 
 
 def test_shapes_with_holes():
     plate = np.zeros(GROUND.shape)
     plate[20:50, 20:60] = plate[20:50, 90:130] = 1
-    plate -= disc(plate.shape, (30, 35), 5) + disc(plate.shape, (60, 110), 7) - disc(plate.shape, (60, 110), 15)
+    plate -= (
+        disc(plate.shape, (30, 35), 5)
+        + disc(plate.shape, (60, 110), 7)
+        - disc(plate.shape, (60, 110), 15)
+    )
     plate = noisy(plate + disc(plate.shape, (120, 110), 15))
     corners = [(20, 20), (60, 20), (60, 50), (20, 50)]
-    for picture in (jhough.rectangle(40, 30, holes=[(-10, 0, 5)]), polygon(corners, holes=[(30, 35, 5)])):
+    for picture in (
+        jhough.rectangle(40, 30, holes=[(-10, 0, 5)]),
+        polygon(corners, holes=[(30, 35, 5)]),
+    ):
         assert_allclose(match(plate, make_template(picture)).box, [[20, 20, 60, 50]], atol=0.1)
-    assert_allclose(match(plate, make_template(circle(15, holes=[(0, 0, 7)]))).xy, [[60, 110]], atol=0.1)
+    assert_allclose(
+        match(plate, make_template(circle(15, holes=[(0, 0, 7)]))).xy, [[60, 110]], atol=0.1
+    )
 
 
 def test_a_line_drawing_finds_the_solid_part():
@@ -220,7 +233,9 @@ def test_a_large_image_is_searched_in_parts_with_the_same_results(monkeypatch):
     image, prior = np.tile(TWO, (2, 3)), -np.indices((300, 510)).sum(0) / 200
     image[:, 340:] *= 0.1
     whole = match(image, TEMPLATE, prior=prior)
-    monkeypatch.setattr(job, "capacity", lambda width, height, _: 2**30 * (max(width, height) > 130))
+    monkeypatch.setattr(
+        job, "capacity", lambda width, height, _: 2**30 * (max(width, height) > 130)
+    )
     parts = match(image, TEMPLATE, prior=prior)
     assert len(whole) == 12
     for field in ("xy", "score", "contrast"):
@@ -274,7 +289,10 @@ def test_a_colour_template_serves_a_grey_image():
         (lambda: match(TWO, TEMPLATE, valid=np.ones((3, 3))), "valid"),
         (lambda: match(TWO, TEMPLATE, prior=TWO * np.nan), "prior"),
         (lambda: match(TWO, TEMPLATE, region=(500, 0, 600, 50)), "region"),
-        (lambda: match(np.dstack([TWO, TWO**2]), make_template(np.dstack([PATCH] * 4))), "channels"),
+        (
+            lambda: match(np.dstack([TWO, TWO**2]), make_template(np.dstack([PATCH] * 4))),
+            "channels",
+        ),
         (
             lambda: jhough.score_map(TWO, make_template(GROUND, angles=(0, 360), scales=(0.2, 8))),
             "poses, past the limit",

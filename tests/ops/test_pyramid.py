@@ -42,4 +42,6 @@ def test_the_range_leaves_out_masked_pixels_and_outliers(blank):
     valid = image[..., 0] > 0
     assert_allclose(rasters.robust_range(image, valid), wanted, atol=0.01)
     if not blank:
-        assert_allclose(rasters.traced_range(np.where(valid[..., None], image, np.nan)), wanted, atol=0.01)
+        assert_allclose(
+            rasters.traced_range(np.where(valid[..., None], image, np.nan)), wanted, atol=0.01
+        )
