@@ -65,13 +65,14 @@ def sizes():
         def rate(side, name=name):
             crops = (unrelated(photographs, side, 4 * seed + 1)[0] for seed in range(SEARCHES))
             image = frames.frame(name, "grey", True)
-            return f"{np.mean([len(jhough.match(image, jhough.make_template(c))) > 0 for c in crops]):.1%}"
+            hits = [len(jhough.match(image, jhough.make_template(crop))) > 0 for crop in crops]
+            return f"{np.mean(hits):.1%}"
 
         sets.row(name, rate(32), rate(64))
 
 
 def fit():
-    """The threshold now, beside what the best of unrelated windows reaches, by degrees of freedom."""
+    """The threshold, beside what the best unrelated window reaches, by degrees of freedom."""
     folders = "few/voc", "few/raccoon", "few/aquarium", "horses"
     photographs = resized(example.name for name in folders for example in sets.read(name, "train"))
     sets.heading(

@@ -30,7 +30,8 @@ class Cell(NamedTuple):
 
     def __str__(self):
         height, width = self.shape
-        return f"{self.frame}, {self.kind}, {width}×{height}, {'present' if self.present else 'absent'}"
+        target = "present" if self.present else "absent"
+        return f"{self.frame}, {self.kind}, {width}×{height}, {target}"
 
     @property
     def shape(self):

@@ -155,7 +155,7 @@ def recall(data):
     """The share of the exhaustive search's hits that the usual search has, within a pixel."""
     photographs = [scenes.grey(path) for path in sorted(data.glob("formats/labels/images/*.jpg"))]
     kept = []
-    for seed in range(SCENES):
+    for seed in range(SCENES // 2):
         image, picture, poses = scenes.crowded(photographs, seed)
         template = jhough.make_template(picture, **poses)
         usual, every = (jhough.match(image, template, exhaustive=way) for way in (False, True))

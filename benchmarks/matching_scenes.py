@@ -111,7 +111,7 @@ def defocused(paths, side=33):
 
 
 def crowded(photographs, seed):
-    """A small photograph with nine copies of a crop, each faint, blurred or partly hidden by chance."""
+    """A small photograph with nine copies of a crop, some faint, blurred or partly hidden."""
     rng = np.random.default_rng([seed, 1])
     side, turns, zooms = rng.integers(20, 57), rng.random() < 0.4, rng.random() < 0.3
     crop = cv2.resize(busy_crop(photographs, rng)[0], (side, side), interpolation=cv2.INTER_AREA)

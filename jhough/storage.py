@@ -21,7 +21,7 @@ from jhough.runtime.forks import check_not_forked
 VERSION = 2
 # Unpacked. Each aspect ratio of each class takes about 3 MiB.
 MAX_BYTES = 2**31
-# The only classes that a model's file can name. The names are part of the format; the homes may move.
+# The only classes that a model's file can name. The names are part of the format.
 _CLASSES = {
     "calibration": "jhough.runtime.calibration.Calibration",
     "model": "jhough.detector.Model",

@@ -13,6 +13,7 @@ from jhough.contrast.score import NEIGHBOURHOOD, Settings, mean_field, normalise
 from jhough.ops.correlation import correlate, fast_size, spectra
 from jhough.ops.gradients import (
     Field,
+    channel_sum,
     gaussian_taps,
     gradient_planes,
     inner_gradients,
@@ -77,7 +78,9 @@ def tile_spectra(
     b = inner_gradients(tile, jnp.exp(settings.log_scale) if tiling.radius else None, radius)
     b = b.times(~jnp.isnan(inside(tile, radius)))
     if tiling.radius:
-        energy = inner_smooth(sum(b.dot(b)), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0])
+        energy = inner_smooth(
+            channel_sum(b.dot(b)), gaussian_taps(NEIGHBOURHOOD, _ENERGY_RADIUS)[0]
+        )
         b = normalised(Field(*(inside(part, _ENERGY_RADIUS) for part in b)), energy)
     known = (blank | ~jnp.isnan(inside(tile, extra))).astype(tile.dtype)
     return spectra(image_terms(b, known, **settings.alphas), tiling.shape)

@@ -19,7 +19,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jhough.contrast.score import TINY, local_correlation
 from jhough.ops import loops
 from jhough.ops.gradients import window_field
-from jhough.ops.pyramid import project
+from jhough.ops.pyramid import Values, project
 from jhough.ops.resample import folded_sum, pixel_offsets, sample, turn
 
 # The side of the patches that fix the final pose, in samples.
@@ -47,8 +47,8 @@ class Patches(NamedTuple):
         moments: for each patch, the length of its values, and then its normal matrix.
     """
 
-    samples: Float[Array, "8 samples patches"]
-    moments: Float[Array, "17 patches"]
+    samples: Float[Values, "8 samples patches"]
+    moments: Float[Values, "17 patches"]
 
     def placed(self, pose: Float[Array, " 4"]) -> tuple[Array, Array]:
         """Where the samples lie in the image."""

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jhough.ops import loops
+from jhough.ops.gradients import channel_sum
 from jhough.ops.pyramid import Raster
 from jhough.ops.resample import turn
 
@@ -59,11 +60,8 @@ def pool_cells(
         row = ((rows + (down + 0.5) / phases[1]) * cell[1]).astype(jnp.int32)
         inside = (column < width) & (row < height)
         wanted = jnp.where(inside, picture.read((row * width + column) * inside), jnp.nan)
-        x, y = turn(
-            *((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height))),
-            pose[2],
-            scale,
-        )
+        x, y = ((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height)))
+        x, y = turn(x, y, pose[2], scale)
         found = seen(x + pose[0], y + pose[1])
         own, both = ~jnp.isnan(wanted[:1]), ~jnp.isnan(wanted[:1] + found.sum(0))
         b, t = jnp.where(both, found, 0), jnp.where(both, wanted, 0)
@@ -96,4 +94,4 @@ def pool_cells(
 
 
 def _products(b: Array, t: Array) -> list[Array]:
-    return [sum(u * v, np.float32(0)) * (1 / len(b)) for u, v in ((b, b), (b, t), (t, t))]
+    return [channel_sum(u * v) * (1 / len(b)) for u, v in ((b, b), (b, t), (t, t))]

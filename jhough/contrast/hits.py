@@ -25,11 +25,13 @@ def final_patches(target: Target) -> Patches:
     """The patches that fix the final pose."""
     picture = target.picture
     weights = target.analysis.colour if picture.values.shape[1] > 1 else np.ones(1, np.float32)
+    column, row = jnp.int32(target.analysis.pixels)
     return cut_patches(
         lambda index: project(picture.read(index), weights),
         picture.size,
         picture.size.astype(picture.low.dtype) / 2,
-        *jnp.int32(target.analysis.pixels),
+        column,
+        row,
         target.analysis.radius,
     )
 
@@ -117,10 +119,8 @@ def rank(
     )
     centre = pose[:2] + query.offset
     points = target.analysis.points[level, :2, :EDGE_POINTS] * (1 << level)
-    placed = (
-        jnp.stack(turn(*jnp.hstack([target.corners, points]), pose[2], jnp.exp(pose[3])))
-        + centre[:, None]
-    )
+    x, y = jnp.hstack([target.corners, points])
+    placed = jnp.stack(turn(x, y, pose[2], jnp.exp(pose[3]))) + centre[:, None]
     hit = Row(
         score=jnp.where(wanted, verdict.score, -jnp.inf),
         pose=pose,

@@ -12,10 +12,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
+
+from jhough.contrast.cells import GRID, Cells
+from jhough.contrast.residuals import Residuals, describe, ramp, weighted_mean
+from jhough.ops import loops
 
 # The stride of each 3 × 3 convolution.
 STRIDES = (1, 2, 2, 1)
+# Doubt starts, and is complete, at these log odds.
+_LOG_ODDS = (-1.2, 0.4)
+# A missed hit is better than a false one, so these are added to the log odds: the first at the
+# template's own size, if little covers it; and the second at another size, if the cells are so many
+# pixels wide that one could hide a glyph.
+_CAUTION, _WIDE_CELLS = (0.8, 1.4), (4, 6)
+# A window with no residual above the first of these is a copy, whatever the network says.
+_RESIDUALS = (0.04, 0.1)
+# A window is exact elsewhere if this share of its edges has less than this residual.
+_EXACT_ELSEWHERE, _NO_RESIDUAL = (0.3, 0.4), 0.015
+# If something covers it too, this many enclosed cells must have this residual.
+_ENCLOSED_CELLS, _ENCLOSED_RESIDUAL = 6, 0.25
+# A near copy differs in this many cells at most, of more than this many pixels each, and is in this
+# much of a look-alike's doubt.
+_SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
+# Any other copy is in up to this much doubt for its worst cell, between these residuals. Of two
+# copies, the more exact then ranks first.
+_FLAW, _FLAWS = 0.01, (0.005, 0.2)
+# With this share of it masked or outside the frame, nothing says that a window is the same thing.
+_UNSEEN = (0.33, 0.4)
 
 
 def fitted_weights() -> dict[str, np.ndarray]:
@@ -51,3 +75,28 @@ def log_odds(
     pooled = jnp.concatenate([maps.max(0).max(0), 4 * maps.mean(0).mean(0), numbers])
     hidden = jax.nn.relu(jnp.sum(pooled[:, None] * weights["hidden"], axis=0))
     return jnp.sum(jnp.append(hidden, 1) * weights["last"])
+
+
+def doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, ""]:
+    """From 0 for a copy, to 1 for a window that is surely another thing."""
+    size, covered, maps, numbers = describe(cells, found, log_size)
+    worst, cell = size.max(), cells.pixels / jnp.exp(log_size)
+
+    def by_network() -> Array:
+        zoomed, bare = numbers[0], covered.sum() < GRID
+        caution = (1 - zoomed) * bare * _CAUTION[0] + zoomed * ramp(
+            cell.max(), *_WIDE_CELLS
+        ) * _CAUTION[1]
+        return ramp(log_odds(maps, numbers, fitted_weights()) + caution, *_LOG_ODDS)
+
+    other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
+    # Where the rest is exact, as in a screenshot, any difference that is enclosed is damning.
+    exact = ramp(weighted_mean(size < _NO_RESIDUAL, found.slope), *_EXACT_ELSEWHERE)
+    enclosed = jnp.sum((size > _ENCLOSED_RESIDUAL) & ~covered) >= _ENCLOSED_CELLS
+    exact *= (enclosed | ~covered.any()) * (1 - cells.resampled)
+    other = jnp.maximum(other, exact) * ramp(worst, *_RESIDUALS)
+    # A large template that differs in a cell or two is a near copy: a hit, but not the best.
+    speck = (cell.prod() > _LARGE_CELL) & (jnp.sum(size > _RESIDUALS[0] / 2) <= _SPECK_CELLS)
+    other = jnp.maximum(other * jnp.where(speck, _NEAR_COPY, 1), _FLAW * ramp(worst, *_FLAWS))
+    unseen = 1 - found.known.sum() / jnp.sum(~jnp.isnan(cells.picture[0]))
+    return jnp.maximum(other, ramp(unseen, *_UNSEEN)).astype(worst.dtype)

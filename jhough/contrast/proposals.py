@@ -145,8 +145,8 @@ def propose(
     zero, index = jnp.int32(0), np.arange(step, dtype=np.int32)
     steps = lax.div(end + step - 1, np.int32(step))
 
-    def add_directions(turn: Array, planes: Array) -> Array:
-        starts = turn * step + pitch * np.arange(3, dtype=np.int32)
+    def add_directions(block: Array, planes: Array) -> Array:
+        starts = block * step + pitch * np.arange(3, dtype=np.int32)
         rows = pyramid.runs(level, [starts], step + 2, lambda runs: runs[0])
         x, y = scharr(lambda dy, dx: rows[1 + dy, 1 + dx : 1 + dx + step])
         energy = x * x + y * y
@@ -164,22 +164,23 @@ def propose(
         (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
     )
 
-    def add_pose(turn_index: Array, best: Array) -> Array:
-        pose = turn_index * devices + device
+    def add_pose(own_pose: Array, best: Array) -> Array:
+        pose = own_pose * devices + device
         radians, log_scale = poses.at(pose)
         x, y = (
-            jnp.round(v).astype(jnp.int32) for v in turn(*groups[:2], radians, jnp.exp(log_scale))
+            jnp.round(v).astype(jnp.int32)
+            for v in turn(groups[0], groups[1], radians, jnp.exp(log_scale))
         )
         offsets = margin + y * pitch + x
         offsets = jnp.concatenate([offsets, offsets + places], axis=1).astype(jnp.uint32)
         weights = jnp.round(
-            jnp.concatenate(turn(*groups[2:], radians, _WEIGHT << finer), axis=1)
+            jnp.concatenate(turn(groups[2], groups[3], radians, _WEIGHT << finer), axis=1)
         ).astype(kind)
 
-        def add_step(turn: Array, best: Array) -> Array:
+        def add_step(block: Array, best: Array) -> Array:
             def add_group(group: Array, total: Array) -> Array:
                 at = lax.dynamic_index_in_dim(offsets, group, keepdims=False) + (
-                    turn * step
+                    block * step
                 ).astype(jnp.uint32)
                 own = lax.dynamic_index_in_dim(weights, group, keepdims=False)
                 for start, weight in zip(jnp.unstack(at), jnp.unstack(own), strict=True):
@@ -197,7 +198,7 @@ def propose(
             total = loops.fori_loop(0, used, add_group, jnp.zeros(step, kind)) >> finer
             # A score and a pose in one integer, whose order is the score's.
             own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
-            start = (pitch + 1 + turn * step,)
+            start = (pitch + 1 + block * step,)
             return lax.dynamic_update_slice(
                 best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start
             )
@@ -211,15 +212,15 @@ def propose(
 
     per_pixel = 0.5 / (jnp.abs(points[:2]).max(axis=1) + 1)
 
-    def add_peaks(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_peaks(block: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         def at(dy: int, dx: int) -> Array:
             return lax.dynamic_slice(
-                best, ((turn * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,)
+                best, ((block * step + (dy + 1) * pitch + dx + 1).astype(jnp.uint32),), (step,)
             )
 
         before = jnp.maximum(jnp.maximum(at(-1, -1), at(-1, 0)), jnp.maximum(at(-1, 1), at(0, -1)))
         after = jnp.maximum(jnp.maximum(at(1, 1), at(1, 0)), jnp.maximum(at(1, -1), at(0, 1)))
-        own, place = at(0, 0), turn * step + index
+        own, place = at(0, 0), block * step + index
         row = jnp.floor((place + np.float32(0.5)) * (1 / pitch.astype(np.float32)))
         column = place.astype(np.float32) - row * pitch
         peak = (own > before) & (own >= after) & (place < end) & (column < width) & (own >> 16 > 0)
@@ -232,7 +233,7 @@ def propose(
         if bias is not None:
             score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)
         rows = jnp.where(peak, score.astype(jnp.int16), _NONE).reshape(-1, _ROW)
-        first = turn * (step // _ROW)
+        first = block * (step // _ROW)
         return (
             lax.dynamic_update_slice(found[0], rows, (first, zero)),
             lax.dynamic_update_slice(found[1], _best(rows), (first,)),

@@ -101,7 +101,7 @@ class Ranking(NamedTuple):
     ) -> "Ranking":
         """Adds a hit unless a better one overlaps it, and drops the worse ones that it overlaps.
 
-        With `hollow`, two hits that are well above their thresholds may overlap if their edges differ.
+        With `hollow`, two hits well above their thresholds may overlap if their edges differ.
         """
         kept, own = Row.of(self.table), hit.corners.reshape(2, 4)
         centres = kept.corners.reshape(2, 4, -1).sum(1) - own.sum(1, keepdims=True)

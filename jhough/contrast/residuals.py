@@ -1,5 +1,6 @@
 """What is left of a window once one gain and one offset have explained what they can."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jhough.contrast.cells import GRID, Cells
 from jhough.contrast.score import TINY
 from jhough.ops import loops
+from jhough.ops.gradients import channel_sum
 from jhough.ops.resample import folded_sum
 
 # The fit of gain and offset gives half its weight to a cell with about this residual.
@@ -60,7 +62,7 @@ def ramp(value: Array, start: Any, end: Any) -> Array:
 
 def power(planes: Float[Array, "... c G G"]) -> Float[Array, "... G G"]:
     """The mean square over the channels."""
-    return sum(jnp.unstack(planes**2, axis=-3), np.float32(0)) / planes.shape[-3]
+    return channel_sum(jnp.moveaxis(planes**2, -3, 0)) / planes.shape[-3]
 
 
 def residuals(
@@ -87,7 +89,7 @@ def residuals(
     steps = (
         around[..., i : i + GRID, j : j + GRID] - both for i, j in ((1, 2), (1, 0), (2, 1), (0, 1))
     )
-    slope, misfit = sum(power(jnp.where(jnp.isnan(step), 0, step)) for step in steps)
+    slope, misfit = functools.reduce(jnp.add, (power(jnp.where(jnp.isnan(s), 0, s)) for s in steps))
     edges = slope / (slope + _WEAK * weighted_mean(slope, own) + TINY)
     exact = weighted_mean(known * ramp(slope / (slope + misfit + TINY), *_CLOSE), edges)
     return Residuals(gain / span, known, t, residual, slope, exact)
@@ -96,7 +98,7 @@ def residuals(
 def _from_the_rim(
     found: Residuals, size: Float[Array, "G G"], typical: Array
 ) -> Bool[Array, "G G"]:
-    """The cells that differ, by `size`, and are joined to the rim: a cover, a line or a neighbour."""
+    """The cells that differ and are joined to the rim: a cover, a line or a neighbour."""
     known = found.known
     off = known & (
         size

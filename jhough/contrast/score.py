@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.likelihood import pixel_log_odds
 from jhough.contrast.looks import NATS_PER_SCORE, Looks, extent, log_prior, traits
-from jhough.ops.gradients import Field, blur, gaussian_means, window_field
+from jhough.ops.gradients import Field, blur, channel_sum, gaussian_means, window_field
 
 # Pixels over which contrast is taken to be constant. Wider, an occluder's edge drowns a faint
 # object beside it; narrower, any two smooth patches agree.
@@ -184,7 +184,7 @@ def colour_agreement(window: Array, picture: Array) -> Array:
     around = jnp.pad(jnp.where(inside, seen, far), ((0, 0), (4, 4), (4, 4)), constant_values=far)
     across = jnp.stack([around[..., 4 + shift :][..., :_GRID] for shift in _SHIFTS], axis=1)
     nearby = (across[:, :, 4 + shift :][:, :, :_GRID] for shift in _SHIFTS)
-    distances = (sum((colours - wanted[:, None]) ** 2) for colours in nearby)
+    distances = (channel_sum((colours - wanted[:, None]) ** 2) for colours in nearby)
     distance = functools.reduce(_lesser, jnp.unstack(functools.reduce(_lesser, distances)))
     return jnp.sum(weight * _SAME_COLOUR / (_SAME_COLOUR + distance))
 

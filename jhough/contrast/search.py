@@ -28,8 +28,8 @@ _LOG_2 = np.float32(np.log(2))
 # Steps of refinement at the coarsest level, with one more for angle and scale. Each finer level has
 # one, and the finest two.
 _FIRST_STEPS = 2
-# The shares of its floor that a fit needs: before any step, for a steady level; then at the coarsest level, at the next,
-# at the finest and at those between. Blur spoils the fine ones.
+# The shares of its floor that a fit needs: before any step, if the level is steady; then at the
+# coarsest level, at the next, at the finest and at those between. Blur spoils the fine ones.
 _FLOOR_SHARES = (0.8, 1.0, 1.0, 0.35, 0.75)
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
@@ -41,7 +41,7 @@ _EXACT = 1e-4
 # fit. For a hit at the threshold they are linear in it, within limits, and higher if the template
 # is plain. `python -m benchmarks.matching recall` shows what they lose.
 _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
-    [[0.65, 1.0], [0.14, -0.33], [0.4, 0.2], [0.72, 0.62], [0.08, 0.25]], np.float32
+    [[0.65, 1.0], [0.1, -0.32], [0.4, 0.2], [0.66, 0.48], [0.14, 0.38]], np.float32
 )
 # They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
 _FOR_A_COPY, _FALL = np.array([[0.85, 0.6], [0.9, 2.0]], np.float32)
@@ -215,7 +215,7 @@ class Sweep(NamedTuple):
         return loops.while_loop(more, take_batch, start)[1]
 
     def starts(self, queue: Queue, place: Array, alias: Array) -> tuple[Float[Array, "n 4"], Array]:
-        """The poses of some peaks, turned further about the pivot, and which of them are allowed."""
+        """The poses of some peaks, turned further about the pivot, and which are allowed."""
         pitch, factor = self.pyramid.layout[self.coarsest + self.octave, 3], 1 << self.coarsest
         radians, log_scale = self.poses.at(take(queue.pose, place + pitch + 1) & 0xFFFF)
         log_scale += _LOG_2 * self.octave
@@ -224,7 +224,7 @@ class Sweep(NamedTuple):
         # The edge points were measured from the middle of the pixel that holds the centre.
         shift = (self.target.picture.size % (2 * factor) - factor) * np.float32(0.5)
         there, back = (
-            turn(*point, angle, jnp.exp(log_scale))
+            turn(point[0], point[1], angle, jnp.exp(log_scale))
             for point, angle in ((shift + pivot, radians), (pivot, turned))
         )
         x, y = (c + a - b for c, a, b in zip(self.centres(place), there, back, strict=True))
@@ -246,9 +246,9 @@ class Sweep(NamedTuple):
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
             fits = jax.vmap(lambda seen: fit_patches(seen, patches, free, either))(seen)
-            poses = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))(
-                poses, fits.step
-            )
+            poses = jax.vmap(
+                lambda pose, step: stepped(pose, step, self.bounds, analysis.radius, 1 << level)
+            )(poses, fits.step)
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
             depth, last = self.coarsest - level, left == 1
             share = jnp.where(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jhough.contrast.cells import GRID
 from jhough.contrast.score import Settings
-from jhough.ops.pyramid import Raster
+from jhough.ops.pyramid import Raster, Values
 from jhough.ops.resample import take
 
 _ENDLESS = np.array([[-np.inf], [np.inf]], np.float32)
@@ -69,14 +69,14 @@ class Target(NamedTuple):
     picture: Raster
     analysis: Analysis
     settings: Settings
-    bounds: Float[Array, "2 2"]
-    either: Bool[Array, ""]
-    shrink: Int[Array, ""]
-    span: Float[Array, ""]
-    contrast: Float[Array, " 2"]
-    corners: Float[Array, "2 4"]
-    threshold: Float[Array, ""]
-    number: Int[Array, ""]
+    bounds: Float[Values, "2 2"]
+    either: Bool[Values, ""]
+    shrink: Int[Values, ""]
+    span: Float[Values, ""]
+    contrast: Float[Values, " 2"]
+    corners: Float[Values, "2 4"]
+    threshold: Float[Values, ""]
+    number: Int[Values, ""]
 
     @property
     def period(self) -> Float[Array, ""]:
@@ -128,14 +128,14 @@ class Query(NamedTuple):
             pixel near it does; None for nothing.
     """
 
-    minimum: Float[Array, ""]
-    tops: Float[Array, " 2"]
-    overlap: Float[Array, ""]
-    hollow: Bool[Array, ""]
-    prune: Bool[Array, ""]
-    region: Float[Array, " 4"]
-    offset: Float[Array, " 2"]
-    prior: Float[Array, "2 capacity"] | None
+    minimum: Float[Values, ""]
+    tops: Float[Values, " 2"]
+    overlap: Float[Values, ""]
+    hollow: Bool[Values, ""]
+    prune: Bool[Values, ""]
+    region: Float[Values, " 4"]
+    offset: Float[Values, " 2"]
+    prior: Float[Values, "2 capacity"] | None
 
     def bias(self, size: Array, x: Array, y: Array, slack: Array | None = None) -> Array:
         """What the region and the prior add at some points, or the most within `slack` of them."""

@@ -5,19 +5,19 @@ of what it lost, and a look-alike falls below the threshold.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jhough.contrast import lookalikes
-from jhough.contrast.cells import GRID, Cells
+from jhough.contrast.cells import Cells
+from jhough.contrast.lookalikes import doubt
 from jhough.contrast.residuals import (
     Residuals,
-    describe,
     near_edges,
+    power,
     ramp,
     residuals,
     weighted_mean,
@@ -40,6 +40,8 @@ _HOPELESS = 0.68
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
 # nearly a copy. Half of them are met by chance, where a frame or a stave is shared.
 _EXACT_ENOUGH, _ALL_EXACT = 0.59, 0.97
+# A cell counts toward the exact area up to these squared residuals.
+_NEAR_IN_VALUE = (0.2**2, 0.3**2)
 # A template is plain between these thresholds, and then needs this much more of its edges exact.
 _PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.25
 # The exact edges raise a score by this much at most.
@@ -49,24 +51,6 @@ _MOST_RAISED = 0.4
 _WORTH_RAISING = (0.93, 1.0)
 # A look-alike's score is pressed between these shares of the threshold.
 _PRESSED = (0.92, 0.98)
-# It starts to fall, and has fallen all the way, at these log odds.
-_LOG_ODDS = (-1.2, 0.4)
-# A missed hit is better than a false one, so these are added to the log odds: at the template's own
-# size, if nothing much covers it; and at another, if its cells are this many pixels wide, so that one could hide a glyph.
-_CAUTION, _WIDE_CELLS = (0.6, 1.0), (4, 6)
-# A window with no residual above the first of these is a copy, whatever the network says.
-_RESIDUALS = (0.04, 0.1)
-# A window is exact elsewhere if this share of its edges has less than this residual.
-_EXACT_ELSEWHERE, _NO_RESIDUAL = (0.3, 0.4), 0.015
-# If something covers it too, enclosed cells must differ by this much, and be this many.
-_BESIDE_A_COVER = (0.25, 6)
-# A near copy differs in this many cells at most, of more than this many pixels each, and loses this
-# share of what a look-alike does.
-_SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
-# Any other copy loses up to this share for its worst cell, between these residuals.
-_FLAW, _FLAWS = 0.01, (0.005, 0.2)
-# With this share of it masked or outside the frame, nothing says that a window is the same thing.
-_UNSEEN = (0.33, 0.4)
 
 
 class Broad(NamedTuple):
@@ -138,9 +122,8 @@ def _broad_score(
     planes = jnp.concatenate([jnp.where(own, cells.picture, 0), own])
     means = blur(planes, jnp.sqrt(defocus + coarse / 4 + _SHARP))
     picture = jnp.where(own, means[:-1] / jnp.maximum(means[-1], 1e-3), jnp.nan)
-    wider = dataclasses.replace(
-        settings, log_scale=jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2
-    )
+    log_scale: Any = jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2
+    wider = dataclasses.replace(settings, log_scale=log_scale)
     score, agreeing = agreement(cells.window, picture, colour, wider)
     return Broad(
         _through(score, chance_at(chance, defocus + coarse + grain), chance[0]), picture, agreeing
@@ -181,7 +164,7 @@ def tolerant_score(
     sharp, best = loops.fori_loop(0, 3, try_blur, start)
     found = residuals(cells.window, best.picture, best.agreeing)
     # Edges alone would pass for an object whose whole inside is missing.
-    area = weighted_mean(1 - ramp(power(found.residual), *_NEAR_IN_VALUE), found.known)
+    area = weighted_mean(1 - ramp(power(found.residual), *_NEAR_IN_VALUE), power(found.picture))
     enough = _EXACT_ENOUGH + _MORE_IF_PLAIN * plainness(chance[0])
     by_edges = _through(_ALL_EXACT * jnp.minimum(found.exact, area), enough, chance[0])
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
@@ -196,38 +179,9 @@ def lookalike_loss(
     low, high = (share * chance[0] for share in _PRESSED)
 
     def loss() -> Array:
-        return _doubt(cells, found, log_size) * (score - low) * (1 - high) / (1 - low)
+        return doubt(cells, found, log_size) * (score - low) * (1 - high) / (1 - low)
 
     return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
-
-
-def _doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, ""]:
-    """From 0 for a copy, to 1 for a window that is surely another thing."""
-    evidence = describe(cells, found, log_size)
-    worst = evidence.size.max()
-
-    def by_network() -> Array:
-        weights = lookalikes.fitted_weights()
-        zoomed, width = evidence.numbers[0], cells.pixels.max() / jnp.exp(log_size)
-        plain = (1 - zoomed) * (evidence.covered.sum() < GRID)
-        caution = plain * _CAUTION[0] + zoomed * _CAUTION[1] * ramp(width, *_WIDE_CELLS)
-        log_odds = lookalikes.log_odds(evidence.maps, evidence.numbers, weights)
-        return ramp(log_odds + caution, *_LOG_ODDS)
-
-    other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
-    # Where the rest is exact, as in a screenshot, any difference that is enclosed is damning.
-    exact = ramp(weighted_mean(evidence.size < _NO_RESIDUAL, found.slope), *_EXACT_ELSEWHERE)
-    enclosed = (
-        jnp.sum((evidence.size > _BESIDE_A_COVER[0]) & ~evidence.covered) >= _BESIDE_A_COVER[1]
-    )
-    exact *= (enclosed | ~evidence.covered.any()) * (1 - cells.resampled)
-    other = jnp.maximum(other, exact) * ramp(worst, *_RESIDUALS)
-    # A large template that differs in a cell or two is a near copy: a hit, but not the best.
-    large = cells.pixels.prod() > _LARGE_CELL * jnp.exp(2 * log_size)
-    speck = large & (jnp.sum(evidence.size > _RESIDUALS[0] / 2) <= _SPECK_CELLS)
-    other = jnp.maximum(other * jnp.where(speck, _NEAR_COPY, 1), _FLAW * ramp(worst, *_FLAWS))
-    unseen = 1 - found.known.sum() / jnp.sum(~jnp.isnan(cells.picture[0]))
-    return jnp.maximum(other, ramp(unseen, *_UNSEEN)).astype(worst.dtype)
 
 
 def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: ArrayLike) -> Verdict:

@@ -167,7 +167,7 @@ def _halved(plane: np.ndarray) -> np.ndarray:
 
     if not (masked := np.isnan(plane)).any():
         return filtered(plane)
-    known = filtered(np.float32(~masked))
+    known = filtered((~masked).astype(np.float32))
     return filtered(np.nan_to_num(plane)) / np.where(
         known > _LEAST_KNOWN, known, np.float32(np.nan)
     )
@@ -228,7 +228,7 @@ class _Edges:
             cv2.blur(e, (window, window), borderType=cv2.BORDER_CONSTANT) for e in self.energy
         ]
         total = energy[0].sum() + energy[1].sum()
-        weight = sum(e / (e.sum() + 0.02 * total + _TINY) for e in energy)
+        weight = np.add(*(e / (e.sum() + 0.02 * total + _TINY) for e in energy))
         strong = np.count_nonzero(weight > 0.3 * weight.mean())
         block = max(1, int(math.sqrt(strong / (2 * count))))
         height, width = (-(-side // block) for side in weight.shape)

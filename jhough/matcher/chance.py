@@ -13,8 +13,8 @@ from jhough.contrast.verification import CHANCE_BLURS
 _CURVE = (0.31, 0.98, -0.45)
 # Below this, a partial likeness would pass as the object.
 _LOWEST = 0.5
-# Above the second score a real object would fail for noise alone, so only what is hardly more than a
-# straight edge, by its degrees of freedom, goes on to the first.
+# Above the second score a real object would fail for noise alone, so only what is hardly more than
+# a straight edge, by its degrees of freedom, goes on to the first.
 _HIGHEST = (1.8, 2.7), (0.97, 0.88)
 
 
@@ -25,7 +25,7 @@ def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
     2 for a straight line, and 100 for a detailed crop.
     """
     height, width, channels = cells.shape
-    steps = np.zeros((2, channels, height, width), np.float32)
+    steps: np.ndarray = np.zeros((2, channels, height, width), np.float32)
     planes = np.moveaxis(cells, -1, 0)
     steps[0, ..., :-1], steps[1, :, :-1] = np.diff(planes, axis=2), np.diff(planes, axis=1)
     steps = np.nan_to_num(steps).reshape(-1, height, width)
@@ -53,7 +53,9 @@ def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
 
 def _blur(size: int, sigmas: Any) -> np.ndarray:
     distance = np.arange(size, dtype=np.float32)[:, None] - np.arange(size, dtype=np.float32)
-    bell = np.exp(-0.5 * np.minimum((distance / np.float32(sigmas)[:, None, None]) ** 2, 50))
+    bell = np.exp(
+        -0.5 * np.minimum((distance / np.array(sigmas, np.float32)[:, None, None]) ** 2, 50)
+    )
     return bell / bell.sum(axis=2, keepdims=True)
 
 

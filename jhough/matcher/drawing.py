@@ -93,9 +93,10 @@ def filled(drawing: Any) -> np.ndarray:
         cv2.resize(ink, None, fx=finer, fy=finer, interpolation=cv2.INTER_LINEAR) > _INK * ink.max()
     )
     # Each pixel of a line joins the nearest region of paper.
-    _, region = cv2.distanceTransformWithLabels(
+    _, labels = cv2.distanceTransformWithLabels(
         np.pad(lines, 1).astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_CCOMP
     )
+    region = labels.astype(np.int32)
     borders = [
         np.stack([a[a != b], b[a != b]])
         for a, b in ((region[1:], region[:-1]), (region[:, 1:], region[:, :-1]))

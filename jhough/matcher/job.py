@@ -146,7 +146,7 @@ class Job:
         )
 
     def query(self, part: Part, prior: Any, target: Target, *, passing: bool = False) -> Query:
-        """What is asked of one template in a part. With `passing`, only hits above its threshold."""
+        """What is asked of one template in a part. With `passing`, only what passes."""
         top, minimum, overlap = self.options.top, self.options.min_score, self.options.overlap
         if minimum is None:
             minimum = target.threshold if top is None or passing else -np.inf

@@ -137,7 +137,8 @@ def _locate(
     table = search(*_in_float32(jax.lax.stop_gradient((raster, wanted))))
     passing = Row.of(table).score >= Row.of(table).threshold
     rows = Row.of(table[:, :count].astype(raster.low.dtype))
-    found, fields = rows.score > -jnp.inf, {}
+    found = rows.score > -jnp.inf
+    fields: dict[str, Any] = {}
     for (k, template), target, program in zip(templates.items(), wanted, programs, strict=True):
         mine = found & (rows.template == k)
         phases = tuple(
@@ -261,7 +262,7 @@ def _measured_again(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _with_gradient(again: Any, image: Raster, target: Target, rows: Row, mine: Array) -> Array:
-    """What the search measured, with the gradient of `again`, which runs only if one is asked for."""
+    """What the search measured, with the gradient of `again`, which runs only for that."""
     return jnp.where(mine, jnp.vstack([rows.pose, rows.score, rows.contrast]), 0)
 
 
@@ -275,7 +276,7 @@ def _with_gradient_jvp(again: Any, primals: Any, tangents: Any) -> Any:
         )
         return again(image._replace(values=values), own, rows, mine)
 
-    inputs = (
+    point, direction = (
         (i.values, t.picture.values, t.settings, t.span) for i, t in (primals[:2], tangents[:2])
     )
-    return _with_gradient(again, *primals), jax.jvp(of_learnable, *inputs)[1]
+    return _with_gradient(again, *primals), jax.jvp(of_learnable, point, direction)[1]

@@ -75,7 +75,7 @@ def _maps(image: Any, templates: list[Template], valid: Any) -> np.ndarray:
             for some, (tiles, _) in zip(
                 batches, itertools.pairwise(itertools.chain(running, [None])), strict=True
             ):
-                for k, own in zip(group, tiles, strict=True):
+                for k, own in zip(group, tiles or (), strict=True):
                     for (x, y), tile in zip(some, np.asarray(own), strict=True):
                         part = maps[k, y : y + len(tile), x : x + tile.shape[1]]
                         tile = tile[: len(part), : part.shape[1]]

@@ -38,8 +38,8 @@ class Windows(NamedTuple):
         right: ``[WINDOWS, WINDOWS]``; row k marks the window of object k.
     """
 
-    window: np.ndarray
-    picture: np.ndarray
+    window: Any
+    picture: Any
     log_size: np.ndarray
     raised: np.ndarray
     lowered: np.ndarray
@@ -107,9 +107,13 @@ def mine(template: Template, example: Example, label: str, rng: np.random.Genera
             for k, row in enumerate(rows)
         ]
     )
+    raised, lowered = np.nan_to_num(terms).T
     return Windows(
-        *(pad_to(planes, WINDOWS, fill=np.nan) for planes in (cells.window, cells.picture)),
-        *(pad_to(np.nan_to_num(column), WINDOWS) for column in (rows[:, 3], *terms.T)),
+        window=pad_to(np.asarray(cells.window), WINDOWS, fill=np.nan),
+        picture=pad_to(np.asarray(cells.picture), WINDOWS, fill=np.nan),
+        log_size=pad_to(rows[:, 3], WINDOWS),
+        raised=pad_to(raised, WINDOWS),
+        lowered=pad_to(lowered, WINDOWS),
         right=np.diag(np.arange(WINDOWS) < len(objects)),
     )
 

@@ -28,7 +28,7 @@ def fit_looks(mined: list[Windows]) -> Looks | None:
     found = np.concatenate(
         [np.asarray(_traits(one.window, one.picture, one.log_size))[one.real] for one in mined]
     )
-    right = np.concatenate([one.right.any(0)[one.real] for one in mined])
+    right = np.concatenate([one.right[:, one.real].any(0) for one in mined])
     if right.all() or not right.any():
         return None
     usual, whiten = found[right].mean(axis=0), _whitening(found)

@@ -1,4 +1,4 @@
-"""A template as the plain record that a file holds. The keys here are the format; see the manual."""
+"""A template as the plain record that a file holds. Its keys are the format."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from jhough.runtime.calibration import Calibration
 
 
 def as_record(template: Template) -> dict[str, Any]:
-    """Numbers, strings, lists, arrays and records of those. What `analysed` can make is left out."""
+    """Numbers, strings, lists, arrays and records of those. The analysis is left out."""
     settings, looks, calibration = template.settings, template.settings.looks, template.calibration
     least, greatest = template.contrast
     prior = looks and {

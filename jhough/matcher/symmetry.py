@@ -42,7 +42,7 @@ def wrap(degrees: Any) -> Any:
 
 
 def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
-    """The symmetry of a picture about the centre of its edges, given its plane at a coarse level."""
+    """The symmetry of a picture about the centre of its edges, given its coarse level."""
     size = np.array(picture.shape[1::-1])
     shrink = min(math.ceil(math.sqrt(size.prod() / _AREA)), size.min())
     (width, height), margin = size // shrink, math.ceil(3 * _BLUR)
@@ -50,7 +50,7 @@ def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
     small = np.moveaxis(small.mean(axis=(1, 3)), -1, 0)
     planes = [
         cv2.GaussianBlur(
-            np.pad(np.float32(plane), margin, "edge"),
+            np.pad(plane.astype(np.float32), margin, "edge"),
             (0, 0),
             _BLUR,
             borderType=cv2.BORDER_REPLICATE,
@@ -79,7 +79,7 @@ def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
     )
     order, pivot = next(orders, 1), shrink * (centre - margin)
     aliases = _aliases(coarse, pivot / factor, order) if order < MAX_ORDER else [0]
-    return Symmetry(order % MAX_ORDER, np.float32(pivot - size / 2), _padded(aliases))
+    return Symmetry(order % MAX_ORDER, (pivot - size / 2).astype(np.float32), _padded(aliases))
 
 
 def _aliases(plane: np.ndarray, pivot: np.ndarray, order: int) -> np.ndarray:
@@ -90,10 +90,10 @@ def _aliases(plane: np.ndarray, pivot: np.ndarray, order: int) -> np.ndarray:
     angle = np.radians(np.arange(360))[:, None]
     radius = np.arange(0.5, math.hypot(*plane.shape), 1)
     x, y = (
-        np.float32(c - 0.5 + radius * f(angle))
+        (c - 0.5 + radius * f(angle)).astype(np.float32)
         for c, f in zip(pivot, (np.cos, np.sin), strict=True)
     )
-    polar = [cv2.remap(np.float32(part), x, y, cv2.INTER_LINEAR) for part in gradient]
+    polar = [cv2.remap(part.astype(np.float32), x, y, cv2.INTER_LINEAR) for part in gradient]
     spectrum = np.fft.fft((polar[0] + 1j * polar[1]) * np.exp(-1j * angle), axis=0)
     likeness = np.fft.ifft(np.abs(spectrum) ** 2 @ radius).real
     likeness /= likeness[0] + 1e-30

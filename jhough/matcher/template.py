@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.contrast.score import Settings
-from jhough.contrast.target import Analysis
 from jhough.io import read_picture
 from jhough.matcher.analysis import analyse, checksum, has_edges
 from jhough.ops.boxes import box_corners
@@ -51,7 +50,7 @@ class Template:
         calibration: from score to probability, once tuned.
         loss_curve: the training loss at each step of tuning; empty before.
         held_out_curve: the loss on the held-out images at each step.
-        analysis: what a search needs of the picture. It is made again if the picture changes.
+        analysis: what a search needs of the picture. It is made again if that changes.
         label: the name that hits carry.
         angles: the range searched, in degrees; the second is never less than the first.
         scales: the range searched.
@@ -75,7 +74,7 @@ class Template:
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     held_out_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
-    analysis: Analysis | None = None
+    analysis: Any = None
     label: str = dataclasses.field(metadata=_STATIC)
     angles: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
@@ -178,7 +177,7 @@ def make_template(
 
 def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> Template:
     """The template with the constants of L, and a threshold on L's scale."""
-    energy = sum(np.square(np.nan_to_num(np.gradient(template.pixels, axis=(0, 1))))).astype(float)
+    energy = np.square(np.nan_to_num(np.gradient(template.pixels, axis=(0, 1))), dtype=float).sum(0)
     if constants is None:
         given = _LIKELIHOOD | {"alpha_beta": _LIKELIHOOD["alpha_beta"] / energy.mean()}
     else:
@@ -215,7 +214,7 @@ def contrast_range(given: Any) -> tuple[float, float]:
 
 
 def analysed(template: Template) -> Template:
-    """The template with an analysis that is up to date, as far as that can be seen under a trace."""
+    """The template with an analysis that is up to date, unless a trace hides the picture."""
     pixels, own = template.pixels, template.analysis
     if isinstance(pixels, jax.core.Tracer) or (own and isinstance(own.checksum, jax.core.Tracer)):
         return template
@@ -288,7 +287,7 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     known = (opacity > 0.5) & np.isfinite(array).all(axis=2)
     # A soft mask's rim shows whatever lies behind the object.
     rim = (opacity < _OPAQUE) & (
-        cv2.dilate(np.uint8(opacity <= 0.5), np.ones((3, 3), np.uint8)) > 0
+        cv2.dilate((opacity <= 0.5).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
     )
     if rim.any() and has_edges(np.where((known & ~rim)[..., None], array, np.nan)):
         known &= ~rim

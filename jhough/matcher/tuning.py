@@ -188,7 +188,7 @@ def _batches(template: Template, data: Dataset, rng: np.random.Generator) -> lis
 
 
 def _ends(template: Template) -> Iterator[Template]:
-    """The template with no tolerance or all, and no strictness or all. Descent starts at the best."""
+    """The template with no tolerance or all, and with no strictness or all."""
     for tolerance, strictness in itertools.product((0.0, 1.0), repeat=2):
         settings = dataclasses.replace(
             template.settings, tolerance=tolerance, strictness=strictness
@@ -248,7 +248,7 @@ def _scores(windows: mining.Windows, settings: Settings) -> jax.Array:
 
 def _loss(params: _Params, batch: _Batch) -> jax.Array:
     """The negative log posterior of one image's objects among its windows."""
-    picture: Any = _retouched(jnp.asarray(batch.windows.picture), batch.centre, params.retouch)
+    picture = _retouched(jnp.asarray(batch.windows.picture), batch.centre, params.retouch)
     score = _scores(batch.windows._replace(picture=picture), _settings(params, batch.looks))
     log_odds = NATS_PER_SCORE * (score - params.absence)
     return choice_loss(log_odds, jnp.asarray(batch.windows.right), 0.0)

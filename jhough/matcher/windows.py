@@ -30,7 +30,7 @@ def cells_at_each(
         image, None, *rasters.robust_range(image), rasters.whole_capacity(image)
     )
     target = targets.as_target(template, targets.host_pixels(template, image.shape[2]), 0, 1, 1)
-    bounds = np.float32(poses[:, None] + np.array([[-1], [1]]) * slack)
+    bounds = (poses[:, None] + np.array([[-1], [1]]) * slack).astype(np.float32)
     found = jax.device_get(
         [
             _cells(raster, target, np.float32(pose), own)

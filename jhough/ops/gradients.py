@@ -1,5 +1,6 @@
 """Gradient fields and blurs, by separable filters."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -29,6 +30,11 @@ class Field(NamedTuple):
     def times(self, factor: ArrayLike) -> "Field":
         """The field multiplied by a number, or by one for each pixel."""
         return Field(self.x * factor, self.y * factor)
+
+
+def channel_sum(planes: Float[Array, "c ..."]) -> Float[Array, "..."]:
+    """The sum over the first axis, as additions that XLA fuses with what comes before and after."""
+    return functools.reduce(jnp.add, jnp.unstack(planes))
 
 
 def _library(*values: Any) -> Any:

@@ -5,7 +5,7 @@ whichever level a template needs.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 from jhough.ops import loops
 from jhough.ops.resample import interpolate, take
 
+# A field of a record that holds NumPy arrays on the host, and JAX's in a program.
+Values: TypeAlias = Any
 # The image and eleven halvings, the last of which brings 16,384 px to 8.
 LEVELS = 12
 # Rows are halved in runs of this many pixels, which a CPU reads at vector speed.
@@ -33,10 +35,10 @@ class Raster(NamedTuple):
         gain: the inverse of the range.
     """
 
-    values: Shaped[Array, "capacity c"]
-    size: Int[Array, " 2"]
-    low: Float[Array, ""]
-    gain: Float[Array, ""]
+    values: Shaped[Values, "capacity c"]
+    size: Int[Values, " 2"]
+    low: Float[Values, ""]
+    gain: Float[Values, ""]
 
     @property
     def gaps(self) -> bool:
@@ -105,7 +107,7 @@ class Pyramid(NamedTuple):
         length: int,
         combine: Callable[[list[Array]], Array],
     ) -> Array:
-        """Reads ``[n, length]`` runs of consecutive pixels from each of some starts, and combines them."""
+        """Reads ``[n, length]`` runs of pixels from each array of starts, and combines them."""
         channels = len(self.colour)
 
         def of_image(starts: Array) -> Array:

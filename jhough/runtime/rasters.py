@@ -129,7 +129,7 @@ def one_channel_if_grey(image: np.ndarray) -> np.ndarray:
 
 
 def flat_buffer(pixels: np.ndarray, capacity: int, dtype: Any = None) -> np.ndarray:
-    """A copy of ``[h, w, c]`` pixels as the first of ``[capacity, c]``, most of which stay unset."""
+    """A copy of ``[h, w, c]`` pixels as the first of ``[capacity, c]``. The rest is not set."""
     kind, (height, width, channels) = np.dtype(dtype or pixels.dtype), pixels.shape
     size = capacity * channels * kind.itemsize
     space = np.empty(size + _ALIGNMENT, np.uint8)
@@ -169,7 +169,7 @@ def as_raster(
     values = flat_buffer(pixels, capacity, None if valid is None else np.float32)
     if valid is not None:
         values[: valid.size][~valid.ravel()] = np.nan
-    return Raster(values, size, np.float32(low), gain)  # type: ignore[arg-type]
+    return Raster(values, size, np.float32(low), gain)
 
 
 class Part(NamedTuple):
