@@ -20,6 +20,8 @@ _OUTLYING = 0.1
 _WEAK = 0.3
 # An edge starts to agree, and agrees wholly, at these shares of its own and its misfit's energy.
 _CLOSE = (0.6, 0.9)
+# A cell starts to differ in value, and differs wholly, at these squared residuals.
+_NEAR_IN_VALUE = (0.2**2, 0.3**2)
 # A cell differs beyond this, twice the typical residual and this share of the template's slope;
 # and always beyond the last.
 _LEAST_OFF, _OFF_AT_EDGES, _SURELY_OFF = 0.04, 0.15, 0.25
@@ -39,6 +41,7 @@ class Residuals(NamedTuple):
         picture: less its mean; 0 where it is masked.
         residual: the window at the picture's gain and offset, less the picture.
         slope: the energy of the picture's steps to its four neighbours.
+        figure: the share that the window has of all in the picture that differs from its rim.
         exact: the share of the picture's edges that the window has in size and direction.
     """
 
@@ -47,6 +50,7 @@ class Residuals(NamedTuple):
     picture: Float[Array, "c G G"]
     residual: Float[Array, "c G G"]
     slope: Float[Array, "G G"]
+    figure: Float[Array, ""]
     exact: Float[Array, ""]
 
 
@@ -86,13 +90,16 @@ def residuals(
     _, gain, residual = loops.fori_loop(0, 3, refit, (agreeing, jnp.ones((), b.dtype), b))
     both = jnp.stack([jnp.where(own, t, jnp.nan), jnp.where(known, residual, jnp.nan)])
     around = jnp.pad(both, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=jnp.nan)
-    steps = (
+    steps = [
         around[..., i : i + GRID, j : j + GRID] - both for i, j in ((1, 2), (1, 0), (2, 1), (0, 1))
-    )
+    ]
     slope, misfit = functools.reduce(jnp.add, (power(jnp.where(jnp.isnan(s), 0, s)) for s in steps))
     edges = slope / (slope + _WEAK * weighted_mean(slope, own) + TINY)
     exact = weighted_mean(known * ramp(slope / (slope + misfit + TINY), *_CLOSE), edges)
-    return Residuals(gain / span, known, t, residual, slope, exact)
+    rim = own & jnp.isnan(sum(step[0, 0] for step in steps))
+    figure = power(t - weighted_mean(t, rim)[:, None, None]) * own
+    figure = weighted_mean(known * (1 - ramp(power(residual), *_NEAR_IN_VALUE)), figure)
+    return Residuals(gain / span, known, t, residual, slope, figure, exact)
 
 
 def _from_the_rim(

@@ -17,10 +17,8 @@ from jhough.contrast.lookalikes import doubt
 from jhough.contrast.residuals import (
     Residuals,
     near_edges,
-    power,
     ramp,
     residuals,
-    weighted_mean,
 )
 from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
 from jhough.ops import loops
@@ -40,8 +38,6 @@ _HOPELESS = 0.68
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
 # nearly a copy. Half of them are met by chance, where a frame or a stave is shared.
 _EXACT_ENOUGH, _ALL_EXACT = 0.59, 0.97
-# A cell counts toward the exact area up to these squared residuals.
-_NEAR_IN_VALUE = (0.2**2, 0.3**2)
 # A template is plain between these thresholds, and then needs this much more of its edges exact.
 _PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.25
 # The exact edges raise a score by this much at most.
@@ -164,9 +160,8 @@ def tolerant_score(
     sharp, best = loops.fori_loop(0, 3, try_blur, start)
     found = residuals(cells.window, best.picture, best.agreeing)
     # Edges alone would pass for an object whose whole inside is missing.
-    area = weighted_mean(1 - ramp(power(found.residual), *_NEAR_IN_VALUE), power(found.picture))
     enough = _EXACT_ENOUGH + _MORE_IF_PLAIN * plainness(chance[0])
-    by_edges = _through(_ALL_EXACT * jnp.minimum(found.exact, area), enough, chance[0])
+    by_edges = _through(_ALL_EXACT * jnp.minimum(found.exact, found.figure), enough, chance[0])
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
     raised = jnp.clip(by_edges, best.score, best.score + _MOST_RAISED)
     return sharp, sharp + (raised - sharp) * ramp(raised / chance[0], *_WORTH_RAISING), found

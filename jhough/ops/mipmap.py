@@ -9,7 +9,6 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, ArrayLike, Float, Int, UInt16
 
 from jhough.ops.fusion import stored
@@ -136,5 +135,5 @@ def _take(rows: Array, index: Array) -> Array:
 
 
 def _turn(matrix: Array) -> Array:
-    """The transpose, really stored row after row: XLA would read it in place, slowly."""
-    return stored(with_layout_constraint(stored(matrix).T, Layout((0, 1))))
+    """The transpose, in a loop of its own."""
+    return stored(stored(matrix).T)
