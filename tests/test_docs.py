@@ -27,12 +27,14 @@ def test_the_readme_finds_its_keys_and_its_fish(tmp_path, monkeypatch):
 
 
 def test_the_matching_page_finds_its_crop():
-    assert run_code("docs/matching.md", 1)["found"].xy[0] == pytest.approx((258, 168), abs=0.05)
+    assert run_code("docs/matching.md")["found"].xy[0] == pytest.approx((258, 168), abs=0.05)
 
 
 def test_the_jax_page_finds_its_discs_and_trains_its_svm():
     names = run_code("docs/jax.md")
     assert names["best"].xy[:, 0].tolist() == [[30, 20], [30, 20]]
+    assert names["hits"].xy[:, 0].round(2).tolist() == [[40.5, 30.5]] * 2
+    assert names["hits"].accepted.sum() == 2
     assert names["solution"].converged
 
 

@@ -28,8 +28,9 @@ _LOG_ODDS = (-1.2, 0.4)
 _CAUTION, _WIDE_CELLS = (0.8, 1.4), (4, 6)
 # A window with no residual above the first of these is a copy, whatever the network says.
 _RESIDUALS = (0.04, 0.1)
-# A window is exact elsewhere if this share of its edges has less than this residual.
-_EXACT_ELSEWHERE, _NO_RESIDUAL = (0.3, 0.4), 0.015
+# A window is exact elsewhere if this share of its edges, and of its area, has less than this
+# residual.
+_EXACT_ELSEWHERE, _NO_RESIDUAL = (0.65, 0.75), 0.015
 # If something covers it too, this many enclosed cells must have this residual.
 _ENCLOSED_CELLS, _ENCLOSED_RESIDUAL = 6, 0.25
 # A near copy differs in this many cells at most, of more than this many pixels each, and is in this
@@ -91,7 +92,9 @@ def doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, "
 
     other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
     # Where the rest is exact, as in a screenshot, any difference that is enclosed is damning.
-    exact = ramp(weighted_mean(size < _NO_RESIDUAL, found.slope), *_EXACT_ELSEWHERE)
+    same = (size < _NO_RESIDUAL).astype(size.dtype)
+    shares = (weighted_mean(same, weight) for weight in (found.slope, found.known))
+    exact = ramp(jnp.minimum(*shares), *_EXACT_ELSEWHERE)
     enclosed = jnp.sum((size > _ENCLOSED_RESIDUAL) & ~covered) >= _ENCLOSED_CELLS
     exact *= (enclosed | ~covered.any()) * (1 - cells.resampled)
     other = jnp.maximum(other, exact) * ramp(worst, *_RESIDUALS)

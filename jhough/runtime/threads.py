@@ -1,6 +1,5 @@
 """Runs independent pieces of one job side by side."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +13,6 @@ Result = TypeVar("Result")
 # Beyond this, threads wait for the interpreter's lock rather than for the device.
 THREADS = min(4, os.cpu_count() or 1)
 _POOL = ThreadPoolExecutor(THREADS, "jhough")
-
-
-def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``[function(item) for item in items]``, with one item's host work behind another's program.
-
-    The first item runs alone, so whatever it compiles or caches is made once.
-    """
-    return [function(item) for item in items[:1]] + list(in_threads(function, items[1:]))
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -39,15 +30,6 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         yield from pool.map(_on_this_device(function), items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-@contextlib.contextmanager
-def in_background(
-    function: Callable[[Item], Result],
-) -> Iterator[Callable[[Item], Callable[[], Result]]]:
-    """Gives a `start` for `pipeline`, which runs the function on each item in another thread."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        yield lambda item: pool.submit(_on_this_device(function), item).result
 
 
 def _on_this_device(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
