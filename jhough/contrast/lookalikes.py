@@ -33,6 +33,8 @@ _RESIDUALS = (0.04, 0.1)
 _EXACT_ELSEWHERE, _NO_RESIDUAL = (0.65, 0.75), 0.015
 # If something covers it too, this many enclosed cells must have this residual.
 _ENCLOSED_CELLS, _ENCLOSED_RESIDUAL = 6, 0.25
+# All of a template is there if the window has this share of its edges and of its figure.
+_ALL_THERE = 0.9
 # A near copy differs in this many cells at most, of more than this many pixels each, and is in this
 # much of a look-alike's doubt.
 _SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
@@ -98,6 +100,8 @@ def doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, "
     enclosed = jnp.sum((size > _ENCLOSED_RESIDUAL) & ~covered) >= _ENCLOSED_CELLS
     exact *= (enclosed | ~covered.any()) * (1 - cells.resampled)
     other = jnp.maximum(other, exact) * ramp(worst, *_RESIDUALS)
+    # If all of the template is there, what comes in from the rim is a neighbour.
+    other *= (covered.sum() < GRID) | (jnp.minimum(found.figure, found.exact) < _ALL_THERE)
     # A large template that differs in a cell or two is a near copy: a hit, but not the best.
     speck = (cell.prod() > _LARGE_CELL) & (jnp.sum(size > _RESIDUALS[0] / 2) <= _SPECK_CELLS)
     other = jnp.maximum(other * jnp.where(speck, _NEAR_COPY, 1), _FLAW * ramp(worst, *_FLAWS))

@@ -18,6 +18,8 @@ _NEAR = 12
 _SHARED_EDGES = 0.4
 # They overlap less than this, and lie this share of the way from their thresholds to 1.
 _MOST_HOOKED, _SURE = 0.65, 0.25
+# A sure hit explains away a weak one that shares its edges, from this overlap on.
+_LEAST_EXPLAINED = 0.05
 # Between overlapping hits, each factor of e by which the contrast is off costs this much score.
 _TIE_BREAK = 0.01
 
@@ -112,8 +114,11 @@ class Ranking(NamedTuple):
         common = rotated_intersection(boxes, own.T)
         iou = share(common, rotated_area(boxes) + rotated_area(own.T) - common)
         shared = on_its_edges(*near.edges.reshape(2, EDGE_POINTS, -1)).mean(0) >= _SHARED_EDGES
-        hooked = hollow & ~shared & (iou < _MOST_HOOKED) & _sure(near) & _sure(hit)
-        rivals = (iou >= overlap) & ~hooked & (near.score > -jnp.inf)
+        sure = _sure(near) & _sure(hit)
+        hooked = hollow & sure & ~shared & (iou < _MOST_HOOKED)
+        # A weak hit that lies on another's edges is a part of that object, at a wrong pose.
+        explained = hollow & ~sure & shared & (iou > _LEAST_EXPLAINED) & (_sure(near) | _sure(hit))
+        rivals = (((iou >= overlap) & ~hooked) | explained) & (near.score > -jnp.inf)
         wins = ~jnp.any(rivals & (_merit(near) >= _merit(hit)))
         beaten = jnp.any((np.arange(len(kept.score))[:, None] == nearest) & rivals & wins, axis=1)
         score = jnp.where(beaten, -jnp.inf, kept.score)

@@ -41,7 +41,7 @@ _EXACT = 1e-4
 # fit. For a hit at the threshold they are linear in it, within limits, and higher if the template
 # is plain. `python -m benchmarks.matching recall` shows what they lose.
 _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
-    [[0.65, 1.0], [0.1, -0.32], [0.4, 0.2], [0.66, 0.48], [0.14, 0.38]], np.float32
+    [[0.65, 1.0], [0.08, -0.35], [0.4, 0.2], [0.66, 0.48], [0.14, 0.38]], np.float32
 )
 # They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
 _FOR_A_COPY, _FALL = np.array([[0.85, 0.6], [0.9, 2.0]], np.float32)

@@ -10,9 +10,9 @@ from jhough.contrast.verification import CHANCE_BLURS
 # The offset, the factor and the power of the degrees of freedom that give the score of chance.
 # `python -m benchmarks.false_alarms fit` shows them beside the data. All angles add too little to
 # need a term.
-_CURVE = (0.31, 0.98, -0.45)
+_CURVE = (0.325, 0.98, -0.45)
 # Below this, a partial likeness would pass as the object.
-_LOWEST = 0.5
+_LOWEST = 0.53
 # Above the second score a real object would fail for noise alone, so only what is hardly more than
 # a straight edge, by its degrees of freedom, goes on to the first.
 _HIGHEST = (1.8, 2.7), (0.97, 0.88)

@@ -134,7 +134,7 @@ def _locate(
     if programs[0].batching.frames == 1:
         # A CPU gains nothing from lockstep, and each image then stops when its own search does.
         search = jax.custom_batching.sequential_vmap(search)
-    table = search(*_in_float32(jax.lax.stop_gradient((raster, wanted))))
+    table = search(*jax.lax.stop_gradient((raster, wanted)))
     passing = Row.of(table).score >= Row.of(table).threshold
     rows = Row.of(table[:, :count].astype(raster.low.dtype))
     found = rows.score > -jnp.inf
@@ -180,18 +180,6 @@ def _target(
     values = jnp.reshape(pixels, (-1, pixels.shape[2])).astype(image.low.dtype)
     return targets.as_target(
         dataclasses.replace(template, analysis=analysis), values, number, area, span
-    )
-
-
-def _in_float32(inputs: tuple[Raster, list[Target]]) -> tuple[Raster, list[Target]]:
-    """The search runs in float32, also where the gradients do not."""
-    image, wanted = inputs
-    if image.low.dtype == np.float64:
-        image = image._replace(
-            values=image.unit(image.values), low=image.low * 0, gain=image.gain * 0 + 1
-        )
-    return jax.tree.map(
-        lambda a: jnp.float32(a) if jnp.result_type(a) == np.float64 else a, (image, wanted)
     )
 
 

@@ -4,6 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jhough.contrast.accumulation import Tiling
@@ -44,7 +46,12 @@ class Program(NamedTuple):
     def run(
         self, image: Raster, target: Target, query: Query, ranking: Ranking, axis_name: Any = None
     ) -> Ranking:
-        """Adds a template's hits in an image to a ranking."""
+        """Adds a template's hits in an image to a ranking. It runs in float32 under any setting."""
+        if image.low.dtype == np.float64:
+            image = image._replace(
+                values=image.unit(image.values), low=image.low * 0, gain=image.gain * 0 + 1
+            )
+        image, target, query = jax.tree.map(_in_float32, (image, target, query))
         if self.tiling is not None:
             return search_likelihood(
                 image, target, query, ranking, tiling=self.tiling, either=self.either
@@ -58,6 +65,10 @@ class Program(NamedTuple):
             batching=self.batching,
             axis_name=axis_name,
         )
+
+
+def _in_float32(leaf: Any) -> Any:
+    return jnp.float32(leaf) if jnp.result_type(leaf) == np.float64 else leaf
 
 
 def program_for(template: Template, places: int, batching: Batching) -> Program:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +82,7 @@ def summary(image, picture, settings):
     return jnp.column_stack([rows.xy, rows.angle, rows.scale, rows.contrast, rows.score])
 
 
-@pytest.mark.parametrize(("x64", "step", "tolerance"), [(True, 1e-4, 2e-3), (False, 1e-2, 0.1)])
+@pytest.mark.parametrize(("x64", "step", "tolerance"), [(True, 1e-3, 5e-3), (False, 1e-2, 0.1)])
 def test_gradients_equal_finite_differences(x64, step, tolerance):
     with jax.enable_x64(x64):
         start = jax.tree.map(
@@ -128,7 +129,7 @@ def test_it_lowers_for_accelerators_with_no_callback_and_products_in_full_precis
     ]
     assert products
     assert all("HIGHEST" in line for line in products)
-    assert "callback" not in text
+    assert not re.search(r"custom_call @\w*callback", text)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_likelihood_ranks_by_the_papers_l_in_the_arrays_own_units():
     found = match(scene, template, top=3)
     assert_allclose(found.xy, [[60, 31], [100, 31], [20, 31]], atol=0.2)
     assert_allclose(found.score, wanted, rtol=1e-3, atol=1e-2)
-    assert_allclose(found.contrast, [1, 0.5, 0.2], rtol=0.1)
+    assert_allclose(found.contrast, [1, 0.5, 0.2], atol=0.05)
     assert_allclose(score_map(scene, template)[31, [60, 100, 20]], wanted, rtol=1e-3, atol=1e-2)
 
 
