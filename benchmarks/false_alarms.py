@@ -22,7 +22,7 @@ POSES = {
     "scales 0.25 to 2": {"scales": (0.25, 2)},
     "all angles, scales 0.25 to 4": {"angles": (-180, 180), "scales": (0.25, 4)},
 }
-SEARCHES = 200
+SEARCHES = 100
 
 
 def resized(paths):

@@ -57,13 +57,21 @@ class Patches(NamedTuple):
 
 
 def cut_patches(
-    picture: Any, size: Any, centre: Any, column: Any, row: Any, radius: Any, pixel: Any = 1
+    picture: Any,
+    size: Any,
+    centre: Any,
+    column: Any,
+    row: Any,
+    radius: Any,
+    pixel: Any = 1,
+    blur: bool = False,
 ) -> Patches:
     """The patches at some pixels of a picture, which `picture` reads by flat index.
 
     NumPy stays NumPy. The gradient is the mean of the known steps to the two neighbours. Angles
     and log scales are measured by how far they move a point at `radius`, and the picture's pixels
-    are `pixel` of the template's across.
+    are `pixel` of the template's across. With `blur`, what a slight blur would explain moves
+    nothing; that takes larger patches.
     """
     xp = column.__array_namespace__()
     x, y = column + _NEIGHBOURS[0], row + _NEIGHBOURS[1]
@@ -83,6 +91,13 @@ def cut_patches(
     length = xp.sqrt(xp.sum(terms[0] ** 2, axis=0) + TINY)
     unit = terms[0] / length
     motions = terms[1:] - unit * xp.sum(terms[1:] * unit, axis=1, keepdims=True)
+    if blur:
+        bend = own * steps.sum(0)
+        bend -= own * bend.sum(0) / xp.maximum(own.sum(0), 1)
+        bend -= unit * xp.sum(bend * unit, axis=0)
+        motions -= bend * (
+            xp.sum(motions * bend, axis=1, keepdims=True) / (xp.sum(bend**2, axis=0) + TINY)
+        )
     normal = xp.sum(motions[:, None] * motions, axis=2).reshape(16, -1)
     return Patches(
         xp.concat([xp.stack([x, y, own, unit]), motions]), xp.concat([length[None], normal])

@@ -33,6 +33,7 @@ def final_patches(target: Target) -> Patches:
         column,
         row,
         target.analysis.radius,
+        blur=True,
     )
 
 

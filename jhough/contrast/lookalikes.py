@@ -23,9 +23,9 @@ STRIDES = (1, 2, 2, 1)
 # Doubt starts, and is complete, at these log odds.
 _LOG_ODDS = (-1.2, 0.4)
 # A missed hit is better than a false one, so these are added to the log odds: the first at the
-# template's own size, if little covers it; and the second at another size, if the cells are so many
-# pixels wide that one could hide a glyph.
-_CAUTION, _WIDE_CELLS = (0.8, 1.4), (4, 6)
+# template's own size, if little covers it; the second at another size, if the cells are so many
+# pixels wide that one could hide a glyph; and the third if a marginal window is covered.
+_CAUTION, _WIDE_CELLS = (0.8, 1.4, 1.8), (4, 6)
 # A window with no residual above the first of these is a copy, whatever the network says.
 _RESIDUALS = (0.04, 0.1)
 # A window is exact elsewhere if this share of its edges, and of its area, has less than this
@@ -80,8 +80,11 @@ def log_odds(
     return jnp.sum(jnp.append(hidden, 1) * weights["last"])
 
 
-def doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, ""]:
-    """From 0 for a copy, to 1 for a window that is surely another thing."""
+def doubt(cells: Cells, found: Residuals, marginal: Array, log_size: ArrayLike) -> Float[Array, ""]:
+    """From 0 for a copy, to 1 for a window that is surely another thing.
+
+    A `marginal` one passes the threshold only if its cover is excused.
+    """
     size, covered, maps, numbers = describe(cells, found, log_size)
     worst, cell = size.max(), cells.pixels / jnp.exp(log_size)
 
@@ -90,6 +93,7 @@ def doubt(cells: Cells, found: Residuals, log_size: ArrayLike) -> Float[Array, "
         caution = (1 - zoomed) * bare * _CAUTION[0] + zoomed * ramp(
             cell.max(), *_WIDE_CELLS
         ) * _CAUTION[1]
+        caution += marginal * ~bare * _CAUTION[2]
         return ramp(log_odds(maps, numbers, fitted_weights()) + caution, *_LOG_ODDS)
 
     other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))

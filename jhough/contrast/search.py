@@ -44,7 +44,7 @@ _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
     [[0.65, 1.0], [0.08, -0.35], [0.4, 0.2], [0.66, 0.48], [0.14, 0.38]], np.float32
 )
 # They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
-_FOR_A_COPY, _FALL = np.array([[0.85, 0.6], [0.9, 2.0]], np.float32)
+_FOR_A_COPY, _FALL = np.array([[0.66, 0.55], [0.9, 2.0]], np.float32)
 # Hits below the threshold are looked for among this many peaks, and four more for each one wanted.
 _SPARE_PEAKS = 96
 # Until a hit has this score, those peaks need only this share of the least fit.

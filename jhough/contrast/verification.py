@@ -31,20 +31,26 @@ CHANCE_BLURS = np.array([0, 1, 2, 4], np.float32)
 _SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 5.0, 1.5**2
 # Defocus is measured between no blur and one of this many cells.
 _PROBE = 3.0
+# A blur that was fitted to the window helps chance too, so its shortfall counts this much more.
+_FITTED_BLUR = 0.25
 # A window that scores this much has no grain to hide.
 _CLEAN = 0.9
 # No blur brings a window to the threshold if it has less than this share of it when sharp.
 _HOPELESS = 0.68
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
-# nearly a copy. Half of them are met by chance, where a frame or a stave is shared.
-_EXACT_ENOUGH, _ALL_EXACT = 0.59, 0.97
+# nearly a copy. In unrelated photographs the share seldom passes 0.4.
+_EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
+# The share of the figure may be this much lower, since a cover may hide the boldest part.
+_FIGURE_SLACK = 0.13
 # A template is plain between these thresholds, and then needs this much more of its edges exact.
-_PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.25
+_PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.35
 # The exact edges raise a score by this much at most.
 _MOST_RAISED = 0.4
 # A score gains only if it comes within these shares of the threshold. Further down, the sharp score
 # ranks better.
 _WORTH_RAISING = (0.93, 1.0)
+# A window is marginal if its sharp score is less than this above the threshold.
+_MARGINAL = 0.03
 # A look-alike's score is pressed between these shares of the threshold.
 _PRESSED = (0.92, 0.98)
 
@@ -121,9 +127,8 @@ def _broad_score(
     log_scale: Any = jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2
     wider = dataclasses.replace(settings, log_scale=log_scale)
     score, agreeing = agreement(cells.window, picture, colour, wider)
-    return Broad(
-        _through(score, chance_at(chance, defocus + coarse + grain), chance[0]), picture, agreeing
-    )
+    score = _through(score, chance_at(chance, defocus + coarse + grain), chance[0])
+    return Broad(score - _FITTED_BLUR * (1 - score) * ramp(defocus, 0, 1), picture, agreeing)
 
 
 def tolerant_score(
@@ -161,20 +166,27 @@ def tolerant_score(
     found = residuals(cells.window, best.picture, best.agreeing)
     # Edges alone would pass for an object whose whole inside is missing.
     enough = _EXACT_ENOUGH + _MORE_IF_PLAIN * plainness(chance[0])
-    by_edges = _through(_ALL_EXACT * jnp.minimum(found.exact, found.figure), enough, chance[0])
+    by_edges = _through(
+        _ALL_EXACT * jnp.minimum(found.exact, found.figure + _FIGURE_SLACK), enough, chance[0]
+    )
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
     raised = jnp.clip(by_edges, best.score, best.score + _MOST_RAISED)
     return sharp, sharp + (raised - sharp) * ramp(raised / chance[0], *_WORTH_RAISING), found
 
 
 def lookalike_loss(
-    cells: Cells, found: Residuals, score: Array, chance: Array, log_size: ArrayLike
+    cells: Cells, found: Residuals, sharp: Array, score: Array, chance: Array, log_size: ArrayLike
 ) -> Float[Array, ""]:
     """What a window with this score loses for seeming to be another thing."""
     low, high = (share * chance[0] for share in _PRESSED)
 
     def loss() -> Array:
-        return doubt(cells, found, log_size) * (score - low) * (1 - high) / (1 - low)
+        return (
+            doubt(cells, found, sharp < chance[0] + _MARGINAL, log_size)
+            * (score - low)
+            * (1 - high)
+            / (1 - low)
+        )
 
     return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
 
@@ -183,6 +195,6 @@ def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: Array
     """The score of a window. Differentiable in the cells and the settings."""
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
     score = sharp + settings.tolerance * (tolerant - sharp)
-    score -= settings.strictness * lookalike_loss(cells, found, score, chance, log_size)
+    score -= settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
     prior = looks_term(cells.window, cells.picture, settings, log_size)
     return Verdict(score + prior, found.gain, near_edges(found))

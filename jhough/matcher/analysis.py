@@ -20,10 +20,11 @@ from jhough.ops.pyramid import HALVING, LEVELS
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The edge points of the dense search, and the patches of refinement at each level.
 POINTS, _PATCHES, _COARSE_PATCH = 128, 16, 4
-# The dense search's level keeps at least this many pixels inside its border. Fewer let in more
-# chance peaks, which pays where each halving also halves the angles, and in colour, where the
-# score can recognise an object that has bent.
-_COARSE_AREA, _SMALLER_AREA = 170, 80
+# The patches that fix the final pose. Its error falls as their root.
+_FINAL_PATCHES = 32
+# The dense search's level keeps at least this many pixels inside its border, so that a cover leaves
+# enough. An upright colour template with no mask takes fewer: its score knows a bent object.
+_COARSE_AREA, _COLOUR_AREA = 170, 80
 # A level serves while a copy that lies half a pixel off has this coarse score.
 _LEAST_STEADINESS = 0.6
 # Nor does it serve if less than this share of its edges runs across the rest: a match would slide
@@ -76,7 +77,8 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
     planes = [picture[..., 0] if len(colour) == 1 else picture @ colour]
     while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
         planes.append(_halved(planes[-1]))
-    area = _SMALLER_AREA if turns or len(colour) > 1 else _COARSE_AREA
+    whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
+    area = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
     count = 32 * POINTS if exhaustive else POINTS
     points = np.zeros((LEVELS, 4, count), np.float32)
     patches = Patches(
@@ -91,7 +93,7 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
-                np.stack(edges.patches(PATCH, edges.softness())),
+                np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES)),
                 max(edges.radius(centre), 1.0),
             )
         own = cut_patches(
@@ -252,15 +254,17 @@ class _Edges:
         weights = gradient / np.sqrt(energy + 0.3 * energy.mean() + _TINY)
         return column, row, weights / (np.hypot(*weights).sum() + _TINY)
 
-    def patches(self, side: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    def patches(
+        self, side: int, stride: int, count: int = _PATCHES
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The ``[side², patches]`` columns and rows of square patches, within the picture."""
         extent = (side - 1) * stride + 1
         within = stride * np.indices((side, side), np.int32).reshape(2, -1, 1)[::-1]
         column, row = (
-            np.resize(at - extent // 2, _PATCHES).clip(0, max(length - extent, 0)).astype(np.int32)
+            np.resize(at - extent // 2, count).clip(0, max(length - extent, 0)).astype(np.int32)
             + offsets
             for at, length, offsets in zip(
-                self._spread(_PATCHES, extent // 2 | 1), self.plane.shape[::-1], within, strict=True
+                self._spread(count, extent // 2 | 1), self.plane.shape[::-1], within, strict=True
             )
         )
         return column, row

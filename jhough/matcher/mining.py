@@ -123,7 +123,7 @@ def _terms(
     cells: Cells, chance: jax.Array, settings: Settings, log_size: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
-    return tolerant - sharp, lookalike_loss(cells, found, tolerant, chance, log_size)
+    return tolerant - sharp, lookalike_loss(cells, found, sharp, tolerant, chance, log_size)
 
 
 def _poses(template: Template, point: np.ndarray, xy: np.ndarray, turn: np.ndarray) -> np.ndarray:
