@@ -71,7 +71,7 @@ def cut_patches(
     NumPy stays NumPy. The gradient is the mean of the known steps to the two neighbours. Angles
     and log scales are measured by how far they move a point at `radius`, and the picture's pixels
     are `pixel` of the template's across. With `blur`, what a slight blur would explain moves
-    nothing; that takes larger patches.
+    nothing, and samples beside masked ones are left out; that takes larger patches.
     """
     xp = column.__array_namespace__()
     x, y = column + _NEIGHBOURS[0], row + _NEIGHBOURS[1]
@@ -79,7 +79,9 @@ def cut_patches(
     values = picture((y * size[0] + x) * inside)
     known = inside & ~xp.isnan(values)
     values, known = xp.where(known, values, 0), known.astype(values.dtype)
-    steps, own = (values[1:] - values[0]) * known[1:], known[0]
+    # Interpolation beside a masked pixel would read whatever lies behind the object.
+    own = known[0] * xp.all((known > 0) | ~inside, axis=0) if blur else known[0]
+    steps = (values[1:] - values[0]) * known[1:]
     dx, dy = (steps[::2] - steps[1::2]) / (pixel * xp.maximum(known[1::2] + known[2::2], 1))
     x, y = (
         (at.astype(own.dtype) + 0.5) * pixel - c

@@ -25,12 +25,14 @@ from jhough.ops.pyramid import Pyramid, Raster, build_pyramid, level_layout
 from jhough.ops.resample import take, turn
 
 _LOG_2 = np.float32(np.log(2))
-# Steps of refinement at the coarsest level, with one more for angle and scale. Each finer level has
-# one, and the finest two.
+# Steps of refinement at the coarsest level, with two more for angle or one for scale. Each finer
+# level has one, and the finest two.
 _FIRST_STEPS = 2
 # The shares of its floor that a fit needs: before any step, if the level is steady; then at the
 # coarsest level, at the next, at the finest and at those between. Blur spoils the fine ones.
 _FLOOR_SHARES = (0.8, 1.0, 1.0, 0.35, 0.75)
+# At the coarsest level it needs this much of that if its angle is still off.
+_IF_TURNING = 0.7
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
 # A candidate that fits worse than this is too noisy to settle, and gets two steps at full size.
@@ -237,7 +239,8 @@ class Sweep(NamedTuple):
         """Refines candidates from level to level, and drops those whose patches do not fit."""
         analysis, either = self.target.analysis, self.target.either
         free = self.bounds[0] < self.bounds[1]
-        first_steps = _FIRST_STEPS + free[2:].any().astype(jnp.int32)
+        turning = free[2]
+        first_steps = _FIRST_STEPS + jnp.where(turning, 2, free[3].astype(jnp.int32))
 
         def step(state: tuple[Array, Array, Array, Candidates]) -> tuple[Any, ...]:
             level, left, poses, before = state
@@ -264,6 +267,7 @@ class Sweep(NamedTuple):
                     jnp.where(level == self.finest, *_FLOOR_SHARES[3:]),
                 ),
             )
+            share *= jnp.where((depth == 0) & turning, _IF_TURNING, 1)
             share *= jnp.where(last | (depth == 0), 1, 0.5)
             alive = before.alive & (own >= jnp.minimum(share * floor, floor))
             mean = jnp.where(depth <= 1, fits.correlation, before.fit)
