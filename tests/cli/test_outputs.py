@@ -76,10 +76,13 @@ def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monk
     monkeypatch.setattr(jhough, "match", match, raising=False)
     lay_out(Path("out"), {"hits.json": "earlier", "hits.partial.json": "earlier too"})
     earlier = signal.signal(signal.SIGTERM, lambda *_: passed_on.append(signal.SIGTERM))
+    # A process that a shell starts in the background ignores SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         code, _, err = run("match labels.json --template ring.png -o out/hits.json")
     finally:
         signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGINT, inherited)
     assert code == 130
     assert passed_on == [stop] * (stop == signal.SIGTERM)
     assert err.rstrip().endswith("hits.partial-2.json")
