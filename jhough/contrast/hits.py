@@ -39,7 +39,7 @@ def final_patches(target: Target) -> Patches:
 
 def _image_step(pose: Array, data: Any) -> Array:
     image, colour, patches, free, either = data
-    seen = project(image.sample(*patches.placed(pose), cubic=True), colour)
+    seen = image.sample_colour(colour, *patches.placed(pose), cubic=True)
     return fit_patches(seen, patches, free, either).step
 
 

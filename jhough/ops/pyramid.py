@@ -55,9 +55,19 @@ class Raster(NamedTuple):
         each = np.arange(channels, dtype=np.int32).reshape(-1, *[1] * index.ndim)
         return self.unit(take(self.values.ravel(), index * channels + each))
 
-    def sample(self, x: Array, y: Array, *, cubic: bool = False) -> Float[Array, "c ..."]:
+    def sample(self, x: Array, y: Array) -> Float[Array, "c ..."]:
         """All channels at some points; NaN outside the frame."""
-        return interpolate(self.read, self.size, x, y, cubic=cubic, gaps=self.gaps)
+        return interpolate(self.read, self.size, x, y, gaps=self.gaps)
+
+    def sample_colour(self, colour: Array, x: Array, y: Array, *, cubic: bool = False) -> Array:
+        """A weighted sum of the channels at some points; NaN outside the frame."""
+        flat, channels = self.values.ravel(), self.values.shape[1]
+
+        def read(index: Array) -> Array:
+            planes = [self.unit(take(flat, index * channels + k)) for k in range(channels)]
+            return project(planes, colour)
+
+        return interpolate(read, self.size, x, y, cubic=cubic, gaps=self.gaps)
 
     def cut(self, corner: Any, rows: int, columns: int) -> Float[Array, "c rows columns"]:
         """The pixels of a box whose top-left corner is at (x, y); NaN outside the frame."""
@@ -131,7 +141,7 @@ class Pyramid(NamedTuple):
         gaps = self.image.gaps
 
         def of_image() -> Array:
-            return project(self.image.sample(x, y), self.colour)
+            return self.image.sample_colour(self.colour, x, y)
 
         def of_halves() -> Array:
             size = jnp.maximum(width, 1), jnp.maximum(height, 1)
@@ -142,7 +152,7 @@ class Pyramid(NamedTuple):
         return loops.cond(level == 0, of_image, of_halves)
 
 
-def project(planes: Float[Array, "c ..."], colour: Float[ArrayLike, " c"]) -> Float[Array, "..."]:
+def project(planes: Any, colour: Float[ArrayLike, " c"]) -> Float[Array, "..."]:
     """The weighted sum of the channels."""
     weights = jnp.asarray(colour)
     return sum((planes[k] * weights[k] for k in range(1, len(planes))), planes[0] * weights[0])
