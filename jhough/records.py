@@ -34,6 +34,8 @@ class Hits:
         scale: size relative to the template, or to the label's typical training box.
         contrast: signed contrast relative to the template; NaN for a model.
         label: the name of the template or class.
+        transform: ``[n, 3, 3]``, takes points ``(x, y, 1)`` of the template to the image. For a
+            model it takes those of an upright box of the hit's size, with a corner at (0, 0).
     """
 
     xy: np.ndarray
@@ -45,6 +47,16 @@ class Hits:
     scale: np.ndarray
     contrast: np.ndarray
     label: np.ndarray
+    transform: np.ndarray = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.transform is None:
+            object.__setattr__(self, "transform", _box_transform(np.asarray(self.corners, float)))
+
+    @property
+    def mirrored(self) -> np.ndarray:
+        """Which hits are mirror images of their template."""
+        return np.linalg.det(self.transform) < 0
 
     @classmethod
     def joined(cls, parts: Sequence["Hits"]) -> Self:
@@ -60,6 +72,14 @@ class Hits:
     def __getitem__(self, index: Any) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[index])
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+
+def _box_transform(corners: np.ndarray) -> np.ndarray:
+    """The turn and shift that take an upright box at the origin to each of these rectangles."""
+    x, y = (corners[:, 1] - corners[:, 0]).T
+    cos, sin = np.cos(radians := np.arctan2(y, x)), np.sin(radians)
+    rows = [cos, -sin, corners[:, 0, 0]], [sin, cos, corners[:, 0, 1]], [0 * x, 0 * x, 0 * x + 1]
+    return np.transpose(rows, (2, 0, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +112,8 @@ class Example:
         difficult: ``[n]``, objects that count neither for nor against a detector.
         crowd: ``[n]``, regions of many objects, which do not count either.
         id: the image's number in a COCO file, if it came from one.
+        corners: ``[n, 4, 2]`` if the labels are turned boxes, each clockwise from the object's top
+            left; `box` is then the upright box around each. None for upright labels.
     """
 
     name: str
@@ -101,6 +123,7 @@ class Example:
     difficult: np.ndarray
     crowd: np.ndarray
     id: int | str | None = None
+    corners: np.ndarray | None = None
 
     @property
     def image(self) -> np.ndarray:

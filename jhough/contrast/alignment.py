@@ -28,8 +28,9 @@ PATCH = 8
 _LONGEST_STEP = 1.5
 # No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's.
 _LEAST_MISFIT, _LEAST_NOISE = 0.02, 0.002
-# Holds still along a direction that the template does not fix, such as along a straight edge.
-_DAMPING = 1e-3
+# Holds still along a direction that the template does not fix, such as along a straight edge;
+# and, as a share of the patches' energy, if it fixes none, as with an edge on its last row.
+_DAMPING, _STILL = 1e-3, 1e-5
 # A colour is darker if it is within 63 degrees of black; any other counts as bright.
 _DARKER = 0.45
 # The x and the y of a pixel itself, and of the next and the one before along each axis.
@@ -142,7 +143,7 @@ def fit_patches(
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(4, 4)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)
     system = jnp.column_stack([normal * free, pull]) * free[:, None]
-    damping = _DAMPING * jnp.sum(system * _DIAGONAL) + TINY**2
+    damping = _DAMPING * jnp.sum(system * _DIAGONAL) + _STILL * jnp.sum(trust * energy) + TINY**2
     return Fit(_solve(system + damping * _DIAGONAL), correlation)
 
 

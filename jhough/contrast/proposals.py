@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jhough.ops import loops
 from jhough.ops.pyramid import Pyramid
-from jhough.ops.resample import turn
+from jhough.ops.resample import take, turn
 
 # Pixels that a typical edge moves between two poses. Half way, its score is down by a fifth.
 _POSE_STEP = 1.5
@@ -98,6 +98,15 @@ class Queue(NamedTuple):
         rows = jnp.where(columns == column[:, None], _NONE, rows)
         left = Queue(self.peaks.at[row].set(rows), self.pose, self.best.at[row].set(_best(rows)))
         return left, score, row * _ROW + column
+
+    def summits(self, place: Int[Array, " n"], pitch: Array) -> Float[Array, "2 n"]:
+        """The x and y from some peaks' pixels to the tops of parabolas through their scores."""
+        strides = jnp.stack([1, pitch])[:, None]
+        before, own, after = (
+            (take(self.pose, place + pitch + 1 + k * strides) >> 16).astype(np.float32)
+            for k in (-1, 0, 1)
+        )
+        return (after - before) / (2 * jnp.maximum(2 * own - before - after, 1))
 
 
 def _best(rows: Array) -> Array:

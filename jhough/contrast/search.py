@@ -29,14 +29,22 @@ _LOG_2 = np.float32(np.log(2))
 # level has one, and the finest two.
 _FIRST_STEPS = 2
 # The shares of its floor that a fit needs: before any step, if the level is steady; then at the
-# coarsest level, at the next, at the finest and at those between. Blur spoils the fine ones.
-_FLOOR_SHARES = (0.8, 1.0, 1.0, 0.35, 0.75)
-# At the coarsest level it needs this much of that if its angle is still off.
-_IF_TURNING = 0.7
+# coarsest level, at the next, at those below and at the finest. Blur spoils the fine ones.
+_FLOOR_SHARES = np.array([0.8, 1.0, 1.0, 0.75, 0.35], np.float32)
+# It needs this much of those if its angle may still be off.
+_IF_TURNING = np.array([0.7, 0.7, 1, 1, 1], np.float32)
+# A peak is strong from this share of the level's steadiness.
+_STRONG = 0.9
+# A level takes up to this many more steps while a strong one moves by this share of its pixels.
+_MORE_STEPS, _SETTLED = 3, 0.15
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
 # A candidate that fits worse than this is too noisy to settle, and gets two steps at full size.
 _WORTH_POLISH = 0.7
+# Below this fit a candidate is scored roughly first, on this many pixels along each cell. That
+# score may be too low by this share.
+_SURE_FIT, _ROUGH_PHASES, _ROUGH_ERROR = 0.9, 2, 0.2
+_NO_FLOORS = np.array([-1, -1, -np.inf], np.float32)
 # A score this close to 1 is an exact copy's, less rounding.
 _EXACT = 1e-4
 # The floors are pairs: the least coarse score, as a share of the level's steadiness, and the least
@@ -135,6 +143,14 @@ class Candidates(NamedTuple):
     alive: Bool[Array, " n"]
 
 
+class Floors(NamedTuple):
+    """The least coarse score, fit of patches and rough score of a candidate that is followed up."""
+
+    coarse: Float[Array, ""]
+    fit: Float[Array, ""]
+    score: Float[Array, ""]
+
+
 class Sweep(NamedTuple):
     """The search in one colour and one octave of scales.
 
@@ -173,8 +189,8 @@ class Sweep(NamedTuple):
         """The most that the region and the prior add within refinement's reach of some points."""
         return self.query.bias(self.pyramid.image.size, x, y, 2 << (self.coarsest + self.octave))
 
-    def floors(self, ranking: Ranking, taken: Array) -> Float[Array, " 2"]:
-        """The least coarse score, and the least fit of patches, that may lead to a wanted hit.
+    def floors(self, ranking: Ranking, taken: Array) -> Floors:
+        """What a candidate needs in order to lead to a wanted hit.
 
         Hits above the threshold are always looked for. Those below it, which `top` may want, are
         looked for among the first peaks that are taken.
@@ -191,23 +207,27 @@ class Sweep(NamedTuple):
         floors = usual + jnp.maximum(_FOR_A_COPY - usual, 0) * above - _FALL * below
         lenient = jnp.where(spare & (needed < _CONVINCING) & (floors[1] > 0), _LENIENT, 1)
         floors *= jnp.stack([analysis.steadiness[self.coarsest], lenient.astype(np.float32)])
-        return jnp.where(query.prune & (needed > -jnp.inf), floors, -1)
+        floors = jnp.append(floors, needed - _ROUGH_ERROR * jnp.abs(needed))
+        return Floors(*jnp.where(query.prune & (needed > -jnp.inf), floors, _NO_FLOORS))
 
     def drain(self, queue: Queue, ranking: Ranking, batch: int) -> Ranking:
         """Takes peaks until the best one left cannot lead to a score that is wanted."""
         aliases = self.target.analysis.aliases
         alias_count = jnp.sum(~jnp.isnan(aliases), dtype=jnp.int32)
+        steadiness = self.target.analysis.steadiness[self.coarsest]
 
-        def more(state: tuple[Queue, Ranking, Array, Array]) -> Array:
+        def more(state: tuple[Queue, Ranking, Array, Floors]) -> Array:
             queue, ranking, _, floors = state
-            return (queue.best.max() > floors[0]) & ~ranking.overflows(self.query.tops[1])
+            return (queue.best.max() > floors.coarse) & ~ranking.overflows(self.query.tops[1])
 
-        def take_batch(state: tuple[Queue, Ranking, Array, Array]) -> tuple[Any, ...]:
+        def take_batch(state: tuple[Queue, Ranking, Array, Floors]) -> tuple[Any, ...]:
             (queue, coarse, place), taken = state[0].pop(batch), state[2]
 
-            def try_alias(alias: Array, state: tuple[Ranking, Array]) -> tuple[Ranking, Array]:
+            def try_alias(alias: Array, state: tuple[Ranking, Floors]) -> tuple[Ranking, Floors]:
                 poses, allowed = self.starts(queue, place, aliases[alias])
-                return self.verify(poses, allowed & (coarse > state[1][0]), *state, taken)
+                alive, strong = allowed & (coarse > state[1].coarse), coarse > _STRONG * steadiness
+                candidates = self.approach(poses, alive, strong, state[1].fit)
+                return self.verify(candidates, *state, taken)
 
             ranking, _ = loops.fori_loop(0, alias_count, try_alias, (state[1], state[3]))
             taken += batch * alias_count
@@ -229,21 +249,31 @@ class Sweep(NamedTuple):
             turn(point[0], point[1], angle, jnp.exp(log_scale))
             for point, angle in ((shift + pivot, radians), (pivot, turned))
         )
-        x, y = (c + a - b for c, a, b in zip(self.centres(place), there, back, strict=True))
+        between = queue.summits(place, pitch) * (factor * jnp.exp2(self.octave))
+        x, y = (
+            c + d + a - b
+            for c, d, a, b in zip(self.centres(place), between, there, back, strict=True)
+        )
         poses = jnp.clip(
             jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1]
         )
         return poses, jnp.abs(poses[:, 2] - turned) <= self.poses.step[0] + 1e-3
 
-    def approach(self, poses: Array, alive: Array, floor: Array) -> Candidates:
-        """Refines candidates from level to level, and drops those whose patches do not fit."""
+    def approach(self, poses: Array, alive: Array, strong: Array, floor: Array) -> Candidates:
+        """Refines candidates from level to level, and drops those whose patches do not fit.
+
+        A `strong` one has the coarse score of a copy. Aliasing can spoil a copy's fit, so it stays
+        until the finest level, and each level takes more steps while it still moves.
+        """
         analysis, either = self.target.analysis, self.target.either
         free = self.bounds[0] < self.bounds[1]
-        turning = free[2]
-        first_steps = _FIRST_STEPS + jnp.where(turning, 2, free[3].astype(jnp.int32))
+        first_steps = _FIRST_STEPS + jnp.where(free[2], 2, free[3].astype(jnp.int32))
+        steady = analysis.steadiness[self.coarsest] ** 3
+        shares = _FLOOR_SHARES * jnp.where(free[2], _IF_TURNING, 1)
+        shares *= jnp.where(np.arange(len(shares)) == 0, steady, 1)
 
         def step(state: tuple[Array, Array, Array, Candidates]) -> tuple[Any, ...]:
-            level, left, poses, before = state
+            level, done, poses, before = state
             patches = Patches(*(own[level] for own in analysis.patches))
             x, y = jax.vmap(patches.placed)(poses)
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
@@ -253,54 +283,50 @@ class Sweep(NamedTuple):
                 lambda pose, step: stepped(pose, step, self.bounds, analysis.radius, 1 << level)
             )(poses, fits.step)
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
-            depth, last = self.coarsest - level, left == 1
-            share = jnp.where(
-                depth == 0,
-                jnp.where(
-                    left == first_steps,
-                    _FLOOR_SHARES[0] * analysis.steadiness[level] ** 3,
-                    _FLOOR_SHARES[1],
-                ),
-                jnp.where(
-                    depth == 1,
-                    _FLOOR_SHARES[2],
-                    jnp.where(level == self.finest, *_FLOOR_SHARES[3:]),
-                ),
+            depth, finest = self.coarsest - level, level == self.finest
+            steps = jnp.where(depth == 0, first_steps, 1 + finest)
+            moving = strong & before.alive & (jnp.abs(fits.step).max(1) > _SETTLED * (1 << level))
+            last = done + 1 >= steps + _MORE_STEPS * moving.any()
+            stage = jnp.select([depth == 0, depth == 1, finest], [jnp.minimum(done, 1), 2, 4], 3)
+            needed = jnp.minimum(
+                shares[stage] * jnp.where(last | (depth == 0), 1, 0.5) * floor, floor
             )
-            share *= jnp.where((depth == 0) & turning, _IF_TURNING, 1)
-            share *= jnp.where(last | (depth == 0), 1, 0.5)
-            alive = before.alive & (own >= jnp.minimum(share * floor, floor))
-            mean = jnp.where(depth <= 1, fits.correlation, before.fit)
+            alive = before.alive & ((own >= needed) | (strong & ~(finest & last)))
+            mean = jnp.where((depth <= 1) | (strong & (own > fit)), fits.correlation, before.fit)
             sharp = (depth == 0) | (own >= _SHARP * fit)
             now = Candidates(
                 jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive
             )
-            finer = jnp.where(level > self.finest, level - 1, -1)
-            steps = jnp.where(finer == self.finest, 2, 1)
-            return jnp.where(last, finer, level), jnp.where(last, steps, left - 1), poses, now
+            finer = jnp.where(finest, -1, level - 1)
+            return jnp.where(last, finer, level), (done + 1) * ~last, poses, now
+
+        def more(state: tuple[Array, Array, Array, Candidates]) -> Array:
+            return (state[0] >= 0) & state[3].alive.any()
 
         start = Candidates(poses, jnp.zeros(len(poses), jnp.float32), alive, alive)
-        state = self.coarsest, first_steps, poses, start
-        return loops.while_loop(lambda state: (state[0] >= 0) & state[3].alive.any(), step, state)[
-            3
-        ]
+        return loops.while_loop(more, step, (self.coarsest, jnp.int32(0), poses, start))[3]
 
     def verify(
-        self, poses: Array, alive: Array, ranking: Ranking, floors: Array, taken: Array
-    ) -> tuple[Ranking, Array]:
-        """Refines a batch of candidates, and ranks those that may be hits, the best first."""
+        self, candidates: Candidates, ranking: Ranking, floors: Floors, taken: Array
+    ) -> tuple[Ranking, Floors]:
+        """Ranks the candidates that may be hits, the best first.
+
+        One that fits less than a copy first gets a rough score, after one step of refinement and
+        on a few pixels of each cell. It comes up again if that is near enough.
+        """
         target, query, image = self.target, self.query, self.pyramid.image
-        poses, correlation, sharp, alive = self.approach(poses, alive, floors[1])
-        fits = jnp.where(target.either, jnp.abs(correlation), correlation) + self.bias(
-            poses[:, 0], poses[:, 1]
-        )
+        poses, correlation, sharp, alive = candidates
+        fits = jnp.where(target.either, jnp.abs(correlation), correlation)
+        steps = sharp * jnp.where(fits > _WORTH_POLISH, hits.LAST_STEPS, 2)
+        signs = jnp.where(target.either & (correlation < 0), np.float32(-1), 1)
+        phases = jnp.ceil(target.cell).astype(jnp.int32)
 
-        steps = sharp * jnp.where(jnp.abs(correlation) > _WORTH_POLISH, hits.LAST_STEPS, 2)
-
-        def rank_best(state: tuple[Array, Ranking, Array]) -> tuple[Array, Ranking, Array]:
-            fits, ranking, _ = state
+        def rank_best(state: tuple[Array, Array, Ranking, Floors]) -> tuple[Any, ...]:
+            fits, doubtful, ranking, floors = state
             best = jnp.argmax(fits)
-            sign = jnp.where(target.either & (correlation[best] < 0), np.float32(-1), 1)
+            rough = doubtful[best] & (floors.score > -jnp.inf)
+            own_steps = jnp.where(rough, jnp.minimum(steps[best], 1), steps[best])
+            own_phases = jnp.where(rough, jnp.minimum(phases, _ROUGH_PHASES), phases)
             pose = hits.polish(
                 image,
                 target,
@@ -308,13 +334,18 @@ class Sweep(NamedTuple):
                 self.pyramid.colour,
                 poses[best],
                 self.bounds,
-                steps[best],
+                own_steps,
             )
-            verdict = hits.measure(image, target, self.patches, pose, sign)
+            verdict = hits.measure(image, target, self.patches, pose, signs[best], own_phases)
             score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
-            verdict = verdict._replace(score=score + query.bias(image.size, pose[0], pose[1]))
+            score += query.bias(image.size, pose[0], pose[1])
+            verdict = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
             ranking = hits.rank(ranking, target, query, pose, verdict, self.colour)
-            return fits.at[best].set(-jnp.inf), ranking, self.floors(ranking, taken)
+            fit = jnp.where(rough & (score >= floors.score), fits[best], -jnp.inf)
+            left = fits.at[best].set(fit), doubtful.at[best].set(False)
+            return *left, ranking, self.floors(ranking, taken)
 
-        start = jnp.where(alive, fits, -jnp.inf), ranking, floors
-        return loops.while_loop(lambda state: state[0].max() > state[2][1], rank_best, start)[1:]
+        doubtful = (fits < _SURE_FIT) | ~sharp
+        fits = jnp.where(alive, fits + self.bias(poses[:, 0], poses[:, 1]), -jnp.inf)
+        start = fits, doubtful, ranking, floors
+        return loops.while_loop(lambda state: state[0].max() > state[3].fit, rank_best, start)[2:]
