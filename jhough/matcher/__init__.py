@@ -4,10 +4,11 @@
 """
 
 from jhough.matcher.drawing import circle, filled, polygon, rectangle
-from jhough.matcher.locating import Located, locate
+from jhough.matcher.locating import locate
 from jhough.matcher.maps import score_map
 from jhough.matcher.search import match, match_each
 from jhough.matcher.template import Template, make_template
+from jhough.runtime.located import Located
 
 __all__ = [
     "Located",

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jhough.contrast import hits
 from jhough.contrast.cells import GRID
@@ -24,6 +24,7 @@ from jhough.ops import loops
 from jhough.ops.pyramid import Raster, capacity
 from jhough.runtime import rasters
 from jhough.runtime.images import check_layout
+from jhough.runtime.located import Located
 from jhough.runtime.options import check_limits, whole
 from jhough.runtime.sizes import bucket
 
@@ -31,31 +32,6 @@ from jhough.runtime.sizes import bucket
 _SPARE = 32
 # Steps of refinement that take a pose to the precision of float64.
 _STEPS_IN_FLOAT64 = 200
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Located:
-    """What `locate` found: JAX arrays with `count` rows, best first.
-
-    Attributes:
-        xy, box, corners, angle, scale, contrast: as in `Hits`; 0 in the rows past the last hit.
-        score: what ranks the hits; -inf in the rows past the last.
-        index: which template of a list each hit is.
-        accepted: the rows that `match` returns by default.
-        complete: false if more such hits may lie beyond these rows.
-    """
-
-    xy: Float[Array, "count 2"]
-    box: Float[Array, "count 4"]
-    corners: Float[Array, "count 4 2"]
-    angle: Float[Array, " count"]
-    scale: Float[Array, " count"]
-    contrast: Float[Array, " count"]
-    score: Float[Array, " count"]
-    index: Int[Array, " count"]
-    accepted: Bool[Array, " count"]
-    complete: Bool[Array, ""]
 
 
 def locate(

@@ -237,10 +237,13 @@ def geometry(template: Template, hits: Row, size: Any) -> dict[str, Any]:
     )
     points = place(own.astype(pose.dtype), pose)
     box = bounding_box(points[:, 5:])
+    start, right, down = xp.unstack(place(np.eye(3, 2, -1) - template.size / 2, pose), axis=1)
+    rows = xp.stack([right - start, down - start, start], axis=2)
     return {
         "xy": points[:, 4],
         "box": box.clip(0, np.tile(size, 2)) if template.clipped else box,
         "corners": points[:, :4],
         "angle": wrap(pose[:, 2] * (180 / np.pi)),
         "scale": xp.exp(pose[:, 3]),
+        "transform": xp.concat([rows, 0 * rows[:, :1] + np.array([0, 0, 1], rows.dtype)], axis=1),
     }
