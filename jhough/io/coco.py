@@ -6,16 +6,16 @@ from typing import Any
 
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
+from jhough.io.geometry import bounding_box
 from jhough.io.listing import (
     Entry,
     Listing,
-    around,
     class_name,
     flag,
     number,
     read_text,
     stated_size,
-    turned,
+    with_rotation,
 )
 from jhough.records import JhoughError
 
@@ -79,7 +79,7 @@ def _place(record: dict[str, Any], where: str) -> list[float]:
     box, polygons = record.get("bbox"), record.get("segmentation")
     if not box or box == [0, 0, 0, 0]:
         if isinstance(polygons, list) and any(len(polygon) > 1 for polygon in polygons):
-            return around([number(value, where) for polygon in polygons for value in polygon])
+            return bounding_box([number(value, where) for polygon in polygons for value in polygon])
         if len(record.get("keypoints") or ()) == 3:
             x, y, visibility = (number(value, where) for value in record["keypoints"])
             return [x, y] if visibility else []
@@ -88,4 +88,4 @@ def _place(record: dict[str, Any], where: str) -> list[float]:
             f'{where} needs a "bbox" [x, y, width, height], a polygon or one keypoint'
         )
     x, y, width, height = (number(value, where) for value in box)
-    return turned([x, y, x + width, y + height], record.get("rotation"), where)
+    return with_rotation([x, y, x + width, y + height], record.get("rotation"), where)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from jhough.io import coco, table, voc, yolo
-from jhough.io.examples import Mark, Size, make_example
+from jhough.io.examples import Mark, Size, any_rotated, make_example
 from jhough.io.files import PathLike, list_files
 from jhough.io.finder import subfolders
 from jhough.io.images import Channels, Projection, list_images
@@ -78,7 +78,7 @@ def note_surprises(listing: Listing, path: PathLike, size: Size | None) -> None:
     """Warns of images that are background by default, and of a size that is not needed."""
     unlabelled = [entry.path for entry in listing.entries if entry.unlabelled]
     note("images that count as background, for want of a label file", unlabelled)
-    if size is not None and all(len(m.place) == 4 for e in listing.entries for m in e.marks):
+    if size is not None and all(len(m.place) > 2 for e in listing.entries for m in e.marks):
         message = f"size is not used: {path} has boxes, not points"
         warnings.warn(message, JhoughWarning, stacklevel=3)
 
@@ -100,8 +100,9 @@ def make_examples(
     with ThreadPoolExecutor(_THREADS) as pool:
         marks = list(pool.map(functools.partial(in_pixels, stated_size=stated_size), entries))
     readers = (functools.partial(read_frame, entry.frame, channels, project) for entry in entries)
+    rotated = any_rotated(marks)
     examples = (
-        make_example(str(entry.frame), read, own, size=size, id=entry.id)
+        make_example(str(entry.frame), read, own, size=size, rotated=rotated, id=entry.id)
         for entry, read, own in zip(entries, readers, marks, strict=True)
     )
     return Dataset(tuple(examples), listing.category_ids)

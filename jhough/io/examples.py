@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jhough.io.geometry import order_clockwise, rotated_corners
 from jhough.io.images import read_image
 from jhough.records import Dataset, Example, JhoughError
 
@@ -19,12 +20,17 @@ Size = float | tuple[float, float]
 
 @dataclasses.dataclass(frozen=True)
 class Mark:
-    """One labelled object: a box ``(x0, y0, x1, y1)`` or a point ``(x, y)``."""
+    """One labelled object: a point (2 coordinates), an upright box (4) or a rotated box (8)."""
 
     place: Sequence[float]
     label: str = DEFAULT_LABEL
     difficult: bool = False
     crowd: bool = False
+
+
+def any_rotated(images: Iterable[Iterable[Mark]]) -> bool:
+    """Whether the annotations of any image include a rotated box."""
+    return any(len(mark.place) == 8 for marks in images for mark in marks)
 
 
 def make_example(
@@ -33,16 +39,18 @@ def make_example(
     marks: Sequence[Mark],
     *,
     size: Size | None,
+    rotated: bool,
     id: int | str | None = None,
 ) -> Example:
-    """Turns points into boxes of `size`, and orders the corners of boxes drawn backwards."""
-    corners = np.array([_box(name, mark.place, size) for mark in marks], float).reshape(-1, 2, 2)
-    if not np.isfinite(corners).all():
+    """Builds one example. Points become boxes of `size`; only a `rotated` one has corners."""
+    if not all(np.isfinite(mark.place).all() for mark in marks):
         raise JhoughError(f"a box of {name} has a coordinate that is not a finite number")
+    corners = np.reshape([_corners(name, mark.place, size) for mark in marks], (-1, 4, 2))
     return Example(
         name=name,
         read=read,
-        box=np.sort(corners, axis=1).reshape(-1, 4),
+        box=np.hstack([corners.min(axis=1), corners.max(axis=1)]),
+        corners=order_clockwise(corners) if rotated else None,
         label=np.array([mark.label for mark in marks], str),
         difficult=np.array([mark.difficult for mark in marks], bool),
         crowd=np.array([mark.crowd for mark in marks], bool),
@@ -60,9 +68,9 @@ def pair_labels(found: Sequence[str], labelled: Sequence[str]) -> dict[str, str]
     return {label: label for label in labelled if label in found}
 
 
-def _box(name: str, place: Sequence[float], size: Size | None) -> Sequence[float]:
-    if len(place) == 4:
-        return place
+def _corners(name: str, place: Sequence[float], size: Size | None) -> Sequence[float]:
+    if len(place) > 2:
+        return place if len(place) == 8 else rotated_corners(place)
     if size is None:
         raise JhoughError(
             f"{name} is labelled with points: give the objects' size in pixels with size= (--size)"
@@ -70,7 +78,7 @@ def _box(name: str, place: Sequence[float], size: Size | None) -> Sequence[float
     if np.size(size) > 2 or not np.all(np.greater(size, 0)):
         raise JhoughError(f"size must be one or two positive numbers, not {size}")
     half = np.divide(size, 2)
-    return [*np.subtract(place, half), *np.add(place, half)]
+    return rotated_corners([*np.subtract(place, half), *np.add(place, half)])
 
 
 def make_dataset(
@@ -84,8 +92,9 @@ def make_dataset(
 
     Args:
         images: arrays, or paths of image files.
-        boxes: for each image, ``[n, 4]`` boxes ``(x0, y0, x1, y1)``, or ``[n, 2]`` points with
-            `size`. An image without objects has an empty list.
+        boxes: for each image, ``[n, 4]`` boxes ``(x0, y0, x1, y1)`` in pixels, the ``[n, 4, 2]``
+            corners ``(x, y)`` of rotated boxes from the object's top left, or ``[n, 2]`` points
+            with `size`. An image without objects has an empty list.
         labels: for each image, a name for each box or one for all of them; or one name for
             the whole set, by default "object".
         size: the side, or the width and height, of the box around each point.
@@ -99,10 +108,13 @@ def make_dataset(
             f"there are {len(images)} images, {len(boxes)} lists of boxes and {len(labels)} of "
             "labels: give one of each for every image"
         )
-    examples = []
-    for index, (image, places, names) in enumerate(zip(images, boxes, labels, strict=True)):
-        name, read = _source(image, index)
-        examples.append(make_example(name, read, _marks(name, places, names), size=size))
+    sources = [_source(image, index) for index, image in enumerate(images)]
+    marks = list(map(_marks, (name for name, _ in sources), boxes, labels))
+    rotated = any_rotated(marks)
+    examples = (
+        make_example(name, read, own, size=size, rotated=rotated)
+        for (name, read), own in zip(sources, marks, strict=True)
+    )
     return Dataset(tuple(examples))
 
 
@@ -125,9 +137,11 @@ def _marks(name: str, places: Any, labels: Any) -> list[Mark]:
         raise JhoughError(f"the boxes of {name} are not an array of numbers") from error
     if not rows.size:
         return []
-    if rows.shape[1:] not in ((2,), (4,)):
-        raise JhoughError(f"the boxes of {name} have shape {rows.shape}, not [n, 4] or [n, 2]")
+    if rows.shape[1:] not in ((2,), (4,), (4, 2)):
+        raise JhoughError(
+            f"the boxes of {name} have shape {rows.shape}, not [n, 4], [n, 4, 2] or [n, 2]"
+        )
     names = np.asarray(labels).astype(str)
     if names.shape not in ((), (len(rows),)):
         raise JhoughError(f"{name} has {len(rows)} boxes but {names.size} labels")
-    return list(map(Mark, rows, np.broadcast_to(names, len(rows))))
+    return list(map(Mark, rows.reshape(len(rows), -1), np.broadcast_to(names, len(rows))))

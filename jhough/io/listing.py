@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from jhough.io.examples import Mark
 from jhough.io.files import reading
+from jhough.io.geometry import rotated_corners
 from jhough.records import Frame, JhoughError, JhoughWarning
 
 Part = TypeVar("Part")
@@ -115,25 +116,10 @@ def stated_size(width: object, height: object, where: str) -> tuple[float, float
     return size if min(size) > 0 else None
 
 
-def around(points: Sequence[float]) -> list[float]:
-    """The upright box around points that are given as x, y, x, y and so on."""
-    xs, ys = points[0::2], points[1::2]
-    return [min(xs), min(ys), max(xs), max(ys)]
-
-
-def turned(box: list[float], rotation: object, where: str) -> list[float]:
-    """The upright box around a box that CVAT's `rotation` turns about its centre."""
-    if not (angle := math.radians(number(rotation or 0, f"{where}, rotation"))):
-        return box
-    x0, y0, x1, y1 = box
-    cos, sin, width, height = map(abs, (math.cos(angle), math.sin(angle), x1 - x0, y1 - y0))
-    width, height = width * cos + height * sin, width * sin + height * cos
-    return [
-        (x0 + x1 - width) / 2,
-        (y0 + y1 - height) / 2,
-        (x0 + x1 + width) / 2,
-        (y0 + y1 + height) / 2,
-    ]
+def with_rotation(box: list[float], rotation: object, where: str) -> list[float]:
+    """The corners of a box under CVAT's `rotation`, in degrees clockwise; without one, the box."""
+    degrees = number(rotation or 0, f"{where}, rotation")
+    return rotated_corners(box, degrees) if degrees % 360 else box
 
 
 def note(what: str, examples: Sequence[object]) -> None:

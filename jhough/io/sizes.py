@@ -54,6 +54,8 @@ def _moved(
         if orientation > 4:
             flipped = (orientation in (6, 7), orientation in (7, 8))
             shares = np.where(flipped, 1 - shares[:, ::-1], shares[:, ::-1])
+        if orientation in (5, 7) and len(shares) == 4:  # a mirror image: left and right swap
+            shares = shares[[1, 0, 3, 2]]
         return dataclasses.replace(mark, place=list((shares * new).ravel()))
 
     return list(map(move, marks))

@@ -12,8 +12,9 @@ from pathlib import Path
 from jhough.io.columns import Columns, read_columns
 from jhough.io.examples import DEFAULT_LABEL, Mark
 from jhough.io.finder import ImageFinder
+from jhough.io.geometry import bounding_box
 from jhough.io.images import IMAGE_SUFFIXES, calibrated_unit, count_pages, list_images
-from jhough.io.listing import Entry, around, class_name, flag, number, read_text, stated_size
+from jhough.io.listing import Entry, class_name, flag, number, read_text, stated_size
 from jhough.records import JhoughError, JhoughWarning
 
 _DELIMITERS = ",;\t|"
@@ -160,7 +161,7 @@ def _add(entry: Entry, place: list[float], row: dict[str, str], where: str) -> N
     """Adds a row's object to its image, or a further vertex to the last object."""
     if number(row.get("vertex", 0), where) and entry.marks:
         last = entry.marks[-1]
-        entry.marks[-1] = dataclasses.replace(last, place=around([*last.place, *place]))
+        entry.marks[-1] = dataclasses.replace(last, place=bounding_box([*last.place, *place]))
         return
     label = class_name(row.get("label", DEFAULT_LABEL), where)
     difficult, crowd = flag(row.get("difficult"), where), flag(row.get("crowd"), where)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from jhough.io.examples import Mark
 from jhough.io.files import list_files, reading
 from jhough.io.finder import ImageFinder, path_parts, subfolders
+from jhough.io.geometry import rotated_corners
 from jhough.io.images import list_images
 from jhough.io.listing import (
     Entry,
@@ -23,7 +25,7 @@ from jhough.io.listing import (
     read_text,
     split_kind,
     stated_size,
-    turned,
+    with_rotation,
 )
 from jhough.records import JhoughError
 
@@ -34,6 +36,8 @@ _ANNOTATIONS = ("annotations", "annotation")
 # One image's labels; 100,000 objects take a third of this.
 _MAX_XML_BYTES = 2**26
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# roLabelImg's box. Its angle is in radians, clockwise.
+_ROTATED = ("cx", "cy", "w", "h", "angle")
 # VOC 2006 has text in place of XML, with flags in the name, as in "PAScarLeftTruncDifficult".
 _TEXT_IMAGE = re.compile(r'^Image filename : "(.*)"', re.MULTILINE)
 _TEXT_BOX = re.compile(r'"PAS([a-z]+)(\w*)".*: \((\S+), (\S+)\) - \((\S+), (\S+)\)')
@@ -152,13 +156,26 @@ def _parse_xml(path: Path) -> Parsed:
 
 
 def _mark(item: Element, where: str) -> Mark:
-    box, name = item.find("{*}bndbox"), _text(item, "name")
-    if box is None or not name:
-        raise JhoughError(f"{where} needs both a <name> and a <bndbox>")
-    corners = [number(_text(box, corner), f"{where}, <{corner}>") for corner in _CORNERS]
+    if not (name := _text(item, "name")):
+        raise JhoughError(f"{where} needs a <name>")
+    difficult = flag(_text(item, "difficult"), where)
+    return Mark(_place(item, where), class_name(name, where), difficult=difficult)
+
+
+def _place(item: Element, where: str) -> list[float]:
+    """An object's box, or its corners if roLabelImg or CVAT rotated it."""
+    if (box := item.find("{*}robndbox")) is not None:
+        x, y, width, height, angle = _numbers(box, _ROTATED, where)
+        upright = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        return rotated_corners(upright, math.degrees(angle))
+    if (box := item.find("{*}bndbox")) is None:
+        raise JhoughError(f"{where} needs a <bndbox> or a <robndbox>")
     attributes = {_text(a, "name"): _text(a, "value") for a in item.iterfind("{*}attributes/*")}
-    corners = turned(corners, attributes.get("rotation"), where)
-    return Mark(corners, class_name(name, where), difficult=flag(_text(item, "difficult"), where))
+    return with_rotation(_numbers(box, _CORNERS, where), attributes.get("rotation"), where)
+
+
+def _numbers(parent: Element, tags: Sequence[str], where: str) -> list[float]:
+    return [number(_text(parent, tag), f"{where}, <{tag}>") for tag in tags]
 
 
 def _text(parent: Element, tag: str) -> str:

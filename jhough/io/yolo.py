@@ -12,10 +12,10 @@ import numpy as np
 from jhough.io.examples import Mark
 from jhough.io.files import list_files
 from jhough.io.finder import ImageFinder, path_parts, path_tails
+from jhough.io.geometry import bounding_box
 from jhough.io.images import IMAGE_SUFFIXES, list_images
 from jhough.io.listing import (
     Entry,
-    around,
     choose_split,
     class_name,
     note,
@@ -34,8 +34,9 @@ _NOT_LABELS = frozenset({"classes", "labels", "readme", "license", "notes"})
 _MAX_SHARE = 2.0
 # Keypoints lie in their box, or beyond its centre by at most this share of its sides.
 _KEYPOINT_REACH = 0.6
-# Rounding moves the corners of an oriented box by less than this share of the image.
-_ROUNDING = 0.005
+# The midpoints of an oriented box's diagonals are closer than this share of the shorter one,
+# even if its corners were clicked one by one or it is seen at a slant.
+_DIAGONAL_OFFSET = 0.25
 
 Names = Mapping[str, str]
 # Each image, and its label file if it has one.
@@ -175,8 +176,10 @@ def _entries(pairs: Pairs, names: Names, *, may_be_poses: bool) -> list[Entry]:
                 f"{poses[0].where} reads as a pose, a box with keypoints: keep only the first five "
                 "numbers of each row, or if these are polygons, describe the set in a data.yaml"
             )
+    oriented = all(len(row.values) == 8 for row in long)
+    marks = {image: [_mark(row, oriented) for row in found] for image, found in rows.items()}
     return [
-        Entry(image, list(map(_mark, rows[image])), relative=True, unlabelled=label is None)
+        Entry(image, marks[image], relative=True, unlabelled=label is None)
         for image, label in pairs.items()
     ]
 
@@ -189,6 +192,8 @@ def _rows(path: Path, names: Names) -> list[_Row]:
             kind, *values = (number(word, where) for word in words)
             if names and f"{kind:g}" not in names:
                 raise JhoughError(f"{where}: class {kind:g} is not among the {len(names)} names")
+            if len(values) in (5, 9):  # the last is a detector's confidence
+                values.pop()
             rows.append(_Row(where, names.get(f"{kind:g}", f"{kind:g}"), values))
     return rows
 
@@ -203,23 +208,25 @@ def _is_pose(values: list[float]) -> bool:
     if len(values) % 2:
         return False
     points = np.reshape(values, (-1, 2))
-    if len(points) == 4 and np.abs(points[::2].sum(0) - points[1::2].sum(0)).max() < _ROUNDING:
-        return False
+    if len(points) == 4:
+        offset = np.linalg.norm(points[::2].mean(axis=0) - points[1::2].mean(axis=0))
+        if offset <= _DIAGONAL_OFFSET * np.linalg.norm(points[2:] - points[:2], axis=1).min():
+            return False
     keypoints = points[2:][points[2:].any(axis=1)]  # one that is not labelled is 0, 0
     return bool(np.all(np.abs(keypoints - points[0]) <= _KEYPOINT_REACH * points[1]))
 
 
-def _mark(row: _Row) -> Mark:
-    """A box given by centre and size, or the box around a polygon."""
+def _mark(row: _Row, oriented: bool) -> Mark:
+    """A box given by centre and size, an oriented box, or the upright box around a polygon."""
     where, label, values = row
     if max(map(abs, values), default=0) > _MAX_SHARE:
         raise JhoughError(f"{where}: YOLO's numbers are shares of the image's size, from 0 to 1")
-    if len(values) in (4, 5):  # a fifth number is a detector's confidence
-        x, y, width, height = values[:4]
+    if len(values) == 4:
+        x, y, width, height = values
         return Mark([x - width / 2, y - height / 2, x + width / 2, y + height / 2], label)
     if len(values) < 6 or len(values) % 2:
         raise JhoughError(f"{where}: expected class, centre x, centre y, width and height")
-    return Mark(around(values), label)
+    return Mark(values if oriented else bounding_box(values), label)
 
 
 def _settings(config: Path) -> dict[str, Any]:

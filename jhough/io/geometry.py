@@ -1,0 +1,31 @@
+"""Converts between upright boxes and the corners of rotated ones, without importing JAX."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+
+def bounding_box(points: Sequence[float]) -> list[float]:
+    """The upright box around points that are given as x, y, x, y and so on."""
+    xs, ys = points[0::2], points[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def rotated_corners(box: Sequence[float], clockwise_degrees: float = 0) -> list[float]:
+    """The corners x, y, x, y, ... of a box after a rotation about its centre, top left first."""
+    x0, y0, x1, y1 = bounding_box(box)
+    corners = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]], float)
+    if clockwise_degrees:
+        cos, sin = np.cos(radians := np.radians(clockwise_degrees)), np.sin(radians)
+        centre = corners.mean(axis=0)
+        corners = centre + (corners - centre) @ [[cos, sin], [-sin, cos]]
+    return corners.ravel().tolist()
+
+
+def order_clockwise(corners: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 2"]:
+    """Sorts the corners of each box clockwise on screen. The first corner stays first."""
+    offset = corners - corners.mean(axis=1, keepdims=True)
+    bearing = np.arctan2(offset[..., 1], offset[..., 0])
+    order = np.argsort((bearing - bearing[:, :1]) % (2 * np.pi), axis=1, kind="stable")
+    return np.take_along_axis(corners, order[..., None], axis=1)
