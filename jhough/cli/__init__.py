@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from jhough.cli.arguments import parse
 from jhough.cli.cache import compilation_cache, handle_warning
-from jhough.cli.messages import say
+from jhough.cli.messages import print_message
 from jhough.records import JhoughError
 
 # What a shell reports of a program that Ctrl-C or a closed pipe has ended.
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with _terminable(), compilation_cache(), _warnings_as_lines():
+        with _signals_as_exceptions(), compilation_cache(), _warnings_as_lines():
             module, name = args.run
             failed = getattr(importlib.import_module(f"jhough.cli.{module}"), name)(args)
             sys.stdout.flush()
@@ -46,13 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return _PIPE_CLOSED
     except (JhoughError, OSError) as error:
-        say(f"error: {error}")
+        print_message(f"error: {error}")
         return 1
     return 1 if failed else 0
 
 
 @contextlib.contextmanager
-def _terminable() -> Iterator[None]:
+def _signals_as_exceptions() -> Iterator[None]:
     """SIGTERM and SIGHUP unwind the command as Ctrl-C does, and then take their usual course."""
 
     def unwind(number: int, _: Any) -> NoReturn:
@@ -82,7 +82,7 @@ def _warnings_as_lines() -> Iterator[None]:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if (line := handle_warning(str(message))) and line not in shown:
             shown.add(line)
-            say(f"warning: {line}")
+            print_message(f"warning: {line}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show

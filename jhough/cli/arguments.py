@@ -80,7 +80,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     add("--label", action="append", metavar="NAME", help="train only this class; repeatable")
-    add("--seed", type=_whole(0), default=0, metavar="N", help="default: %(default)s")
+    add("--seed", type=_integer(0), default=0, metavar="N", help="default: %(default)s")
     add("--plot", type=Path, metavar="DIR", help="draw the vote tables")
     add = parser.add_argument_group(
         "the paper's settings, by default chosen from the data"
@@ -88,11 +88,11 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--front-end", choices=("dense", "sift"), help="dense features, or SIFT at keypoints")
     add("--method", choices=("isk", "ism", "m2ht"), help="the kernel, or one of its baselines")
     add("--window", choices=("gaussian", "epanechnikov", "uniform"), help="the voting window")
-    add("--words", type=_whole(1), metavar="N", help="the size of the codebook")
-    add("--resolution", type=_whole(1), metavar="PX", help="the size of an object in the model")
+    add("--words", type=_integer(1), metavar="N", help="the size of the codebook")
+    add("--resolution", type=_integer(1), metavar="PX", help="the size of an object in the model")
     add("--bandwidth", type=_positive, metavar="B", help="the window's width")
     add("-c", "--c", type=_positive, metavar="C", help="the SVM's penalty")
-    add("--steps", type=_whole(0), metavar="N", help="steps of learning the settings; 0 for none")
+    add("--steps", type=_integer(0), metavar="N", help="steps of learning the settings; 0 for none")
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -115,8 +115,8 @@ def _tune(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="the file to write")
     add("--label", metavar="NAME", help="the class to tune for")
-    add("--steps", type=_whole(1), metavar="N", help="steps of gradient descent")
-    add("--seed", type=_whole(0), default=0, metavar="N", help="default: %(default)s")
+    add("--steps", type=_integer(1), metavar="N", help="steps of gradient descent")
+    add("--seed", type=_integer(0), default=0, metavar="N", help="default: %(default)s")
     add("--plot", type=Path, metavar="DIR", help="draw the loss at each step")
 
 
@@ -132,7 +132,7 @@ def _search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="IMAGE", help="images, videos, folders, or a label file")
     _image_options(parser)
-    add("--top", type=_whole(1), metavar="N", help="the N best hits, whatever their score")
+    add("--top", type=_integer(1), metavar="N", help="the N best hits, whatever their score")
     add("--min-score", type=_number, metavar="S", help="replaces the default threshold")
     add("--format", choices=("jsonl", "csv", "coco"), help="default: jsonl, or as FILE's suffix")
     add("-o", "--output", metavar="FILE", help="write here, not to standard output")
@@ -195,17 +195,17 @@ def _positive(text: str) -> float:
     return value
 
 
-def _whole(least: int) -> Callable[[str], int]:
+def _integer(minimum: int) -> Callable[[str], int]:
     def convert(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {minimum} or more")
         return int(text)
 
     return convert
 
 
 def _indices(text: str) -> list[int]:
-    return [_whole(0)(part.strip()) for part in text.split(",")]
+    return [_integer(0)(part.strip()) for part in text.split(",")]
 
 
 def _numbers(*counts: int) -> Callable[[str], Any]:

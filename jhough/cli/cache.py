@@ -10,7 +10,9 @@ from pathlib import Path
 # Enough for the programs of some dozens of different searches and trainings.
 MAX_BYTES = 2**29
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
-_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.*?)':")
+_CACHE_ERROR = re.compile(
+    r"Error (reading|writing) persistent compilation cache entry for '(.*?)':"
+)
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def compilation_cache() -> Iterator[None]:
 
 def handle_warning(message: str) -> str | None:
     """What to tell the user of a warning. A damaged cache entry is removed, for JAX to replace."""
-    if not (fault := _FAULT.match(message)):
+    if not (fault := _CACHE_ERROR.match(message)):
         return message
     folder = os.environ.get(_FOLDER, "")
     if fault[1] == "reading" and os.access(folder, os.W_OK):

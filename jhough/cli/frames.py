@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from jhough.io.datasets import LABEL_SUFFIXES, list_labels, make_examples
-from jhough.io.files import list_files
+from jhough.io.files import list_files, warn_about_files
 from jhough.io.images import count_pages, is_z_stack, list_images
-from jhough.io.listing import note
 from jhough.io.video import VIDEO_SUFFIXES, Video, is_video, read_ahead, read_frame
 from jhough.records import Dataset, Frame, JhoughError, JhoughWarning
 
 # Images of cameras, microscopes and scanners that the reader does not take.
-_FOREIGN = (
+_UNSUPPORTED_SUFFIXES = (
     ".arw .avif .cr2 .cr3 .czi .dcm .dng .exr .fits .heic .heif .jp2 .lif .nd2 .nef .svs .tga"
 )
 
 
-class Batch:
+class InputImages:
     """What `match` or `detect` searches. `fail` is told of each input that cannot be used.
 
     Attributes:
@@ -36,15 +35,15 @@ class Batch:
         self.sources: list[Frame | Video] = []
         self.paths: set[str] = set(args.inputs)
         self.data: Dataset | None = None
-        self._abandoned: set[str] = set()
+        self._failed_videos: set[str] = set()
         if args.images and not any(map(_is_label_file, args.inputs)):
             raise JhoughError(
                 "--images says where the images of a label file lie, but none is given"
             )
         for argument in args.inputs:
-            for frame in self._trying(self._named, argument):
+            for frame in self._or_report(self._list_frames, argument):
                 self.paths.add(frame.path)
-                self.sources += self._trying(self._opened, frame)
+                self.sources += self._or_report(self._opened, frame)
 
     @property
     def has_video(self) -> bool:
@@ -64,13 +63,13 @@ class Batch:
         for decoded in read_ahead(self._decoded()):
             if isinstance(decoded, JhoughError):
                 self._fail(str(decoded))
-            elif decoded[0].path not in self._abandoned:
+            elif decoded[0].path not in self._failed_videos:
                 yield decoded
 
-    def give_up(self, frame: Frame, error: JhoughError) -> None:
+    def report_failure(self, frame: Frame, error: JhoughError) -> None:
         """Reports an image that failed. The rest of a video would fail alike, so it ends."""
         if frame.time is not None:
-            self._abandoned.add(frame.path)
+            self._failed_videos.add(frame.path)
         self._fail(f"{frame}: {error}" + "; the rest is passed over" * (frame.time is not None))
 
     def _decoded(self) -> Iterator[tuple[Frame, np.ndarray] | JhoughError]:
@@ -79,26 +78,26 @@ class Batch:
                 if isinstance(source, Video):
                     frames = source.with_frames(source)
                     yield from itertools.takewhile(
-                        lambda f: f[0].path not in self._abandoned, frames
+                        lambda f: f[0].path not in self._failed_videos, frames
                     )
                 else:
                     yield source, read_frame(source, self._args.channels, self._args.project)
             except JhoughError as error:
                 yield error
 
-    def _trying(self, function: Callable[..., list], argument: object) -> list:
+    def _or_report(self, function: Callable[..., list], argument: object) -> list:
         try:
             return function(argument)
         except JhoughError as error:
             self._fail(str(error))
             return []
 
-    def _named(self, argument: str) -> list[Frame]:
+    def _list_frames(self, argument: str) -> list[Frame]:
         """The files that a folder or a label file names, or else the file itself."""
         if (path := Path(argument)).is_dir():
-            note(
+            warn_about_files(
                 "images left out, since their format is not read",
-                list_files(path, _FOREIGN.split()),
+                list_files(path, _UNSUPPORTED_SUFFIXES.split()),
             )
             if not (found := sorted(list_images(path) + list_files(path, VIDEO_SUFFIXES))):
                 raise JhoughError(f"the folder {argument} holds no images or videos")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import jhough
-from jhough.cli.messages import say
-from jhough.io.datasets import list_labels, make_examples, note_surprises
+from jhough.cli.messages import print_message
+from jhough.io.datasets import list_labels, make_examples, warn_about_labels
 from jhough.io.images import choose_channels, read_picture
 from jhough.io.splits import Purpose, default_split
 from jhough.records import Dataset, JhoughError
@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 POSE_OPTIONS = ("angles", "scales", "polarity")
 
 
-def given(args: Namespace, *names: str) -> dict[str, Any]:
+def given_options(args: Namespace, *names: str) -> dict[str, Any]:
     """Those of these options that the user set; the library's defaults serve for the rest."""
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def open_either(path: str, args: Namespace) -> Model | Template:
+def open_finder(path: str, args: Namespace) -> Model | Template:
     """A saved model or template, or the template that a picture makes."""
     if is_saved(path):
         return load(path)
@@ -47,10 +47,10 @@ def open_model(path: str) -> Model:
 
 def open_template(path: str, args: Namespace) -> Template:
     """A picture or a saved template, under --crop, --angles, --scales and --polarity."""
-    poses = given(args, *POSE_OPTIONS)
+    poses = given_options(args, *POSE_OPTIONS)
     if not is_saved(path):
         picture, alpha = _picture(path, args)
-        cut = _cut(args.crop, picture.shape, path)
+        cut = _crop_slices(args.crop, picture.shape, path)
         mask = None if alpha is None else alpha[cut]
         return jhough.make_template(picture[cut], mask=mask, label=Path(path).stem, **poses)
     if not isinstance(template := load(path), jhough.Template):
@@ -65,12 +65,12 @@ def open_data(args: Namespace, purpose: Purpose) -> tuple[Dataset, list[Path]]:
     if args.split is None and Path(args.data).exists():
         listing, chosen = default_split(args.data, args.images, purpose)
         if chosen:
-            say(f"using {chosen} of {args.data}; --split chooses another, or all")
+            print_message(f"using {chosen} of {args.data}; --split chooses another, or all")
     else:
         listing = list_labels(args.data, args.images, None if args.split == "all" else args.split)
-    note_surprises(listing, args.data, args.size)
+    warn_about_labels(listing, args.data, args.size)
     data = make_examples(
-        listing, size=args.size, **given(args, "stated_size", "channels", "project")
+        listing, size=args.size, **given_options(args, "stated_size", "channels", "project")
     )
     return data, [entry.path for entry in listing.entries]
 
@@ -83,7 +83,9 @@ def _picture(path: str, args: Namespace) -> tuple[np.ndarray, np.ndarray | None]
     return picture, alpha
 
 
-def _cut(crop: Sequence[float] | None, shape: tuple[int, ...], path: str) -> tuple[slice, ...]:
+def _crop_slices(
+    crop: Sequence[float] | None, shape: tuple[int, ...], path: str
+) -> tuple[slice, ...]:
     height, width = shape[:2]
     x0, y0, x1, y1 = map(round, crop or (0, 0, width, height))
     if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):

@@ -9,8 +9,15 @@ import numpy as np
 
 import jhough
 from jhough import plot
-from jhough.cli.inputs import POSE_OPTIONS, given, open_data, open_either, open_model, open_template
-from jhough.cli.messages import say
+from jhough.cli.inputs import (
+    POSE_OPTIONS,
+    given_options,
+    open_data,
+    open_finder,
+    open_model,
+    open_template,
+)
+from jhough.cli.messages import print_message
 from jhough.cli.outputs import PICTURE_SUFFIXES, Outputs, is_picture
 from jhough.io.files import recording_reads
 from jhough.matcher import Template
@@ -30,7 +37,7 @@ def demo(args: Namespace) -> None:
     from jhough.demo import run
 
     run(args.out / "scenes", outputs.save_figure)
-    say(f"the pictures are in {args.out}, and scenes to try in {args.out / 'scenes'}")
+    print_message(f"the pictures are in {args.out}, and scenes to try in {args.out / 'scenes'}")
 
 
 def train(args: Namespace) -> None:
@@ -38,14 +45,14 @@ def train(args: Namespace) -> None:
     with recording_reads() as read:
         data, images = open_data(args, "training")
     outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=["vote-tables"])
-    settings = given(
+    settings = given_options(
         args, "front_end", "method", "window", "words", "resolution", "bandwidth", "c", "steps"
     )
     model = jhough.train(
         data, labels=args.label, seed=args.seed, progress=not args.quiet, **settings
     )
     jhough.save(args.output, model)
-    say(f"saved a detector of {', '.join(model.labels)} in {args.output}")
+    print_message(f"saved a detector of {', '.join(model.labels)} in {args.output}")
     if args.plot:
         outputs.save_figure("vote-tables", plot.vote_tables(model.vote_tables()))
 
@@ -53,9 +60,9 @@ def train(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     """Prints the scores of a model or a template."""
     with recording_reads() as read:
-        finder, (data, images) = open_either(args.model, args), open_data(args, "scoring")
+        finder, (data, images) = open_finder(args.model, args), open_data(args, "scoring")
     outputs = Outputs([*read, *images], plot=args.plot, figures=["curves"])
-    options = given(args, "iou", "distance")
+    options = given_options(args, "iou", "distance")
     report = jhough.evaluate(finder, data, labels=args.label, progress=not args.quiet, **options)
     print(report.to_json() if args.json else report)
     if args.plot:
@@ -65,18 +72,18 @@ def evaluate(args: Namespace) -> None:
 def tune(args: Namespace) -> None:
     """Tunes a template or a model and saves the result, over its own file if asked to."""
     with recording_reads() as read:
-        start, (data, images) = _start(args), open_data(args, "training")
+        start, (data, images) = _initial_finder(args), open_data(args, "training")
         if start is not None and is_saved(own := args.template or args.model):
             read.discard(own)
-    figures = ["descent"] * (len(_descents(start)) if start else 1)
+    figures = ["descent"] * (len(_loss_curves(start)) if start else 1)
     outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=figures)
     tuned = jhough.tune(
-        start, data, progress=not args.quiet, **given(args, "label", "steps", "seed")
+        start, data, progress=not args.quiet, **given_options(args, "label", "steps", "seed")
     )
     jhough.save(args.output, tuned)
-    say(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
+    print_message(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
     if args.plot:
-        for name, curves in _descents(tuned).items():
+        for name, curves in _loss_curves(tuned).items():
             outputs.save_figure("descent", plot.descent(*curves, title=name))
 
 
@@ -87,22 +94,22 @@ def show(args: Namespace) -> None:
     outputs = Outputs(filter(None, [args.model, args.image]), plot=args.output, figures=["shown"])
     if args.image:
         figure = _draw_votes(open_model(args.model), args)
-    elif isinstance(shown := open_either(args.model, args), Template):
+    elif isinstance(shown := open_finder(args.model, args), Template):
         figure = _draw_template(shown)
     else:
         figure = plot.vote_tables(shown.vote_tables())
     outputs.save_figure("shown", figure)
 
 
-def _start(args: Namespace) -> Model | Template | None:
+def _initial_finder(args: Namespace) -> Model | Template | None:
     if args.template:
         return open_template(args.template, args)
-    if options := given(args, "crop", *POSE_OPTIONS):
+    if options := given_options(args, "crop", *POSE_OPTIONS):
         raise JhoughError(f"--{next(iter(options))} needs --template")
     return open_model(args.model) if args.model else None
 
 
-def _descents(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:
+def _loss_curves(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:
     if isinstance(tuned, Template):
         return {tuned.label: (tuned.loss_curve, tuned.held_out_curve)}
     return {name: (curve,) for name, curve in tuned.curves().items()}

@@ -5,6 +5,6 @@ import sys
 from tqdm import tqdm
 
 
-def say(message: str) -> None:
+def print_message(message: str) -> None:
     """Prints one line, above any progress bar."""
     tqdm.write("jhough: " + " ".join(message.splitlines()), file=sys.stderr)

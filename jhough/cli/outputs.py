@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jhough.cli.messages import say
-from jhough.io.files import PathLike, check_writable, move_over, replacing
-from jhough.io.headers import FIGURE_MARK
+from jhough.cli.messages import print_message
+from jhough.io.files import PathLike, check_writable, replace_file, replacing
+from jhough.io.headers import FIGURE_TAG
 from jhough.records import JhoughError
 
 if TYPE_CHECKING:
@@ -58,10 +58,10 @@ class Outputs:
         """Writes a figure. One whose name was used before gets a number."""
         self._check_unread(path := self._path(name, self._drawn))  # a video may outrun its plan
         kind = path.suffix[1:].lower()
-        marks: dict[str, Any] = {"png": {"metadata": {"Software": FIGURE_MARK}}}
-        marks["jpg"] = marks["jpeg"] = {"pil_kwargs": {"comment": FIGURE_MARK}}
+        metadata: dict[str, Any] = {"png": {"metadata": {"Software": FIGURE_TAG}}}
+        metadata["jpg"] = metadata["jpeg"] = {"pil_kwargs": {"comment": FIGURE_TAG}}
         with replacing(path) as file:
-            figure.savefig(file, format=kind, **marks.get(kind, {}))
+            figure.savefig(file, format=kind, **metadata.get(kind, {}))
 
     def _check_unread(self, path: PathLike) -> None:
         if _identity(path) in self._read:
@@ -100,12 +100,14 @@ def results_file(path: PathLike, start: str, end: str, done: Collection[object])
             file.flush()
             os.fsync(file.fileno())
         if done:
-            move_over(partial, target)
+            replace_file(partial, target)
     finally:
         if not done:
             partial.unlink()
         elif partial.exists():
-            say(f"stopped early: {path} is unchanged, and the finished results are in {partial}")
+            print_message(
+                f"stopped early: {path} is unchanged, and the finished results are in {partial}"
+            )
 
 
 def _numbered(first: Path) -> Iterator[Path]:

@@ -15,9 +15,9 @@ import numpy as np
 
 import jhough
 from jhough import plot
-from jhough.cli.frames import Batch
-from jhough.cli.inputs import POSE_OPTIONS, given, open_model, open_template
-from jhough.cli.messages import say
+from jhough.cli.frames import InputImages
+from jhough.cli.inputs import POSE_OPTIONS, given_options, open_model, open_template
+from jhough.cli.messages import print_message
 from jhough.cli.outputs import Outputs, is_picture, results_file
 from jhough.io.files import recording_reads
 from jhough.io.results import CountsWriter, HitsWriter, format_of
@@ -37,7 +37,7 @@ def match(args: Namespace) -> bool:
     if args.label:
         templates = [dataclasses.replace(template, label=args.label) for template in templates]
     labels = list(dict.fromkeys(template.label for template in templates))
-    options = given(args, "top", "min_score", "region")
+    options = given_options(args, "top", "min_score", "region")
     find = functools.partial(jhough.match, template=templates, **options)
     draw = functools.partial(_draw_match, templates)
     return _search(args, args.template or [], labels, find, draw)
@@ -47,7 +47,7 @@ def detect(args: Namespace) -> bool:
     """Runs a model on each image."""
     model = open_model(args.model)
     labels = some_labels(args.label, model.labels, f"{args.model} knows")
-    options = given(args, "top", "min_score", "scales")
+    options = given_options(args, "top", "min_score", "scales")
     find = functools.partial(jhough.detect, model=model, labels=args.label, **options)
     return _search(args, [args.model], labels, find, plot.hits)
 
@@ -59,7 +59,7 @@ def _templates(args: Namespace) -> list[Template]:
         raise JhoughError("--crop cuts the picture of --template, not a drawn shape")
     picture = jhough.circle(args.circle) if args.circle else jhough.rectangle(*args.rectangle)
     label = "circle" if args.circle else "rectangle"
-    return [jhough.make_template(picture, label=label, **given(args, *POSE_OPTIONS))]
+    return [jhough.make_template(picture, label=label, **given_options(args, *POSE_OPTIONS))]
 
 
 def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Figure:
@@ -84,11 +84,11 @@ def _search(
 
     def fail(message: str) -> None:
         if message not in failures:  # each page of a stack may have the same fault
-            say(f"error: {message}")
+            print_message(f"error: {message}")
         failures.add(message)
 
     with recording_reads() as read:
-        batch = Batch(args, fail)
+        batch = InputImages(args, fail)
     if not batch.sources:
         return True
     total = sum(1 for _ in batch.expected())
@@ -106,7 +106,7 @@ def _search(
                 if args.plot:
                     outputs.save_figure(_figure_name(frame), draw(pixels, found))
             except JhoughError as error:
-                batch.give_up(frame, error)
+                batch.report_failure(frame, error)
     return bool(failures)
 
 
@@ -116,7 +116,7 @@ def _figure_name(frame: Frame) -> str:
 
 @contextlib.contextmanager
 def _writing(
-    args: Namespace, batch: Batch, labels: Sequence[str]
+    args: Namespace, batch: InputImages, labels: Sequence[str]
 ) -> Iterator[Callable[[Frame, Hits], None]]:
     """Gives the function that writes one image's hits and counts."""
     done: list[Frame] = []

@@ -4,23 +4,21 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jhough.io.examples import DEFAULT_LABEL, Mark
-from jhough.io.finder import ImageFinder
 from jhough.io.geometry import bounding_box
-from jhough.io.listing import (
-    Entry,
-    Listing,
+from jhough.io.image_paths import ImageResolver
+from jhough.io.listing import DEFAULT_LABEL, Annotation, ImageEntry, LabelListing
+from jhough.io.parsing import (
     class_name,
-    flag,
-    number,
+    parse_flag,
+    parse_number,
+    parse_size,
     read_text,
-    stated_size,
     with_rotation,
 )
 from jhough.records import JhoughError
 
 
-def read(path: Path, images: Path | None) -> Listing:
+def read(path: Path, images: Path | None) -> LabelListing:
     """The file's images, and the number of each category."""
     text = read_text(path)
     try:
@@ -30,62 +28,64 @@ def read(path: Path, images: Path | None) -> Listing:
     if not isinstance(document, dict) or "images" not in document:
         raise JhoughError(f'{path} is not a COCO label file: it has no list of "images"')
     try:
-        return _entries(document, path, ImageFinder(path.parent, images, path.stem))
+        return _entries(document, path, ImageResolver(path.parent, images, path.stem))
     except KeyError as error:
         raise JhoughError(f"{path} is not a COCO label file: a record lacks {error}") from error
     except (TypeError, AttributeError) as error:
         raise JhoughError(f"{path} is not laid out as a COCO label file: {error}") from error
 
 
-def _entries(document: dict[str, Any], path: Path, finder: ImageFinder) -> Listing:
+def _entries(document: dict[str, Any], path: Path, resolver: ImageResolver) -> LabelListing:
     categories = document.get("categories") or []
     names = {str(category["id"]): class_name(category["name"], path) for category in categories}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ImageEntry] = {}
     for image in document["images"]:
         if str(image["id"]) in entries:
             raise JhoughError(f"{path} gives two images the id {image['id']}")
-        size = stated_size(image.get("width"), image.get("height"), str(path))
-        found = finder.find(image["file_name"], path)
-        entries[str(image["id"])] = Entry(found, id=image["id"], stated_size=size)
+        size = parse_size(image.get("width"), image.get("height"), str(path))
+        found = resolver.find(image["file_name"], path)
+        entries[str(image["id"])] = ImageEntry(found, id=image["id"], stated_size=size)
     records = document.get("annotations") or []
     for index, record in enumerate(records):
         where = f"{path}, annotation {record.get('id', index)}"
         if str(record["image_id"]) not in entries:
             raise JhoughError(f"{where}: no image has the id {record['image_id']!r}")
-        if (mark := _mark(record, names, where)).place:
-            entries[str(record["image_id"])].marks.append(mark)
+        if (annotation := _annotation(record, names, where)).coordinates:
+            entries[str(record["image_id"])].objects.append(annotation)
     # Roboflow adds a category without objects, which may have the name of a real one.
     used = {str(record.get("category_id")) for record in records}
     categories = sorted(categories, key=lambda category: str(category["id"]) in used)
-    return Listing(list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories})
+    return LabelListing(list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories})
 
 
-def _mark(record: dict[str, Any], names: dict[str, str], where: str) -> Mark:
+def _annotation(record: dict[str, Any], names: dict[str, str], where: str) -> Annotation:
     category = str(record.get("category_id", DEFAULT_LABEL))
     if names and category not in names:
         raise JhoughError(f"{where}: no category has the id {category}")
     attributes = record.get("attributes")
     notes = record | attributes if isinstance(attributes, dict) else record
-    return Mark(
-        _place(notes, where),
+    return Annotation(
+        _coordinates(notes, where),
         names.get(category, category),
-        difficult=any(flag(notes.get(key), where) for key in ("difficult", "ignore")),
-        crowd=flag(record.get("iscrowd"), where),
+        difficult=any(parse_flag(notes.get(key), where) for key in ("difficult", "ignore")),
+        crowd=parse_flag(record.get("iscrowd"), where),
     )
 
 
-def _place(record: dict[str, Any], where: str) -> list[float]:
+def _coordinates(record: dict[str, Any], where: str) -> list[float]:
     """The box. Without one: the box around the polygons, or the only keypoint if it is labelled."""
     box, polygons = record.get("bbox"), record.get("segmentation")
     if not box or box == [0, 0, 0, 0]:
         if isinstance(polygons, list) and any(len(polygon) > 1 for polygon in polygons):
-            return bounding_box([number(value, where) for polygon in polygons for value in polygon])
+            return bounding_box(
+                [parse_number(value, where) for polygon in polygons for value in polygon]
+            )
         if len(record.get("keypoints") or ()) == 3:
-            x, y, visibility = (number(value, where) for value in record["keypoints"])
+            x, y, visibility = (parse_number(value, where) for value in record["keypoints"])
             return [x, y] if visibility else []
     if not isinstance(box, list) or len(box) != 4:
         raise JhoughError(
             f'{where} needs a "bbox" [x, y, width, height], a polygon or one keypoint'
         )
-    x, y, width, height = (number(value, where) for value in box)
+    x, y, width, height = (parse_number(value, where) for value in box)
     return with_rotation([x, y, x + width, y + height], record.get("rotation"), where)

@@ -31,7 +31,7 @@ _TOP_LEFTS = ("bboxx bboxy", "bx by", "xmin ymin", "left top", "x0 y0", "x1 y1",
 _CENTRES = ("xcenter ycenter", "xcentre ycentre", "centerx centery", "centrex centrey", "cx cy")
 # Beside another size, width and height are the image's.
 _SIZES = ("bboxwidth bboxheight", "boxwidth boxheight", "bboxw bboxh", "w h", "width height")
-# Each way to give a place, with the columns that it takes.
+# Each way to give an object's coordinates, with the columns that it takes.
 _LAYOUTS = (
     *(("corners", names) for names in _CORNERS),
     *(("centre", f"{centre} {size}") for centre in _CENTRES for size in _SIZES),
@@ -50,15 +50,15 @@ class Columns(NamedTuple):
 
     Attributes:
         names: of all columns, in the form in which they are compared.
-        layout: what the numbers of a place are.
-        places: the columns of those numbers.
+        layout: what the coordinates mean.
+        coordinate_columns: the columns of those numbers.
         unit: theirs: "px", "%", or "" if the header does not say.
         roles: the column of each other meaning.
     """
 
     names: list[str]
     layout: str
-    places: list[int]
+    coordinate_columns: list[int]
     unit: str
     roles: dict[str, int]
 
@@ -72,12 +72,20 @@ def read_columns(header: list[str], path: Path) -> Columns | None:
     index |= {name: names.index(name) for name in index if units[index[name]] != "px"}
     for layout, wanted in _LAYOUTS:
         if set(wanted.split()) <= set(index):
-            places = [index[name] for name in wanted.split()]
-            unit = _common_unit([header[i] for i in places], {units[i] for i in places}, path)
+            coordinate_columns = [index[name] for name in wanted.split()]
+            unit = _common_unit(
+                [header[i] for i in coordinate_columns],
+                {units[i] for i in coordinate_columns},
+                path,
+            )
             if "axis3" in index:
                 raise JhoughError(f"{path} has points on four axes or more; keep the last three")
-            free = {n: i for n, i in index.items() if i not in places and units[i] in ("", "px")}
-            return Columns(names, layout, places, unit, _roles(free))
+            free = {
+                n: i
+                for n, i in index.items()
+                if i not in coordinate_columns and units[i] in ("", "px")
+            }
+            return Columns(names, layout, coordinate_columns, unit, _roles(free))
     return None
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import get_args
 
 from jhough.io import coco, table, voc, yolo
-from jhough.io.examples import Mark, Size, any_rotated, make_example
-from jhough.io.files import PathLike, list_files
-from jhough.io.finder import subfolders
+from jhough.io.examples import Size, make_example
+from jhough.io.files import PathLike, list_files, warn_about_files
+from jhough.io.image_paths import subfolders
 from jhough.io.images import Channels, Projection, list_images
-from jhough.io.listing import Entry, Listing, choose_split, note, split_kind
+from jhough.io.listing import Annotation, ImageEntry, LabelListing, any_rotated
 from jhough.io.results import is_results
 from jhough.io.sizes import StatedSize, in_pixels
+from jhough.io.split_names import choose_split, split_kind
 from jhough.io.video import read_frame
 from jhough.records import Dataset, JhoughError, JhoughWarning
 
@@ -49,7 +50,7 @@ def read_dataset(
         project: "max" or "mean" makes one image of each z-stack.
     """
     listing = list_labels(path, images, split)
-    note_surprises(listing, path, size)
+    warn_about_labels(listing, path, size)
     return make_examples(
         listing, size=size, stated_size=stated_size, channels=channels, project=project
     )
@@ -57,34 +58,34 @@ def read_dataset(
 
 def list_splits(path: PathLike) -> list[str]:
     """The names that `read_dataset` takes as `split` for this path."""
-    source = _source(Path(path))
+    source = _label_source(Path(path))
     if source.is_file():
         return list(yolo.splits(source)) if source.suffix.lower() in yolo.CONFIG_SUFFIXES else []
-    return list(voc.splits(source) if voc.is_voc(source) else _parts(source))
+    return list(voc.splits(source) if voc.is_voc(source) else _folder_splits(source))
 
 
-def list_labels(path: PathLike, images: PathLike | None, split: str | None = None) -> Listing:
+def list_labels(path: PathLike, images: PathLike | None, split: str | None = None) -> LabelListing:
     """What the label files say, before any image is opened."""
     for given in (path, images):
         if given is not None and not os.path.exists(given):  # noqa: PTH110
             raise JhoughError(f"there is no file or folder {given}")
-    listing = _read(_source(Path(path)), Path(images) if images else None, split)
+    listing = _read(_label_source(Path(path)), Path(images) if images else None, split)
     if not listing.entries:
         raise JhoughError(f"{path} lists no images")
     return listing
 
 
-def note_surprises(listing: Listing, path: PathLike, size: Size | None) -> None:
+def warn_about_labels(listing: LabelListing, path: PathLike, size: Size | None) -> None:
     """Warns of images that are background by default, and of a size that is not needed."""
     unlabelled = [entry.path for entry in listing.entries if entry.unlabelled]
-    note("images that count as background, for want of a label file", unlabelled)
-    if size is not None and all(len(m.place) > 2 for e in listing.entries for m in e.marks):
+    warn_about_files("images that count as background, for want of a label file", unlabelled)
+    if size is not None and all(len(m.coordinates) > 2 for e in listing.entries for m in e.objects):
         message = f"size is not used: {path} has boxes, not points"
         warnings.warn(message, JhoughWarning, stacklevel=3)
 
 
 def make_examples(
-    listing: Listing,
+    listing: LabelListing,
     *,
     size: Size | None,
     stated_size: StatedSize,
@@ -98,17 +99,17 @@ def make_examples(
     if project and (paged := [entry.frame for entry in entries if entry.page is not None]):
         raise JhoughError(f"the labels are on single pages, such as {paged[0]}: do not project")
     with ThreadPoolExecutor(_THREADS) as pool:
-        marks = list(pool.map(functools.partial(in_pixels, stated_size=stated_size), entries))
+        objects = list(pool.map(functools.partial(in_pixels, stated_size=stated_size), entries))
     readers = (functools.partial(read_frame, entry.frame, channels, project) for entry in entries)
-    rotated = any_rotated(marks)
+    rotated = any_rotated(objects)
     examples = (
         make_example(str(entry.frame), read, own, size=size, rotated=rotated, id=entry.id)
-        for entry, read, own in zip(entries, readers, marks, strict=True)
+        for entry, read, own in zip(entries, readers, objects, strict=True)
     )
     return Dataset(tuple(examples), listing.category_ids)
 
 
-def _source(path: Path) -> Path:
+def _label_source(path: Path) -> Path:
     """The one label file that a folder holds, or else the path itself. Results are no labels."""
     if not path.is_dir() or voc.is_voc(path):
         return path
@@ -130,7 +131,7 @@ def _source(path: Path) -> Path:
     return files[0]
 
 
-def _parts(folder: Path) -> dict[str, Path]:
+def _folder_splits(folder: Path) -> dict[str, Path]:
     """The splits of a data set that has a folder, or else a list of images, for each."""
     lists = [
         p for p in list_files(folder, {".txt"}) if split_kind(p.stem) and not yolo.has_image(p)
@@ -140,28 +141,28 @@ def _parts(folder: Path) -> dict[str, Path]:
     return {part.stem.lower(): part for part in (*lists, *folders)}
 
 
-def _read(path: Path, images: Path | None, split: str | None) -> Listing:
+def _read(path: Path, images: Path | None, split: str | None) -> LabelListing:
     suffix = path.suffix.lower()
     if path.is_dir() and voc.is_voc(path):
-        return Listing(voc.read_folder(path, images, split))
+        return LabelListing(voc.read_folder(path, images, split))
     if path.is_file() and suffix in yolo.CONFIG_SUFFIXES:
-        return Listing(yolo.read_config(path, images, split))
+        return LabelListing(yolo.read_config(path, images, split))
     if split is not None:
-        return _read(_source(choose_split(_parts(path), split, path)), images, None)
+        return _read(_label_source(choose_split(_folder_splits(path), split, path)), images, None)
     if path.is_dir():
-        return Listing(_read_folder(path, images))
+        return LabelListing(_read_folder(path, images))
     if suffix == ".json":
         return coco.read(path, images)
     if suffix in _TABLES:
-        return Listing(table.read(path, images))
+        return LabelListing(table.read(path, images))
     if suffix == ".xml":
-        return Listing(voc.read([path], path.parent, images, listed=True))
+        return LabelListing(voc.read([path], path.parent, images, listed=True))
     if suffix == ".txt":
-        return Listing(_read_list(path, images))
+        return LabelListing(_read_list(path, images))
     raise JhoughError(f"{path} is no label file: those end in {', '.join(sorted(LABEL_SUFFIXES))}")
 
 
-def _read_list(path: Path, images: Path | None) -> list[Entry]:
+def _read_list(path: Path, images: Path | None) -> list[ImageEntry]:
     """A VOC image set, or a YOLO list of images."""
     for folder in path.absolute().parents[:2]:
         if folder.name.lower() == "imagesets":
@@ -169,17 +170,21 @@ def _read_list(path: Path, images: Path | None) -> list[Entry]:
     return yolo.read_list(path, images)
 
 
-def _read_folder(folder: Path, images: Path | None) -> list[Entry]:
-    parts = [part for part in _parts(folder).values() if part.parent == folder and part.is_dir()]
+def _read_folder(folder: Path, images: Path | None) -> list[ImageEntry]:
+    parts = [
+        part for part in _folder_splits(folder).values() if part.parent == folder and part.is_dir()
+    ]
     if parts:
-        return [entry for part in parts for entry in _read(_source(part), images, None).entries]
+        return [
+            entry for part in parts for entry in _read(_label_source(part), images, None).entries
+        ]
     if yolo.label_files(folder, images):
         return yolo.read_folder(folder, images)
     if positive := subfolders(folder, _POSITIVE):
         negative = subfolders(folder, _NEGATIVE)
         return [
             *(entry for part in positive for entry in _read_positive(part)),
-            *(Entry(path) for part in negative for path in list_images(part, deep=True)),
+            *(ImageEntry(path) for part in negative for path in list_images(part, deep=True)),
         ]
     if voc.annotation_files(folder):
         return voc.read_folder(folder, images, None)
@@ -191,9 +196,9 @@ def _read_folder(folder: Path, images: Path | None) -> list[Entry]:
     )
 
 
-def _read_positive(folder: Path) -> list[Entry]:
+def _read_positive(folder: Path) -> list[ImageEntry]:
     """Crops that one object fills, unless labels beside them say otherwise."""
     if voc.is_voc(folder):
         return voc.read_folder(folder, None, None)
     crops = list_images(folder, deep=True)
-    return [Entry(path, [Mark((0, 0, 1, 1))], relative=True) for path in crops]
+    return [ImageEntry(path, [Annotation((0, 0, 1, 1))], relative=True) for path in crops]

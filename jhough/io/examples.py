@@ -1,6 +1,5 @@
 """Builds examples from what any label format says, and data sets from memory."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,50 +9,36 @@ import numpy as np
 
 from jhough.io.geometry import order_clockwise, rotated_corners
 from jhough.io.images import read_image
+from jhough.io.listing import DEFAULT_LABEL, Annotation, any_rotated
 from jhough.records import Dataset, Example, JhoughError
-
-DEFAULT_LABEL = "object"
 
 # A side in pixels, or (width, height).
 Size = float | tuple[float, float]
 
 
-@dataclasses.dataclass(frozen=True)
-class Mark:
-    """One labelled object: a point (2 coordinates), an upright box (4) or a rotated box (8)."""
-
-    place: Sequence[float]
-    label: str = DEFAULT_LABEL
-    difficult: bool = False
-    crowd: bool = False
-
-
-def any_rotated(images: Iterable[Iterable[Mark]]) -> bool:
-    """Whether the annotations of any image include a rotated box."""
-    return any(len(mark.place) == 8 for marks in images for mark in marks)
-
-
 def make_example(
     name: str,
     read: Callable[[], np.ndarray],
-    marks: Sequence[Mark],
+    objects: Sequence[Annotation],
     *,
     size: Size | None,
     rotated: bool,
     id: int | str | None = None,
 ) -> Example:
     """Builds one example. Points become boxes of `size`; only a `rotated` one has corners."""
-    if not all(np.isfinite(mark.place).all() for mark in marks):
+    if not all(np.isfinite(annotation.coordinates).all() for annotation in objects):
         raise JhoughError(f"a box of {name} has a coordinate that is not a finite number")
-    corners = np.reshape([_corners(name, mark.place, size) for mark in marks], (-1, 4, 2))
+    corners = np.reshape(
+        [_corners(name, annotation.coordinates, size) for annotation in objects], (-1, 4, 2)
+    )
     return Example(
         name=name,
         read=read,
         box=np.hstack([corners.min(axis=1), corners.max(axis=1)]),
         corners=order_clockwise(corners) if rotated else None,
-        label=np.array([mark.label for mark in marks], str),
-        difficult=np.array([mark.difficult for mark in marks], bool),
-        crowd=np.array([mark.crowd for mark in marks], bool),
+        label=np.array([annotation.label for annotation in objects], str),
+        difficult=np.array([annotation.difficult for annotation in objects], bool),
+        crowd=np.array([annotation.crowd for annotation in objects], bool),
         id=id,
     )
 
@@ -68,9 +53,9 @@ def pair_labels(found: Sequence[str], labelled: Sequence[str]) -> dict[str, str]
     return {label: label for label in labelled if label in found}
 
 
-def _corners(name: str, place: Sequence[float], size: Size | None) -> Sequence[float]:
-    if len(place) > 2:
-        return place if len(place) == 8 else rotated_corners(place)
+def _corners(name: str, coordinates: Sequence[float], size: Size | None) -> Sequence[float]:
+    if len(coordinates) > 2:
+        return coordinates if len(coordinates) == 8 else rotated_corners(coordinates)
     if size is None:
         raise JhoughError(
             f"{name} is labelled with points: give the objects' size in pixels with size= (--size)"
@@ -78,7 +63,7 @@ def _corners(name: str, place: Sequence[float], size: Size | None) -> Sequence[f
     if np.size(size) > 2 or not np.all(np.greater(size, 0)):
         raise JhoughError(f"size must be one or two positive numbers, not {size}")
     half = np.divide(size, 2)
-    return rotated_corners([*np.subtract(place, half), *np.add(place, half)])
+    return rotated_corners([*np.subtract(coordinates, half), *np.add(coordinates, half)])
 
 
 def make_dataset(
@@ -108,17 +93,17 @@ def make_dataset(
             f"there are {len(images)} images, {len(boxes)} lists of boxes and {len(labels)} of "
             "labels: give one of each for every image"
         )
-    sources = [_source(image, index) for index, image in enumerate(images)]
-    marks = list(map(_marks, (name for name, _ in sources), boxes, labels))
-    rotated = any_rotated(marks)
+    sources = [_image_reader(image, index) for index, image in enumerate(images)]
+    objects = list(map(_annotations, (name for name, _ in sources), boxes, labels))
+    rotated = any_rotated(objects)
     examples = (
         make_example(name, read, own, size=size, rotated=rotated)
-        for (name, read), own in zip(sources, marks, strict=True)
+        for (name, read), own in zip(sources, objects, strict=True)
     )
     return Dataset(tuple(examples))
 
 
-def _source(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
+def _image_reader(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
     if isinstance(image, str | os.PathLike):
         if not os.path.isfile(image):  # noqa: PTH113
             raise JhoughError(f"the image {image} is missing")
@@ -130,9 +115,9 @@ def _source(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
     return f"image {index}", functools.partial(np.asanyarray, image)
 
 
-def _marks(name: str, places: Any, labels: Any) -> list[Mark]:
+def _annotations(name: str, boxes: Any, labels: Any) -> list[Annotation]:
     try:
-        rows = np.array(places, float, ndmin=2)
+        rows = np.array(boxes, float, ndmin=2)
     except (TypeError, ValueError) as error:
         raise JhoughError(f"the boxes of {name} are not an array of numbers") from error
     if not rows.size:
@@ -144,4 +129,4 @@ def _marks(name: str, places: Any, labels: Any) -> list[Mark]:
     names = np.asarray(labels).astype(str)
     if names.shape not in ((), (len(rows),)):
         raise JhoughError(f"{name} has {len(rows)} boxes but {names.size} labels")
-    return list(map(Mark, rows.reshape(len(rows), -1), np.broadcast_to(names, len(rows))))
+    return list(map(Annotation, rows.reshape(len(rows), -1), np.broadcast_to(names, len(rows))))

@@ -5,11 +5,12 @@ import contextvars
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from jhough.records import JhoughError
+from jhough.records import JhoughError, JhoughWarning
 
 PathLike = str | os.PathLike[str]
 
@@ -53,24 +54,31 @@ def list_files(folder: Path, suffixes: Collection[str], *, deep: bool = False) -
     return sorted(path for path in found if path.suffix.lower() in suffixes)
 
 
+def warn_about_files(what: str, examples: Sequence[object]) -> None:
+    """Warns in one line with the number of these files and the first of them, if there are any."""
+    if examples:
+        count = f"{len(examples)}, such as " if len(examples) > 1 else "1, which is "
+        warnings.warn(f"{what}: {count}{examples[0]}", JhoughWarning, stacklevel=3)
+
+
 def check_writable(path: PathLike) -> None:
     """Refuses a path that `replacing` could not write. Call it before long work."""
-    with _spare(path):
+    with _temporary_file(path):
         pass
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Opens a new file that takes the place of `path` only once it is complete."""
-    with _spare(path) as (spare, target):
-        with spare.open("wb") as file:
+    with _temporary_file(path) as (temporary, target):
+        with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        move_over(spare, target)
+        replace_file(temporary, target)
 
 
-def move_over(new: Path, target: Path) -> None:
+def replace_file(new: Path, target: Path) -> None:
     """Renames a file to `target`, and keeps the permissions of the file that was there."""
     if target.exists():
         shutil.copymode(target, new)
@@ -78,10 +86,10 @@ def move_over(new: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _spare(path: PathLike) -> Iterator[tuple[Path, Path]]:
+def _temporary_file(path: PathLike) -> Iterator[tuple[Path, Path]]:
     """A new hidden file beside `path`, removed afterwards, and the file that `path` names."""
     target = Path(os.path.realpath(path))
-    spare = target.parent / f".jhough-{secrets.token_hex(8)}.part"
+    temporary = target.parent / f".jhough-{secrets.token_hex(8)}.part"
     try:
         if target.exists() and not target.is_file():
             kind = "a folder" if target.is_dir() else "not a plain file"
@@ -91,9 +99,9 @@ def _spare(path: PathLike) -> Iterator[tuple[Path, Path]]:
         if not target.parent.is_dir():
             raise JhoughError(f"cannot write {path}: there is no folder {Path(path).parent}")
         try:
-            spare.touch(exist_ok=False)
-            yield spare, target
+            temporary.touch(exist_ok=False)
+            yield temporary, target
         finally:
-            spare.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise JhoughError(f"cannot write {path}: {error.strerror or error}") from error

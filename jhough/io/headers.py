@@ -12,9 +12,9 @@ from jhough.io.files import PathLike, reading
 from jhough.records import JhoughError
 
 # The commands write this into their figures, so that none is taken for an image to search.
-FIGURE_MARK = "Drawn by jhough"
+FIGURE_TAG = "Drawn by jhough"
 # The mark lies within this many bytes of the start.
-_MARK_BYTES = 256
+_TAG_BYTES = 256
 # The names are those of Pillow's plugins.
 _SIGNATURES = {
     "Tiff": rb"II[*+]\0|MM\0[*+]",
@@ -78,7 +78,7 @@ def is_cut_off_jpeg(path: PathLike, content: bytes) -> bool:
 def is_figure(path: Path) -> bool:
     """Whether one of the commands drew this picture."""
     with contextlib.suppress(OSError), path.open("rb") as file:
-        return FIGURE_MARK.encode() in file.read(_MARK_BYTES)
+        return FIGURE_TAG.encode() in file.read(_TAG_BYTES)
     return False
 
 

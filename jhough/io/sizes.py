@@ -5,25 +5,24 @@ from typing import Literal
 
 import numpy as np
 
-from jhough.io.examples import Mark
 from jhough.io.headers import read_header
-from jhough.io.listing import Entry
+from jhough.io.listing import Annotation, ImageEntry
 from jhough.io.video import read_frame
 from jhough.records import Frame, JhoughError
 
 StatedSize = Literal["check", "fit", "ignore"]
 
 
-def in_pixels(entry: Entry, stated_size: StatedSize) -> list[Mark]:
+def in_pixels(entry: ImageEntry, stated_size: StatedSize) -> list[Annotation]:
     """An entry's objects in the frame of its upright image."""
     stated = None if stated_size == "ignore" else entry.stated_size
-    if not entry.marks or not (entry.relative or stated):
-        return entry.marks
-    real, orientation = _real_size(entry)
+    if not entry.objects or not (entry.relative or stated):
+        return entry.objects
+    real, orientation = image_size(entry)
     if entry.relative or stated is None:
-        return _moved(entry.marks, (1, 1), real)
+        return _rescale(entry.objects, (1, 1), real)
     if stated == real:
-        return entry.marks
+        return entry.objects
     if stated_size == "check":
         turned = " once its EXIF rotation is applied" if orientation > 4 else ""
         raise JhoughError(
@@ -32,10 +31,10 @@ def in_pixels(entry: Entry, stated_size: StatedSize) -> list[Mark]:
             "drawn at that size, or as ignore if only the stated size is wrong"
         )
     drawn_as_stored = orientation > 4 and (stated[0] > stated[1]) != (real[0] > real[1])
-    return _moved(entry.marks, stated, real, orientation if drawn_as_stored else 1)
+    return _rescale(entry.objects, stated, real, orientation if drawn_as_stored else 1)
 
 
-def _real_size(entry: Entry) -> tuple[tuple[int, int], int]:
+def image_size(entry: ImageEntry) -> tuple[tuple[int, int], int]:
     """The upright width and height, from the header where there is one, and the orientation."""
     if header := read_header(entry.path):
         width, height, orientation, _ = header
@@ -44,18 +43,18 @@ def _real_size(entry: Entry) -> tuple[tuple[int, int], int]:
     return (width, height), 1
 
 
-def _moved(
-    marks: list[Mark], old: tuple[float, float], new: tuple[int, int], orientation: int = 1
-) -> list[Mark]:
+def _rescale(
+    objects: list[Annotation], old: tuple[float, float], new: tuple[int, int], orientation: int = 1
+) -> list[Annotation]:
     """The marks on an image of another size, turned upright from an orientation of 5 to 8."""
 
-    def move(mark: Mark) -> Mark:
-        shares = np.reshape(mark.place, (-1, 2)) / old
+    def rescale(annotation: Annotation) -> Annotation:
+        normalised = np.reshape(annotation.coordinates, (-1, 2)) / old
         if orientation > 4:
             flipped = (orientation in (6, 7), orientation in (7, 8))
-            shares = np.where(flipped, 1 - shares[:, ::-1], shares[:, ::-1])
-        if orientation in (5, 7) and len(shares) == 4:  # a mirror image: left and right swap
-            shares = shares[[1, 0, 3, 2]]
-        return dataclasses.replace(mark, place=list((shares * new).ravel()))
+            normalised = np.where(flipped, 1 - normalised[:, ::-1], normalised[:, ::-1])
+        if orientation in (5, 7) and len(normalised) == 4:  # a mirror image: left and right swap
+            normalised = normalised[[1, 0, 3, 2]]
+        return dataclasses.replace(annotation, coordinates=list((normalised * new).ravel()))
 
-    return list(map(move, marks))
+    return list(map(rescale, objects))

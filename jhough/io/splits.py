@@ -7,7 +7,8 @@ from typing import Literal
 
 from jhough.io.datasets import list_labels, list_splits
 from jhough.io.files import PathLike
-from jhough.io.listing import Entry, Listing, split_kind
+from jhough.io.listing import ImageEntry, LabelListing
+from jhough.io.split_names import split_kind
 from jhough.records import JhoughError, JhoughWarning
 
 Purpose = Literal["training", "scoring"]
@@ -15,7 +16,7 @@ Purpose = Literal["training", "scoring"]
 
 def default_split(
     path: PathLike, images: PathLike | None, purpose: Purpose
-) -> tuple[Listing, str | None]:
+) -> tuple[LabelListing, str | None]:
     """The labels for one purpose, and words for what was chosen; None if there are no splits.
 
     Scoring takes test or else val, and training takes trainval or train; either takes everything
@@ -28,17 +29,19 @@ def default_split(
     chosen = f"the split {own!r}" if own else "all images"
     if other is None:
         return listing, chosen if own else None
-    mine, theirs = set(map(_key, listing.entries)), _keys(path, images, other)
-    training, scoring = (mine, theirs) if purpose == "training" else (theirs, mine)
-    yields = "scoring" if names[0] and (not names[1] or training <= scoring) else "training"
-    if purpose != yields or not mine & theirs:
+    own_images, other_images = set(map(_key, listing.entries)), _keys(path, images, other)
+    training, scoring = (
+        (own_images, other_images) if purpose == "training" else (other_images, own_images)
+    )
+    loses_overlap = "scoring" if names[0] and (not names[1] or training <= scoring) else "training"
+    if purpose != loses_overlap or not own_images & other_images:
         return listing, chosen
-    if mine <= theirs:
+    if own_images <= other_images:
         message = f"{path} has no images for {purpose} apart from those of its split {other!r}"
         warnings.warn(message, JhoughWarning, stacklevel=2)
         return listing, chosen
-    kept = [entry for entry in listing.entries if _key(entry) not in theirs]
-    chosen += f" without the {len(mine & theirs)} in {other!r}"
+    kept = [entry for entry in listing.entries if _key(entry) not in other_images]
+    chosen += f" without the {len(own_images & other_images)} in {other!r}"
     return dataclasses.replace(listing, entries=kept), chosen
 
 
@@ -58,5 +61,5 @@ def _keys(path: PathLike, images: PathLike | None, split: str) -> set[tuple[str,
             return set()
 
 
-def _key(entry: Entry) -> tuple[str, int | None]:
+def _key(entry: ImageEntry) -> tuple[str, int | None]:
     return os.path.realpath(entry.path), entry.page

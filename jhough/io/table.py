@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jhough.io.columns import Columns, read_columns
-from jhough.io.examples import DEFAULT_LABEL, Mark
-from jhough.io.finder import ImageFinder
 from jhough.io.geometry import bounding_box
+from jhough.io.image_paths import ImageResolver
 from jhough.io.images import IMAGE_SUFFIXES, calibrated_unit, count_pages, list_images
-from jhough.io.listing import Entry, class_name, flag, number, read_text, stated_size
+from jhough.io.listing import DEFAULT_LABEL, Annotation, ImageEntry
+from jhough.io.parsing import class_name, parse_flag, parse_number, parse_size, read_text
 from jhough.records import JhoughError, JhoughWarning
 
 _DELIMITERS = ",;\t|"
 # A title and notes may stand above the header.
 _MAX_HEADER_ROW = 50
-# No box in pixels lies wholly below this, so such numbers are shares of the image's size.
-_MAX_SHARE = 2.0
+# No box in pixels lies wholly below this, so such numbers are fractions of the image's size.
+_MAX_NORMALISED = 2.0
 # Beside corners, a width and height this close to the box's own are not the image's.
 _SAME_SIDE = 1.5
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}(?!\d)")
@@ -32,44 +32,48 @@ _PAGE = re.compile(r"(.+)\[(\d+)\]")
 Row = tuple[int, list[str]]
 
 
-def read(path: Path, images: Path | None) -> list[Entry]:
+def read(path: Path, images: Path | None) -> list[ImageEntry]:
     """The images of a table. A row without coordinates lists an image without objects."""
-    columns, rows, delimiter = _table(path)
-    places = columns.places
+    columns, rows, delimiter = _read_table(path)
+    coordinate_columns = columns.coordinate_columns
     _check_decimal_marks(
         path,
         [
             (line, cells[i])
             for line, cells in rows
-            for i in places
+            for i in coordinate_columns
             if cells[i].lower() not in _EMPTY
         ],
         delimiter,
     )
-    finder = _Images(path, images, columns, rows[0][1] if rows else None)
+    resolver = _RowImages(path, images, columns, rows[0][1] if rows else None)
     _warn_of_unknown_label(path, columns, rows)
-    entries: dict[tuple[Path, int | None], Entry] = {}
+    entries: dict[tuple[Path, int | None], ImageEntry] = {}
     for line, cells in rows:
         where = f"{path}, line {line}"
         row = {role: _unescape(cells[column]) for role, column in columns.roles.items()}
-        image, page = finder.find(row, where)
-        entry = entries.setdefault((image, page), Entry(image, page=page))
-        if any(cells[column].lower() not in _EMPTY for column in places):
-            values = [number(cells[i], f"{where}, {columns.names[i]}") for i in places]
-            _add(entry, _place(columns, values), row, where)
-    largest = max((max(m.place) for e in entries.values() for m in e.marks), default=_MAX_SHARE)
+        image, page = resolver.find(row, where)
+        entry = entries.setdefault((image, page), ImageEntry(image, page=page))
+        if any(cells[column].lower() not in _EMPTY for column in coordinate_columns):
+            values = [
+                parse_number(cells[i], f"{where}, {columns.names[i]}") for i in coordinate_columns
+            ]
+            _add_object(entry, _coordinates(columns, values), row, where)
+    largest = max(
+        (max(m.coordinates) for e in entries.values() for m in e.objects), default=_MAX_NORMALISED
+    )
     for entry in entries.values():
-        entry.relative = columns.unit == "%" or (largest < _MAX_SHARE and columns.unit != "px")
+        entry.relative = columns.unit == "%" or (largest < _MAX_NORMALISED and columns.unit != "px")
     return list(entries.values())
 
 
-class _Images:
+class _RowImages:
     """Finds the image and the page of each row of a table."""
 
     def __init__(
         self, table: Path, images: Path | None, columns: Columns, first: list[str] | None
     ) -> None:
-        self._finder = ImageFinder(table.parent, images, table.stem)
+        self._resolver = ImageResolver(table.parent, images, table.stem)
         self._found: dict[str, tuple[Path, int | None, bool]] = {}
         self._only, self._imagej, self._unit = "", False, columns.unit
         roles = columns.roles
@@ -77,11 +81,11 @@ class _Images:
             return
         # ImageJ's Label is the image's title, then after colons the region and the slice.
         title = first[roles["label"]].partition(":")[0] if "label" in roles else ""
-        if Path(title).suffix.lower() in IMAGE_SUFFIXES or self._finder.get(title):
+        if Path(title).suffix.lower() in IMAGE_SUFFIXES or self._resolver.get(title):
             roles["image"], self._imagej = roles.pop("label"), True
             return
         beside = list_images(images or table.parent)
-        only = self._finder.get(table.stem) or (beside[0] if len(beside) == 1 else None)
+        only = self._resolver.get(table.stem) or (beside[0] if len(beside) == 1 else None)
         if not only or any(Path(cell).suffix.lower() in IMAGE_SUFFIXES for cell in first):
             raise JhoughError(
                 f"{table} has no column named image: add one, or for a table of one image give it "
@@ -95,8 +99,8 @@ class _Images:
         if not name:
             raise JhoughError(f"{where}: the row names no image")
         if name not in self._found:
-            paged = None if self._finder.get(name) else _PAGE.fullmatch(name)
-            path = self._finder.find(paged[1] if paged else name, where)
+            paged = None if self._resolver.get(name) else _PAGE.fullmatch(name)
+            path = self._resolver.find(paged[1] if paged else name, where)
             if self._imagej and not self._unit and (unit := calibrated_unit(path)):
                 raise JhoughError(
                     f"{where}: ImageJ measures {path} in {unit}; measure it without its scale, and "
@@ -106,18 +110,20 @@ class _Images:
             self._found[name] = path, int(paged[2]) if paged else None, stack
         path, page, stack = self._found[name]
         if stack:
-            page = round(number(row.get("plane", row.get("slice")), where)) - ("plane" not in row)
+            page = round(parse_number(row.get("plane", row.get("slice")), where)) - (
+                "plane" not in row
+            )
         return path, page
 
 
-def _table(path: Path) -> tuple[Columns, list[Row], str]:
+def _read_table(path: Path) -> tuple[Columns, list[Row], str]:
     """The header's meaning, the rows below it with one cell for each name, and the delimiter."""
     text = read_text(path)
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter, path)
         for _, cells in itertools.islice(rows, _MAX_HEADER_ROW):
             if columns := read_columns(cells, path):
-                below = [_fit(row, cells, path) for row in rows if row[1] != cells]
+                below = [_pad_row(row, cells, path) for row in rows if row[1] != cells]
                 return columns, below, delimiter
     raise JhoughError(
         f"{path} has no header row that names the columns: it needs image, then xmin, ymin, xmax "
@@ -135,7 +141,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
         raise JhoughError(f"{path}, line {reader.line_num}: {error}") from error
 
 
-def _fit(row: Row, header: list[str], path: Path) -> Row:
+def _pad_row(row: Row, header: list[str], path: Path) -> Row:
     line, cells = row
     if any(cells[len(header) :]):
         raise JhoughError(
@@ -145,7 +151,7 @@ def _fit(row: Row, header: list[str], path: Path) -> Row:
     return line, cells + [""] * (len(header) - len(cells))
 
 
-def _place(columns: Columns, values: list[float]) -> list[float]:
+def _coordinates(columns: Columns, values: list[float]) -> list[float]:
     values = [value / 100 for value in values] if columns.unit == "%" else values
     if columns.layout == "pixel index":  # napari puts the centre of the first pixel at 0
         return [value + 0.5 for value in values]
@@ -157,17 +163,21 @@ def _place(columns: Columns, values: list[float]) -> list[float]:
     return [x, y, x + width, y + height]
 
 
-def _add(entry: Entry, place: list[float], row: dict[str, str], where: str) -> None:
+def _add_object(
+    entry: ImageEntry, coordinates: list[float], row: dict[str, str], where: str
+) -> None:
     """Adds a row's object to its image, or a further vertex to the last object."""
-    if number(row.get("vertex", 0), where) and entry.marks:
-        last = entry.marks[-1]
-        entry.marks[-1] = dataclasses.replace(last, place=bounding_box([*last.place, *place]))
+    if parse_number(row.get("vertex", 0), where) and entry.objects:
+        last = entry.objects[-1]
+        entry.objects[-1] = dataclasses.replace(
+            last, coordinates=bounding_box([*last.coordinates, *coordinates])
+        )
         return
     label = class_name(row.get("label", DEFAULT_LABEL), where)
-    difficult, crowd = flag(row.get("difficult"), where), flag(row.get("crowd"), where)
-    entry.marks.append(Mark(place, label, difficult=difficult, crowd=crowd))
-    size = stated_size(row.get("image width"), row.get("image height"), where)
-    sides = (abs(end - start) for start, end in zip(place, place[-2:], strict=False))
+    difficult, crowd = parse_flag(row.get("difficult"), where), parse_flag(row.get("crowd"), where)
+    entry.objects.append(Annotation(coordinates, label, difficult=difficult, crowd=crowd))
+    size = parse_size(row.get("image width"), row.get("image height"), where)
+    sides = (abs(end - start) for start, end in zip(coordinates, coordinates[-2:], strict=False))
     if size and any(abs(a - b) > _SAME_SIDE for a, b in zip(size, sides, strict=True)):
         entry.stated_size = size
 
@@ -180,11 +190,11 @@ def _unescape(cell: str) -> str:
 def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: str) -> None:
     """Refuses two kinds of mark in one file, and a mark that may well group thousands."""
     marked = [(line, cell) for line, cell in numbers if "," in cell or "." in cell]
-    marks = {mark for _, cell in marked for mark in ",." if mark in cell}
+    signs = {sign for _, cell in marked for sign in ",." if sign in cell}
     # Three decimals would be written on every number, and only where points are not the rule.
-    may_group = len(marked) < len(numbers) and (marks == {","} or delimiter == ";")
+    may_group = len(marked) < len(numbers) and (signs == {","} or delimiter == ";")
     doubtful = [(line, cell) for line, cell in marked if _GROUPED.match(cell)]
-    if len(marks) > 1 or (may_group and marked and doubtful == marked):
+    if len(signs) > 1 or (may_group and marked and doubtful == marked):
         line, cell = (doubtful or marked)[0]
         raise JhoughError(
             f"{path}, line {line}: {cell!r} may have a decimal mark or a thousands separator; "
@@ -195,7 +205,7 @@ def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: 
 def _warn_of_unknown_label(path: Path, columns: Columns, rows: list[Row]) -> None:
     """Says so when a column of words may hold classes under a name that is not known."""
     first = rows[0][1] if rows and not {"label", "vertex"} & set(columns.roles) else []
-    known = {*columns.places, *columns.roles.values()}
+    known = {*columns.coordinate_columns, *columns.roles.values()}
     words = [i for i, cell in enumerate(first) if cell[:1].isalpha() and cell.lower() not in _EMPTY]
     if names := [columns.names[i] for i in words if i not in known]:
         warnings.warn(

@@ -17,8 +17,8 @@ from jhough.records import MAX_PIXELS, JhoughError
 # What the largest PNG within the pixel limit decodes to. It bounds files with many channels.
 _MAX_BYTES = 2**33
 _IMAGE_AXES = "YXSC"  # rows, columns, samples and a microscope's channels; the rest are pages
-# In an alpha channel, at least this share of the pixels is fully opaque or fully transparent.
-_SOLID_SHARE = 0.75
+# In an alpha channel, at least this fraction of the pixels is fully opaque or fully transparent.
+_BINARY_ALPHA_FRACTION = 0.75
 
 # A series, and the number of a page in it.
 Page = tuple[Any, int]
@@ -27,7 +27,7 @@ Page = tuple[Any, int]
 def count_pages(path: PathLike, project: str | None) -> int:
     """How many images the file holds, without thumbnails, masks and the levels of a pyramid."""
     with _opened(path) as series:
-        return len(_groups(series, project))
+        return len(_page_groups(series, project))
 
 
 def has_z_axis(path: PathLike) -> bool:
@@ -48,7 +48,7 @@ def decode(
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
     """The pixels and alpha of one image or projection as stored, and its orientation."""
     with _opened(path) as series:
-        group = _choose(path, _groups(series, project), page, project)
+        group = _choose_page(path, _page_groups(series, project), page, project)
         pixels, alpha = _plane(path, *group[0])
         total = project == "mean" and len(group) > 1
         for other in group[1:]:
@@ -64,7 +64,7 @@ def _opened(path: PathLike) -> Iterator[list[Any]]:
     """The file's own series of images."""
     with reading(path) as file:
         try:
-            with _alone(file, Path(path).name) as tiff:
+            with _open_single_file(file, Path(path).name) as tiff:
                 _check_complete(tiff)
                 full = [s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
                 yield full or list(tiff.series)
@@ -74,7 +74,7 @@ def _opened(path: PathLike) -> Iterator[list[Any]]:
             raise JhoughError(f"{path} is a cut-off or damaged TIFF: {error}") from error
 
 
-def _alone(file: BinaryIO, name: str) -> Any:
+def _open_single_file(file: BinaryIO, name: str) -> Any:
     """Opens a TIFF without the other files of its series, which a batch reads in their own turn."""
     options: dict[str, Any] = {"_multifile": False, "is_mmstack": False}
     tiff = tifffile.TiffFile(file, **options)
@@ -100,7 +100,7 @@ def _stack_shape(series: Any) -> list[int]:
     return [n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in _IMAGE_AXES]
 
 
-def _groups(series: list[Any], project: str | None) -> list[list[Page]]:
+def _page_groups(series: list[Any], project: str | None) -> list[list[Page]]:
     """The pages of each image. A projection joins them along Z, or all if no axis is named so."""
     groups = []
     for one in series:
@@ -114,7 +114,7 @@ def _groups(series: list[Any], project: str | None) -> list[list[Page]]:
     return groups
 
 
-def _choose(
+def _choose_page(
     path: PathLike, groups: list[list[Page]], page: int | None, project: str | None
 ) -> list[Page]:
     if (page is None and len(groups) > 1) or not 0 <= (page or 0) < len(groups):
@@ -136,13 +136,13 @@ def _plane(path: PathLike, series: Any, index: int) -> tuple[np.ndarray, np.ndar
         )
     samples = _samples(series, index)
     pixels, alpha = _colours(samples, tags)
-    if (missing := _missing(samples, series)) is not None and missing.any():
+    if (missing := _nodata_mask(samples, series)) is not None and missing.any():
         mask = np.broadcast_to(missing.T, pixels.T.shape).T
         pixels = np.ma.masked_array(pixels, mask.copy())
     return pixels, alpha
 
 
-def _missing(samples: np.ndarray, series: Any) -> np.ndarray | None:
+def _nodata_mask(samples: np.ndarray, series: Any) -> np.ndarray | None:
     """The ``[y, x]`` pixels that GDAL's no-data value or a mask page marks as missing."""
     if "GDAL_NODATA" in series.keyframe.tags:
         nodata = float(series.keyframe.tags.valueof("GDAL_NODATA").replace(",", "."))
@@ -181,7 +181,9 @@ def _has_alpha(samples: np.ndarray, tags: Any) -> bool:
     if tags.bitspersample <= 8 and not tags.software.startswith("tifffile"):
         return True
     last, opaque = samples[..., -1], 2**tags.bitspersample - 1 if samples.dtype.kind == "u" else 1
-    return bool(last.max() == opaque and np.mean((last == 0) | (last == opaque)) >= _SOLID_SHARE)
+    return bool(
+        last.max() == opaque and np.mean((last == 0) | (last == opaque)) >= _BINARY_ALPHA_FRACTION
+    )
 
 
 def _colours(samples: np.ndarray, tags: Any) -> tuple[np.ndarray, np.ndarray | None]:

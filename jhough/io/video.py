@@ -23,7 +23,7 @@ VIDEO_SUFFIXES = frozenset(
     ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .webm .wmv".split()  # noqa: SIM905
 )
 # Some containers only estimate their length, so a video is cut off only if it lacks more than this.
-_MISSING_SHARE = 0.1
+_MAX_MISSING_FRACTION = 0.1
 # Four days at 30 frames a second. A stream without a length states nonsense.
 _MAX_STATED_FRAMES = 10**7
 
@@ -47,7 +47,7 @@ class Video(Iterable[np.ndarray]):
         self.stated_frames = int(stated) if 0 < stated < _MAX_STATED_FRAMES else 0
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return read_ahead(self._pixels(capture) for capture in self._grabbed())
+        return read_ahead(self._pixels(capture) for capture in self._grab_frames())
 
     def __repr__(self) -> str:
         return f"Video({self.path!r}, {self.stated_frames} frames at {self.fps:g} a second)"
@@ -59,7 +59,7 @@ class Video(Iterable[np.ndarray]):
 
     def read(self, index: int) -> np.ndarray:
         """One frame. Decodes those before it, since seeking is inexact in many codecs."""
-        with contextlib.closing(self._grabbed()) as frames:
+        with contextlib.closing(self._grab_frames()) as frames:
             for capture in itertools.islice(frames, index, None):
                 return self._pixels(capture)
         raise JhoughError(f"{self.path} has no frame {index}: it holds {len(self.times)}")
@@ -71,7 +71,7 @@ class Video(Iterable[np.ndarray]):
         pixels = cv2.cvtColor(stored, cv2.COLOR_BGR2RGB)
         return np.ascontiguousarray(choose_channels(pixels, self._channels, self.path))
 
-    def _grabbed(self) -> Generator[Any, None, None]:
+    def _grab_frames(self) -> Generator[Any, None, None]:
         """Yields the decoder at each frame, and notes the frame's time."""
         count = 0
         with _opened(self.path) as capture:
@@ -92,7 +92,7 @@ class Video(Iterable[np.ndarray]):
         # Under a varying frame rate, the last frame's time says more than the count.
         reached = max(count, round(self.times[-1] * self.fps) + 1) if count else 0
         ending = f"ends after {count} of the {self.stated_frames} frames that it states"
-        if not count or reached < (1 - _MISSING_SHARE) * self.stated_frames:
+        if not count or reached < (1 - _MAX_MISSING_FRACTION) * self.stated_frames:
             raise JhoughError(f"{self.path} is cut off or damaged: it {ending}")
         if reached < self.stated_frames - 1:
             warnings.warn(f"{self.path} {ending}", JhoughWarning, stacklevel=2)
@@ -124,9 +124,9 @@ def read_frame(frame: Frame, channels: Channels = None, project: Projection = No
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Yields the items, none of which is None, while a thread makes the next one."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
             yield item
 
 

@@ -9,24 +9,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jhough.io.examples import Mark
-from jhough.io.files import list_files, reading
-from jhough.io.finder import ImageFinder, path_parts, subfolders
+from jhough.io.files import list_files, reading, warn_about_files
 from jhough.io.geometry import rotated_corners
+from jhough.io.image_paths import ImageResolver, path_parts, subfolders
 from jhough.io.images import list_images
-from jhough.io.listing import (
-    Entry,
-    choose_split,
+from jhough.io.listing import Annotation, ImageEntry
+from jhough.io.parsing import (
     class_name,
-    flag,
-    note,
-    number,
+    parse_flag,
+    parse_number,
+    parse_size,
     read_lines,
     read_text,
-    split_kind,
-    stated_size,
     with_rotation,
 )
+from jhough.io.split_names import choose_split, split_kind
 from jhough.records import JhoughError
 
 if TYPE_CHECKING:
@@ -44,7 +41,7 @@ _TEXT_BOX = re.compile(r'"PAS([a-z]+)(\w*)".*: \((\S+), (\S+)\) - \((\S+), (\S+)
 
 
 # The image's name as the file gives it, its objects, and its stated size.
-Parsed = tuple[str, list[Mark], tuple[float, float] | None]
+Parsed = tuple[str, list[Annotation], tuple[float, float] | None]
 
 
 def is_voc(folder: Path) -> bool:
@@ -71,7 +68,7 @@ def splits(tree: Path) -> dict[str, Path]:
     return parts | {path.stem: path for folder in folders for path in list_files(folder, {".txt"})}
 
 
-def read_folder(folder: Path, images: Path | None, split: str | None) -> list[Entry]:
+def read_folder(folder: Path, images: Path | None, split: str | None) -> list[ImageEntry]:
     """All the labelled images of a tree or a folder, or those of one split."""
     root = _root(folder)
     part = root if split is None else choose_split(splits(folder), split, folder)
@@ -79,12 +76,14 @@ def read_folder(folder: Path, images: Path | None, split: str | None) -> list[En
         return read_image_set(part, folder, images)
     files = annotation_files(part)
     entries = read(files, root, images, listed=False)
-    beside = {image for place in {path.parent for path in files} for image in list_images(place)}
-    note("images left out for want of an XML file", sorted(beside - {e.path for e in entries}))
+    beside = {image for parent in {path.parent for path in files} for image in list_images(parent)}
+    warn_about_files(
+        "images left out for want of an XML file", sorted(beside - {e.path for e in entries})
+    )
     return entries
 
 
-def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Entry]:
+def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[ImageEntry]:
     """The images that one file under ImageSets lists."""
     root = _root(tree)
     files = {_name(path, root): path for path in annotation_files(root)}
@@ -100,21 +99,25 @@ def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Ent
     return read(list(dict.fromkeys(chosen)), root, images, listed=True)
 
 
-def read(files: Sequence[Path], root: Path, images: Path | None, *, listed: bool) -> list[Entry]:
+def read(
+    files: Sequence[Path], root: Path, images: Path | None, *, listed: bool
+) -> list[ImageEntry]:
     """One image for each label file below `root`. If they were `listed`, none may be missing."""
-    finder, stems = ImageFinder(root, images), {path.stem for path in files}
-    entries: dict[Path, Entry] = {}
+    resolver, stems = ImageResolver(root, images), {path.stem for path in files}
+    entries: dict[Path, ImageEntry] = {}
     orphans: list[Path] = []
     for path in sorted(files, key=lambda path: len(path.parts)):
-        name, marks, size = _parse_xml(path) if path.suffix.lower() == ".xml" else _parse_text(path)
-        image = _image(_name(path, root), name, finder, stems)
+        name, objects, size = (
+            _parse_xml(path) if path.suffix.lower() == ".xml" else _parse_text(path)
+        )
+        image = _image(_name(path, root), name, resolver, stems)
         if image is None and (listed or len(orphans) + 1 == len(files)):
-            raise finder.missing(name or path.stem, path)
+            raise resolver.missing(name or path.stem, path)
         if image is None or image in entries:
             orphans.append(path)
         else:
-            entries[image] = Entry(image, marks, stated_size=size)
-    note("label files left out, since their image is missing or has another", orphans)
+            entries[image] = ImageEntry(image, objects, stated_size=size)
+    warn_about_files("label files left out, since their image is missing or has another", orphans)
     return list(entries.values())
 
 
@@ -127,13 +130,13 @@ def _name(path: Path, root: Path) -> str:
     return path.relative_to(root).with_suffix("").as_posix()
 
 
-def _image(own: str, name: str, finder: ImageFinder, stems: set[str]) -> Path | None:
+def _image(own: str, name: str, resolver: ImageResolver, stems: set[str]) -> Path | None:
     """The label file's namesake, since the name inside it goes stale when the pair is renamed."""
     written = Path(*path_parts(name))
     agrees = written.stem == Path(own).name
     exact = own + written.suffix if "/" in own else name
-    found = (finder.get(exact) if agrees else None) or finder.get(own)
-    return found or (finder.get(name) if agrees or written.stem not in stems else None)
+    found = (resolver.get(exact) if agrees else None) or resolver.get(own)
+    return found or (resolver.get(name) if agrees or written.stem not in stems else None)
 
 
 def _parse_xml(path: Path) -> Parsed:
@@ -148,21 +151,22 @@ def _parse_xml(path: Path) -> Parsed:
             raise JhoughError(f"{path} is not valid XML: {error}") from error
     if root.tag.rpartition("}")[2] != "annotation":
         raise JhoughError(f"{path} is not a Pascal VOC label file: its root is <{root.tag}>")
-    marks = [
-        _mark(item, f"{path}, object {n}") for n, item in enumerate(root.iterfind("{*}object"), 1)
+    objects = [
+        _annotation(item, f"{path}, object {n}")
+        for n, item in enumerate(root.iterfind("{*}object"), 1)
     ]
-    size = stated_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"), str(path))
-    return _text(root, "filename"), marks, size
+    size = parse_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"), str(path))
+    return _text(root, "filename"), objects, size
 
 
-def _mark(item: Element, where: str) -> Mark:
+def _annotation(item: Element, where: str) -> Annotation:
     if not (name := _text(item, "name")):
         raise JhoughError(f"{where} needs a <name>")
-    difficult = flag(_text(item, "difficult"), where)
-    return Mark(_place(item, where), class_name(name, where), difficult=difficult)
+    difficult = parse_flag(_text(item, "difficult"), where)
+    return Annotation(_coordinates(item, where), class_name(name, where), difficult=difficult)
 
 
-def _place(item: Element, where: str) -> list[float]:
+def _coordinates(item: Element, where: str) -> list[float]:
     """An object's box, or its corners if roLabelImg or CVAT rotated it."""
     if (box := item.find("{*}robndbox")) is not None:
         x, y, width, height, angle = _numbers(box, _ROTATED, where)
@@ -175,7 +179,7 @@ def _place(item: Element, where: str) -> list[float]:
 
 
 def _numbers(parent: Element, tags: Sequence[str], where: str) -> list[float]:
-    return [number(_text(parent, tag), f"{where}, <{tag}>") for tag in tags]
+    return [parse_number(_text(parent, tag), f"{where}, <{tag}>") for tag in tags]
 
 
 def _text(parent: Element, tag: str) -> str:
@@ -188,13 +192,13 @@ def _is_text(path: Path) -> bool:
 
 
 def _parse_text(path: Path) -> Parsed:
-    text, marks = read_text(path), []
+    text, objects = read_text(path), []
     for index, line in enumerate(text.splitlines(), 1):
         if line.startswith("Bounding box for object"):
             where = f"{path}, line {index}"
             if not (box := _TEXT_BOX.search(line)):
                 raise JhoughError(f"{where}: not a bounding box of a PASCAL annotation")
-            corners = [number(value, where) for value in box.groups()[2:]]
-            marks.append(Mark(corners, box[1], difficult="Difficult" in box[2]))
+            corners = [parse_number(value, where) for value in box.groups()[2:]]
+            objects.append(Annotation(corners, box[1], difficult="Difficult" in box[2]))
     image = _TEXT_IMAGE.search(text)
-    return image[1] if image else "", marks, None
+    return image[1] if image else "", objects, None

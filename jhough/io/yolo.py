@@ -9,32 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jhough.io.examples import Mark
-from jhough.io.files import list_files
-from jhough.io.finder import ImageFinder, path_parts, path_tails
+from jhough.io.files import list_files, warn_about_files
 from jhough.io.geometry import bounding_box
+from jhough.io.image_paths import ImageResolver, path_parts, path_tails
 from jhough.io.images import IMAGE_SUFFIXES, list_images
-from jhough.io.listing import (
-    Entry,
-    choose_split,
-    class_name,
-    note,
-    number,
-    read_lines,
-    read_text,
-    split_kind,
-)
+from jhough.io.listing import Annotation, ImageEntry
+from jhough.io.parsing import class_name, parse_number, read_lines, read_text
+from jhough.io.split_names import choose_split, split_kind
 from jhough.records import JhoughError, JhoughWarning
 
 CONFIG_SUFFIXES = frozenset({".yaml", ".yml", ".data"})
 _CLASS_LISTS = ("classes.txt", "labels.txt")
 _INNER_FOLDERS = frozenset({"labels", "images", "obj", "obj_train_data"})
 _NOT_LABELS = frozenset({"classes", "labels", "readme", "license", "notes"})
-# Boxes may reach past the image, but numbers beyond this are pixels, not shares of its size.
-_MAX_SHARE = 2.0
-# Keypoints lie in their box, or beyond its centre by at most this share of its sides.
+# Boxes may reach past the image, but numbers beyond this are pixels, not fractions of its size.
+_MAX_NORMALISED = 2.0
+# Keypoints lie in their box, or beyond its centre by at most this fraction of its sides.
 _KEYPOINT_REACH = 0.6
-# The midpoints of an oriented box's diagonals are closer than this share of the shorter one,
+# The midpoints of an oriented box's diagonals are closer than this fraction of the shorter one,
 # even if its corners were clicked one by one or it is seen at a slant.
 _DIAGONAL_OFFSET = 0.25
 
@@ -63,7 +55,9 @@ def splits(config: Path) -> dict[str, list[Path]]:
         if split_kind(name) and value:
             written = [_string(v, config) for v in (value if isinstance(value, list) else [value])]
             try:
-                parts[name] = [_locate(str(Path(base, item)), root, config) for item in written]
+                parts[name] = [
+                    _resolve_path(str(Path(base, item)), root, config) for item in written
+                ]
             except JhoughError as error:
                 absent.append(f"{error}, so the split {name!r} is left out")
     if not parts:
@@ -74,25 +68,27 @@ def splits(config: Path) -> dict[str, list[Path]]:
     return parts
 
 
-def read_config(config: Path, images: Path | None, split: str | None) -> list[Entry]:
+def read_config(config: Path, images: Path | None, split: str | None) -> list[ImageEntry]:
     """The images of one split, or of all that the configuration names."""
     parts = splits(config)
     wanted = parts.values() if split is None else [choose_split(parts, split, config)]
     pairs: Pairs = {}  # splits may repeat each other
     for source in (source for part in wanted for source in part):
-        pairs |= _listed(source, images) if source.is_file() else _paired(source, images)
-    names = _names(_settings(config).get("names"), config)
+        pairs |= _pair_list(source, images) if source.is_file() else _pair_folder(source, images)
+    names = _class_names(_settings(config).get("names"), config)
     return _entries(pairs, names, may_be_poses=False)
 
 
-def read_folder(folder: Path, images: Path | None) -> list[Entry]:
+def read_folder(folder: Path, images: Path | None) -> list[ImageEntry]:
     """Text files beside their images, or under labels/ where the images are under images/."""
-    return _entries(_paired(folder, images), _class_list(_labels(folder)), may_be_poses=True)
+    return _entries(
+        _pair_folder(folder, images), _class_list(_label_folder(folder)), may_be_poses=True
+    )
 
 
-def read_list(listing: Path, images: Path | None) -> list[Entry]:
+def read_list(listing: Path, images: Path | None) -> list[ImageEntry]:
     """The images that a text file lists, one path a line."""
-    return _entries(_listed(listing, images), _class_list(listing.parent), may_be_poses=True)
+    return _entries(_pair_list(listing, images), _class_list(listing.parent), may_be_poses=True)
 
 
 def label_files(folder: Path, images: Path | None = None) -> list[Path]:
@@ -104,7 +100,7 @@ def label_files(folder: Path, images: Path | None = None) -> list[Path]:
     moved = {path.stem for path in list_files(images, IMAGE_SUFFIXES, deep=True)} if images else ()
     return [
         path
-        for path in list_files(_labels(folder), {".txt"}, deep=True)
+        for path in list_files(_label_folder(folder), {".txt"}, deep=True)
         if not (split_kind(word := path.name.lower().split(".")[0]) or word in _NOT_LABELS)
         or path.stem in stems(path.parent)
         or path.stem in moved
@@ -117,42 +113,52 @@ def has_image(path: Path) -> bool:
 
 
 def _image_stems(labels: Path) -> set[str]:
-    folders = {labels, _swap(labels.absolute(), "labels", "images")}
+    folders = {labels, _replace_folder(labels.absolute(), "labels", "images")}
     return {path.stem for folder in folders for path in list_files(folder, IMAGE_SUFFIXES)}
 
 
-def _labels(folder: Path) -> Path:
+def _label_folder(folder: Path) -> Path:
     """Where the labels of a folder under images/ lie; else the folder itself."""
-    apart = _swap(folder if "images" in folder.parts else folder.absolute(), "images", "labels")
+    apart = _replace_folder(
+        folder if "images" in folder.parts else folder.absolute(), "images", "labels"
+    )
     return apart if apart != folder.absolute() and apart.is_dir() else folder
 
 
-def _listed(listing: Path, images: Path | None) -> Pairs:
-    finder, pairs = ImageFinder(listing.parent, images), {}
+def _pair_list(listing: Path, images: Path | None) -> Pairs:
+    resolver, pairs = ImageResolver(listing.parent, images), {}
     for line in read_lines(listing):
-        image = finder.find(line, listing)
+        image = resolver.find(line, listing)
         listed = [listing.parent.joinpath(*tail) for tail in path_tails(line)]
-        places = [p for path in (image, *listed) for p in (_swap(path, "images", "labels"), path)]
-        pairs[image] = next(filter(os.path.isfile, (p.with_suffix(".txt") for p in places)), None)
+        candidates = [
+            p
+            for path in (image, *listed)
+            for p in (_replace_folder(path, "images", "labels"), path)
+        ]
+        pairs[image] = next(
+            filter(os.path.isfile, (p.with_suffix(".txt") for p in candidates)), None
+        )
     return pairs
 
 
-def _paired(folder: Path, images: Path | None) -> Pairs:
+def _pair_folder(folder: Path, images: Path | None) -> Pairs:
     """The image of each label file, and the images that have none."""
-    pictures = _swap(folder if "labels" in folder.parts else folder.absolute(), "labels", "images")
+    pictures = _replace_folder(
+        folder if "labels" in folder.parts else folder.absolute(), "labels", "images"
+    )
     pictures = pictures if pictures != folder.absolute() and pictures.is_dir() else folder
-    finder, files = ImageFinder(pictures, images), label_files(folder, images)
+    resolver, files = ImageResolver(pictures, images), label_files(folder, images)
     pairs: Pairs = {}
     orphans: list[Path] = []
     for path in files:
         beside = Path(os.path.abspath(path)).with_suffix("")  # noqa: PTH100
-        apart = _swap(beside, "labels", "images")
+        apart = _replace_folder(beside, "labels", "images")
         name = str(apart if apart.parent.is_dir() else beside)
-        if finder.get(name) or len(orphans) + 1 == len(files):
-            pairs[finder.find(name, path)] = path
+        if resolver.get(name) or len(orphans) + 1 == len(files):
+            pairs[resolver.find(name, path)] = path
         else:
             orphans.append(path)
-    note("label files left out, since their image is missing", orphans)
+    warn_about_files("label files left out, since their image is missing", orphans)
     # In an unrelated folder, an image without a label file here may belong to another split.
     outer, inner = sorted((pictures, images or pictures), key=lambda p: len(p.resolve().parts))
     own = inner.resolve().is_relative_to(outer.resolve())
@@ -160,26 +166,30 @@ def _paired(folder: Path, images: Path | None) -> Pairs:
     others = list_images(inner if own else images or inner, deep=True)
     others = [image for image in others if image.resolve() not in labelled]
     if not own:
-        note(f"images left out for want of a label file in {folder}", others)
+        warn_about_files(f"images left out for want of a label file in {folder}", others)
     return dict(sorted((pairs | dict.fromkeys(others if own else ())).items()))
 
 
-def _entries(pairs: Pairs, names: Names, *, may_be_poses: bool) -> list[Entry]:
+def _entries(pairs: Pairs, names: Names, *, may_be_poses: bool) -> list[ImageEntry]:
     rows = {image: _rows(label, names) if label else [] for image, label in pairs.items()}
-    long = [row for found in rows.values() for row in found if len(row.values) > 5]
-    if len({len(row.values) for row in long}) == 1:  # poses all have the same keypoints
+    polygons = [row for found in rows.values() for row in found if len(row.values) > 5]
+    if len({len(row.values) for row in polygons}) == 1:  # poses all have the same keypoints
         poses = [
-            row for row in long if _has_flags(row.values) or (may_be_poses and _is_pose(row.values))
+            row
+            for row in polygons
+            if _has_visibility_flags(row.values) or (may_be_poses and _is_pose(row.values))
         ]
-        if 2 * len(poses) > len(long):
+        if 2 * len(poses) > len(polygons):
             raise JhoughError(
                 f"{poses[0].where} reads as a pose, a box with keypoints: keep only the first five "
                 "numbers of each row, or if these are polygons, describe the set in a data.yaml"
             )
-    oriented = all(len(row.values) == 8 for row in long)
-    marks = {image: [_mark(row, oriented) for row in found] for image, found in rows.items()}
+    oriented = all(len(row.values) == 8 for row in polygons)
+    objects = {
+        image: [_annotation(row, oriented) for row in found] for image, found in rows.items()
+    }
     return [
-        Entry(image, marks[image], relative=True, unlabelled=label is None)
+        ImageEntry(image, objects[image], relative=True, unlabelled=label is None)
         for image, label in pairs.items()
     ]
 
@@ -189,7 +199,7 @@ def _rows(path: Path, names: Names) -> list[_Row]:
     for index, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].split():
             where = f"{path}, line {index}"
-            kind, *values = (number(word, where) for word in words)
+            kind, *values = (parse_number(word, where) for word in words)
             if names and f"{kind:g}" not in names:
                 raise JhoughError(f"{where}: class {kind:g} is not among the {len(names)} names")
             if len(values) in (5, 9):  # the last is a detector's confidence
@@ -198,7 +208,7 @@ def _rows(path: Path, names: Names) -> list[_Row]:
     return rows
 
 
-def _has_flags(values: list[float]) -> bool:
+def _has_visibility_flags(values: list[float]) -> bool:
     """Whether a row is a box, then keypoints with their visibility."""
     return len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
 
@@ -216,17 +226,17 @@ def _is_pose(values: list[float]) -> bool:
     return bool(np.all(np.abs(keypoints - points[0]) <= _KEYPOINT_REACH * points[1]))
 
 
-def _mark(row: _Row, oriented: bool) -> Mark:
+def _annotation(row: _Row, oriented: bool) -> Annotation:
     """A box given by centre and size, an oriented box, or the upright box around a polygon."""
     where, label, values = row
-    if max(map(abs, values), default=0) > _MAX_SHARE:
-        raise JhoughError(f"{where}: YOLO's numbers are shares of the image's size, from 0 to 1")
+    if max(map(abs, values), default=0) > _MAX_NORMALISED:
+        raise JhoughError(f"{where}: YOLO's numbers are fractions of the image's size, from 0 to 1")
     if len(values) == 4:
         x, y, width, height = values
-        return Mark([x - width / 2, y - height / 2, x + width / 2, y + height / 2], label)
+        return Annotation([x - width / 2, y - height / 2, x + width / 2, y + height / 2], label)
     if len(values) < 6 or len(values) % 2:
         raise JhoughError(f"{where}: expected class, centre x, centre y, width and height")
-    return Mark(values if oriented else bounding_box(values), label)
+    return Annotation(values if oriented else bounding_box(values), label)
 
 
 def _settings(config: Path) -> dict[str, Any]:
@@ -247,23 +257,23 @@ def _settings(config: Path) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in ("null", "~")}
 
 
-def _names(names: Any, config: Path) -> Names:
+def _class_names(names: Any, config: Path) -> Names:
     """Class names by number, from a list, a mapping or the name of a file."""
     if not names:
         return _class_list(config.parent)
     if isinstance(names, str):
-        names = read_lines(_locate(names, config.parent, config))
+        names = read_lines(_resolve_path(names, config.parent, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {str(key): class_name(_string(name, config), config) for key, name in pairs}
 
 
 def _class_list(folder: Path) -> Names:
     """The names in a classes.txt or .names file, here or above within the data set; or none."""
-    places = [folder / "labels", Path(os.path.abspath(folder))]  # noqa: PTH100
-    while places[-1].name.lower() in _INNER_FOLDERS or split_kind(places[-1].name):
-        places.append(places[-1].parent)
-    for place in places:
-        for path in list_files(place, {".txt", ".names"}):
+    candidates = [folder / "labels", Path(os.path.abspath(folder))]  # noqa: PTH100
+    while candidates[-1].name.lower() in _INNER_FOLDERS or split_kind(candidates[-1].name):
+        candidates.append(candidates[-1].parent)
+    for parent in candidates:
+        for path in list_files(parent, {".txt", ".names"}):
             if path.suffix == ".names" or (
                 path.name.lower() in _CLASS_LISTS and not has_image(path)
             ):
@@ -277,19 +287,19 @@ def _string(value: Any, config: Path) -> str:
     return value
 
 
-def _locate(written: str, root: Path, config: Path) -> Path:
+def _resolve_path(written: str, root: Path, config: Path) -> Path:
     """A path of the configuration: the longest end of it that exists, or whose labels do."""
     tails = path_tails(written) or [()]
     if len(tails) > 1 and tails[0][0] == ".." and split_kind(tails[0][1]):
         tails[:2] = tails[1::-1]  # Roboflow's "../train" means the export's own folder
     for tail in tails:
         path = Path(os.path.normpath(root.joinpath(*tail)))
-        if os.path.exists(path) or os.path.isdir(_swap(path, "images", "labels")):  # noqa: PTH110, PTH112
+        if os.path.exists(path) or os.path.isdir(_replace_folder(path, "images", "labels")):  # noqa: PTH110, PTH112
             return path
     raise JhoughError(f"{config} names {written!r}, which is missing from {root}")
 
 
-def _swap(path: Path, old: str, new: str) -> Path:
+def _replace_folder(path: Path, old: str, new: str) -> Path:
     """The path with its last folder `old` renamed `new`."""
     parts = list(path.parts)
     if old in parts:

@@ -13,8 +13,8 @@ class Curve:
 
     Attributes:
         score: the threshold that admits this hit and all better ones.
-        precision: the share of those hits that is right.
-        recall: the share of the objects that they find.
+        precision: the fraction of those hits that is right.
+        recall: the fraction of the objects that they find.
         fppi: wrong hits for each image.
         objects: how many there are to find.
     """

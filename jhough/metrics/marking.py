@@ -81,7 +81,7 @@ def _candidates(
 
 
 def _overlap(hits: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """Intersection over union; for a crowd, the share of the hit that lies in it."""
+    """Intersection over union; for a crowd, the fraction of the hit that lies in it."""
     sides = np.minimum(hits[..., 2:], truth[:, 2:]) - np.maximum(hits[..., :2], truth[:, :2])
     shared = np.maximum(sides, 0).prod(axis=-1)
     area = (hits[..., 2:] - hits[..., :2]).prod(axis=-1)

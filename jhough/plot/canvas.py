@@ -41,7 +41,7 @@ def show_image(axes: Axes, image: np.ndarray) -> None:
     finite = pixels[np.isfinite(pixels)]
     low, high = np.percentile(finite, _DISPLAY_RANGE) if finite.size else (0, 1)
     shown = np.clip(np.nan_to_num(pixels - low) / (high - low or 1), 0, 1)
-    frame(axes, image, axes.imshow(shown, cmap="gray", vmin=0, vmax=1))
+    set_pixel_frame(axes, image, axes.imshow(shown, cmap="gray", vmin=0, vmax=1))
 
 
 def show_map(axes: Axes, values: np.ndarray) -> Any:
@@ -50,10 +50,10 @@ def show_map(axes: Axes, values: np.ndarray) -> Any:
     shown = values
     for axis, size in enumerate(values.shape):
         shown = np.fmax.reduceat(shown, np.arange(0, size, step), axis=axis)
-    return frame(axes, values, axes.imshow(np.ma.masked_invalid(shown), cmap="magma"))
+    return set_pixel_frame(axes, values, axes.imshow(np.ma.masked_invalid(shown), cmap="magma"))
 
 
-def frame(axes: Axes, image: np.ndarray, drawn: Any) -> Any:
+def set_pixel_frame(axes: Axes, image: np.ndarray, drawn: Any) -> Any:
     """Puts the corner of the first pixel at (0, 0), and keeps later marks from moving the view."""
     drawn.set_extent((0, image.shape[1], image.shape[0], 0))
     axes.set_autoscale_on(False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jhough.plot.canvas import frame, image_panels, legend, panels, show_image, show_map
+from jhough.plot.canvas import image_panels, legend, panels, set_pixel_frame, show_image, show_map
 from jhough.records import Example, Hits
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def template(
         _show_field(row[1], np.asarray(field))
     if mask is not None:
         mask = np.asarray(mask, float)
-        frame(row[-1], mask, row[-1].imshow(mask, cmap="gray", vmin=0, vmax=1))
+        set_pixel_frame(row[-1], mask, row[-1].imshow(mask, cmap="gray", vmin=0, vmax=1))
         row[-1].set_title("mask")
     figure.suptitle(title, parse_math=False)
     return figure
@@ -93,9 +93,9 @@ def vote_tables(tables: Mapping[str, np.ndarray]) -> Figure:
         row[0].imshow(np.abs(table).sum(axis=0), cmap="magma")
         row[0].set_title(name, parse_math=False, fontsize="medium", fontweight="bold")
         strongest = np.argsort(-np.square(table).sum(axis=(1, 2)))[:words]
-        reach = np.abs(table).max() or 1
+        limit = np.abs(table).max() or 1
         for axes, word in zip(row[1:], strongest, strict=True):
-            axes.imshow(table[word], cmap="RdBu_r", vmin=-reach, vmax=reach)
+            axes.imshow(table[word], cmap="RdBu_r", vmin=-limit, vmax=limit)
             axes.set_title(f"word {word}", fontsize="small")
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[])

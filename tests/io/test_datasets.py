@@ -330,7 +330,7 @@ def test_crops_are_whole_objects_and_backgrounds(tmp_path):
         ({"a.txt": "0 .5 .5 .2 .4 .45 .4 .55 .6"}, "line 1 reads as a pose"),
         ({"a.xml": '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'}, "entities"),
         ({"a.xml": "<annotations/>"}, "not a Pascal VOC"),
-        ({"a.txt": "0 30 40 10 10"}, "line 1.*shares"),
+        ({"a.txt": "0 30 40 10 10"}, "line 1.*fractions"),
         ({"a.txt": "2 .5 .5 .1 .1", "classes.txt": NAMES}, "class 2 is not among"),
         ({"d.yaml": "train: gone"}, "'gone', which is missing"),
         ({}, "holds no labels"),

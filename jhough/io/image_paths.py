@@ -16,7 +16,7 @@ _IMAGE_FOLDERS = ("images", "jpegimages", "pngimages", "img", "imgs")
 _ADVICE = "give the folder of the images with images= (--images)"
 
 
-class ImageFinder:
+class ImageResolver:
     """Looks under `images`, or else in the usual places around the labels' `folder`.
 
     A path is tried as written and then without its leading folders, one by one. Last, its name is
