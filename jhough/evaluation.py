@@ -11,13 +11,14 @@ from jhough.io.examples import pair_labels
 from jhough.io.images import fingerprint
 from jhough.matcher import Template, match
 from jhough.metrics.marking import Distance, check_criterion
-from jhough.metrics.report import Boxes, Report, check_labels, score_hits
+from jhough.metrics.report import Report
+from jhough.metrics.scoring import Boxes, check_labels, score_hits
 from jhough.records import Dataset, Example, JhoughError
 from jhough.runtime.forks import check_not_forked
 from jhough.runtime.progress import progress_bar
 
 # Hits kept of one label in one image: COCO's hundred, and three for each labelled box.
-_LEAST_HITS = 100
+_MIN_HITS = 100
 _HITS_PER_BOX = 3
 
 
@@ -35,7 +36,8 @@ def evaluate(
     Args:
         finder: what to score.
         data: images that it was not trained or tuned on. The report counts any that it was.
-        iou: the least intersection over union of a right hit.
+        iou: the minimum intersection over union of a right hit. It is that of rotated boxes if the
+            labels are rotated, and the report then has the errors of angle too.
         distance: replaces `iou`: how far its centre may be off, as a radius or half-axes (x, y).
         labels: the labels to score; by default all that both know. A template, or a model of one
             class, is scored on a lone label whatever its name.
@@ -51,10 +53,13 @@ def evaluate(
     thresholds = (
         {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
-    names = _pair(list(thresholds), data, [labels] if isinstance(labels, str) else labels)
+    names = _labels_to_score(
+        list(thresholds), data, [labels] if isinstance(labels, str) else labels
+    )
+    rotated = any(example.corners is not None for example in data)
     found, seen, known = [], 0, set(finder.trained_on)
     for example in progress_bar(data, "evaluating", show=progress):
-        found.append(_find(finder, image := example.image, example, names))
+        found.append(_find(finder, image := example.image, example, names, rotated))
         seen += bool(known) and fingerprint(image) in known
     counted = {label: float(thresholds[own]) for label, own in names.items()}
     report = score_hits(
@@ -63,7 +68,7 @@ def evaluate(
     return dataclasses.replace(report, trained_on=seen)
 
 
-def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[str, str]:
+def _labels_to_score(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[str, str]:
     """For each label to score, the finder's name for it."""
     wanted = check_labels(data, labels)
     shared = pair_labels(own, wanted)
@@ -76,11 +81,15 @@ def _pair(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[s
 
 
 def _find(
-    finder: Model | Template, image: np.ndarray, example: Example, names: dict[str, str]
+    finder: Model | Template,
+    image: np.ndarray,
+    example: Example,
+    names: dict[str, str],
+    rotated: bool,
 ) -> Boxes:
     """Hits far below the threshold, label by label so that one cannot crowd out another."""
     boxes = {label: int(np.count_nonzero(example.label == label)) for label in names}
-    tops = {label: _LEAST_HITS + _HITS_PER_BOX * count for label, count in boxes.items()}
+    tops = {label: _MIN_HITS + _HITS_PER_BOX * count for label, count in boxes.items()}
     top = max(tops.values())
     try:
         if isinstance(finder, Template):
@@ -91,5 +100,8 @@ def _find(
     except JhoughError as error:
         raise JhoughError(f"{example.name}: {error}") from error
     own = {label: hits[hits.label == names[label]][:top] for label, top in tops.items()}
-    parts = [(one.box, one.score, np.full(len(one), label)) for label, one in own.items()]
+    parts = [
+        (one.corners if rotated else one.box, one.score, np.full(len(one), label))
+        for label, one in own.items()
+    ]
     return Boxes(*map(np.concatenate, zip(*parts, strict=True)))

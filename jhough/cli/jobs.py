@@ -126,4 +126,4 @@ def _draw_votes(model: Model, args: Namespace) -> Figure:
     image = jhough.read_image(args.image, channels=args.channels, project=args.project)
     if not len(best := jhough.detect(image, model, top=1)):
         raise JhoughError(f"{args.image} is too small for any of the model's windows")
-    return plot.votes(image, best.box[0], *explain(image, model, best))
+    return plot.votes(image, best.corners[0], *explain(image, model, best))

@@ -2,7 +2,8 @@
 
 from jhough.metrics.curves import Curve, curve
 from jhough.metrics.marking import IGNORED, RIGHT, WRONG, mark_hits
-from jhough.metrics.report import Boxes, LabelReport, Report, score_hits
+from jhough.metrics.report import LabelReport, Report
+from jhough.metrics.scoring import Boxes, score_hits
 
 __all__ = [
     "IGNORED",

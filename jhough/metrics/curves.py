@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jhough.metrics.marking import IGNORED, RIGHT
 
@@ -19,10 +20,10 @@ class Curve:
         objects: how many there are to find.
     """
 
-    score: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
-    fppi: np.ndarray
+    score: Float[np.ndarray, " n"]
+    precision: Float[np.ndarray, " n"]
+    recall: Float[np.ndarray, " n"]
+    fppi: Float[np.ndarray, " n"]
     objects: int
 
     @property
@@ -49,7 +50,9 @@ class Curve:
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
-def curve(score: np.ndarray, marks: np.ndarray, *, objects: int, images: int = 1) -> Curve:
+def curve(
+    score: Float[np.ndarray, " n"], marks: Int[np.ndarray, " n"], *, objects: int, images: int = 1
+) -> Curve:
     """Ranks marked hits, pooled over images in any order.
 
     `objects` counts the labelled boxes that are neither difficult nor crowds.

@@ -1,61 +1,91 @@
-"""Marks the hits of one image and one label against its labelled boxes."""
+"""Marks the hits of one image and one label as right or wrong, against its labelled boxes."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
+from jhough.metrics.overlap import as_corners, rotated_overlap, upright_overlap
+from jhough.ops.boxes import bounding_box
 from jhough.records import JhoughError
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 # Hits compared at once, so that thousands against thousands take little memory.
 _BLOCK = 256
-# Keeps a centre that lies exactly on the ellipse inside it.
+# Keeps a hit that lies exactly on the threshold right.
 _ROUNDING = 1e-12
 
 # A radius in pixels, or the half-axes (x, y) of an ellipse.
 Distance = float | tuple[float, float]
 
 
+class Assignment(NamedTuple):
+    """For each hit its mark, and the index of the labelled box that a right hit found, or -1."""
+
+    marks: Int[np.ndarray, " n"]
+    truth_index: Int[np.ndarray, " n"]
+
+
 def mark_hits(
-    box: np.ndarray,
-    truth: np.ndarray,
+    box: Float[np.ndarray, "n 4"] | Float[np.ndarray, "n 4 2"],
+    truth: Float[np.ndarray, "m 4"] | Float[np.ndarray, "m 4 2"],
     *,
-    difficult: np.ndarray | None = None,
-    crowd: np.ndarray | None = None,
+    difficult: Bool[np.ndarray, " m"] | None = None,
+    crowd: Bool[np.ndarray, " m"] | None = None,
     iou: float = 0.5,
     distance: Distance | None = None,
     second_choice: bool = False,
-) -> np.ndarray:
+) -> Int[np.ndarray, " n"]:
     """Marks each hit `RIGHT`, `WRONG` or `IGNORED`. An object is found only once.
 
     Args:
-        box: ``[n, 4]`` hits of one label in one image, best first.
-        truth: ``[m, 4]`` labelled boxes of that label.
-        difficult: ``[m]``; a hit on such a box is ignored.
-        crowd: ``[m]``; a hit inside such a region is ignored.
-        iou: the least intersection over union of a right hit.
-        distance: if given, replaces `iou`: the centres must lie this close.
+        box: hits of one label in one image, best first: upright boxes ``(x0, y0, x1, y1)`` in
+            pixels, or the corners ``(x, y)`` of rotated ones.
+        truth: the labelled boxes of that label, in either form.
+        difficult: a hit on such a box is ignored.
+        crowd: a hit inside such a region is ignored.
+        iou: the minimum intersection over union of a right hit.
+        distance: if given, replaces `iou`: the centres must lie this close, in pixels.
         second_choice: lets a hit whose nearest object is taken have the next one, as COCO does
             and Pascal VOC does not. Always so with `distance`.
     """
     check_criterion(iou, distance)
-    box, truth = np.reshape(box, (-1, 4)), np.reshape(truth, (-1, 4))
-    difficult = np.zeros(len(truth), bool) if difficult is None else np.asarray(difficult, bool)
-    crowd = np.zeros(len(truth), bool) if crowd is None else np.asarray(crowd, bool)
+    difficult, crowd = (
+        np.zeros(len(as_corners(truth)), bool) if flags is None else np.asarray(flags, bool)
+        for flags in (difficult, crowd)
+    )
+    return assign_hits(
+        box, truth, difficult, crowd, iou=iou, distance=distance, second_choice=second_choice
+    ).marks
+
+
+def assign_hits(
+    box: np.ndarray,
+    truth: np.ndarray,
+    difficult: Bool[np.ndarray, " m"],
+    crowd: Bool[np.ndarray, " m"],
+    *,
+    iou: float,
+    distance: Distance | None = None,
+    second_choice: bool = False,
+) -> Assignment:
+    """Assigns hits to labelled boxes greedily, best hit first. The arguments are `mark_hits`'s."""
     second_choice = second_choice or distance is not None
     ignored = difficult | crowd
-    taken = np.zeros(len(truth), bool)
-    marks = np.full(len(box), WRONG, np.int8)
-    for index, fit in _candidates(box.astype(np.float64), truth, crowd, iou, distance):
-        near = fit >= 0
+    taken = np.zeros(len(ignored), bool)
+    marks = np.full(len(as_corners(box)), WRONG, np.int8)
+    truth_index = np.full(len(marks), -1)
+    for index, margin in _candidates(box, truth, crowd, iou, distance):
+        near = margin >= 0
         choices = near & ~(ignored | taken if second_choice else crowd)
         if choices.any():
-            best = np.argmax(np.where(choices, fit, -1))
+            best = np.argmax(np.where(choices, margin, -1))
             marks[index] = IGNORED if ignored[best] else WRONG if taken[best] else RIGHT
-            taken[best] = True
+            taken[best], truth_index[index] = True, best
         elif (near & ignored).any():
             marks[index] = IGNORED
-    return marks
+    return Assignment(marks, np.where(marks == RIGHT, truth_index, -1))
 
 
 def check_criterion(iou: float, distance: Distance | None) -> None:
@@ -69,31 +99,27 @@ def check_criterion(iou: float, distance: Distance | None) -> None:
 def _candidates(
     box: np.ndarray, truth: np.ndarray, crowd: np.ndarray, iou: float, distance: Distance | None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Each hit that is near an object, and its fit to all of them: 0 or more where near."""
-    for start in range(0, len(box), _BLOCK):
-        hits = box[start : start + _BLOCK, None]
-        if distance is None:
-            fit = _overlap(hits, truth, crowd) - iou
+    """Each hit that meets the criterion for some object, and its margin for every object."""
+    rotated = 3 in (np.ndim(box), np.ndim(truth))
+    corners, truth_corners = as_corners(box), as_corners(truth)
+    truth = bounding_box(truth_corners)
+    for start in range(0, len(corners), _BLOCK):
+        hits = corners[start : start + _BLOCK]
+        if distance is not None:
+            margin = _distance_margin(bounding_box(hits), truth, crowd, distance) + _ROUNDING
+        elif rotated:
+            margin = rotated_overlap(hits, truth_corners, crowd) - iou + _ROUNDING
         else:
-            fit = _nearness(hits, truth, crowd, distance)
-        for row in np.flatnonzero((fit >= 0).any(axis=1)):
-            yield start + int(row), fit[row]
+            margin = upright_overlap(bounding_box(hits), truth, crowd) - iou
+        for row in np.flatnonzero((margin >= 0).any(axis=1)):
+            yield start + int(row), margin[row]
 
 
-def _overlap(hits: np.ndarray, truth: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """Intersection over union; for a crowd, the fraction of the hit that lies in it."""
-    sides = np.minimum(hits[..., 2:], truth[:, 2:]) - np.maximum(hits[..., :2], truth[:, :2])
-    shared = np.maximum(sides, 0).prod(axis=-1)
-    area = (hits[..., 2:] - hits[..., :2]).prod(axis=-1)
-    union = np.where(crowd, area, area + (truth[:, 2:] - truth[:, :2]).prod(axis=-1) - shared)
-    return shared / np.where(union > 0, union, 1)
-
-
-def _nearness(
+def _distance_margin(
     hits: np.ndarray, truth: np.ndarray, crowd: np.ndarray, distance: Distance
 ) -> np.ndarray:
     """1 at an object's centre and 0 on the ellipse around it; 0 anywhere in a crowd."""
-    centre = (hits[..., :2] + hits[..., 2:]) / 2
+    centre = (hits[:, None, :2] + hits[:, None, 2:]) / 2
     offset = ((truth[:, :2] + truth[:, 2:]) / 2 - centre) / distance
     inside = ((truth[:, :2] <= centre) & (centre <= truth[:, 2:])).all(axis=-1)
-    return np.where(crowd, inside - 1, 1 - (offset**2).sum(axis=-1) + _ROUNDING)
+    return np.where(crowd, inside - 1, 1 - (offset**2).sum(axis=-1))

@@ -1,10 +1,11 @@
-"""Curves: of an evaluation, and of a descent."""
+"""Charts: precision and recall of an evaluation, and the loss during tuning."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 
 from jhough.plot.canvas import legend, panels
 
@@ -18,7 +19,7 @@ _FPPI_RANGE = (0.01, 10)
 
 
 def curves(report: Report) -> Figure:
-    """Precision against recall, and recall against false positives per image, for each label."""
+    """Draws precision against recall, and recall against false positives per image."""
     figure, ((left, right),) = panels(1, 2, width=5, height=4.2)
     handles = {}
     for label, one in report.labels.items():
@@ -37,8 +38,13 @@ def curves(report: Report) -> Figure:
     return figure
 
 
-def descent(loss: np.ndarray, held_out: np.ndarray | None = None, *, title: str = "") -> Figure:
-    """The loss at each step of tuning, and beside it what held-out images said, lowest marked."""
+def descent(
+    loss: Float[np.ndarray, " steps"],
+    held_out: Float[np.ndarray, " steps"] | None = None,
+    *,
+    title: str = "",
+) -> Figure:
+    """Draws the training loss and the held-out loss at each step, and marks the minimum."""
     series = {"loss": loss}
     if held_out is not None and not np.array_equal(loss, held_out):
         series["held-out loss"] = held_out

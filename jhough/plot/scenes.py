@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
+from jhough.metrics.overlap import as_corners
 from jhough.plot.canvas import image_panels, legend, panels, set_pixel_frame, show_image, show_map
 from jhough.records import Example, Hits
 
@@ -23,23 +25,28 @@ _ARROWS_ALONG_A_SIDE = 32
 
 
 def hits(
-    image: np.ndarray,
+    image: Shaped[np.ndarray, "y x *channel"],
     found: Hits,
     *,
-    heat: np.ndarray | None = None,
-    truth: Example | np.ndarray | None = None,
+    heat: Float[np.ndarray, "y x"] | None = None,
+    truth: Example | Float[np.ndarray, "m 4"] | Float[np.ndarray, "m 4 2"] | None = None,
 ) -> Figure:
     """Draws the hits' rotated outlines, labels and scores on the image.
 
-    `heat`, such as `score_map` gives, is drawn beside it. `truth`, an example or ``[n, 4]`` boxes,
-    is drawn dashed.
+    Args:
+        image: the image that was searched.
+        found: its hits. Each score is written at the hit's first corner.
+        heat: a score map to draw beside it, such as `score_map` gives.
+        truth: labels to draw dashed: an example, upright boxes, or the corners of rotated ones.
     """
     image = np.asanyarray(image)
     figure, row = image_panels(image, 1 if heat is None else 2)
     show_image(row[0], image)
     handles = {}
+    if isinstance(truth, Example):
+        truth = truth.box if truth.corners is None else truth.corners
     if truth is not None:
-        corners = _corners(truth.box if isinstance(truth, Example) else truth)
+        corners = as_corners(truth)
         handles["labelled"] = _outlines(row[0], corners, color="white", linestyle="--", linewidth=1)
     for index, label in enumerate(np.unique(found.label)):
         own, colour = found[found.label == label], _COLOURS[index % len(_COLOURS)]
@@ -54,18 +61,18 @@ def hits(
     if heat is not None:
         scale = row[1].inset_axes((1.02, 0, 0.03, 1))
         figure.colorbar(show_map(row[1], np.asarray(heat)), cax=scale)
-        row[1].set_title("accumulator")
+        row[1].set_title("score map")
     return figure
 
 
 def template(
-    picture: np.ndarray,
+    picture: Shaped[np.ndarray, "h w *channel"],
     *,
-    field: np.ndarray | None = None,
-    mask: np.ndarray | None = None,
+    field: Float[np.ndarray, "h w 2"] | None = None,
+    mask: Shaped[np.ndarray, "h w"] | None = None,
     title: str = "",
 ) -> Figure:
-    """Draws a template's picture, its ``[h, w, 2]`` gradient field and its mask."""
+    """Draws a template's picture, its gradient field ``(x, y)`` and its mask."""
     picture = np.asarray(picture)
     figure, (row,) = panels(1, 1 + (field is not None) + (mask is not None), width=4, height=4.2)
     show_image(row[0], picture)
@@ -80,8 +87,8 @@ def template(
     return figure
 
 
-def vote_tables(tables: Mapping[str, np.ndarray]) -> Figure:
-    """Draws one row for each ``[words, rows, columns]`` table: its strongest words' votes.
+def vote_tables(tables: Mapping[str, Float[np.ndarray, "words rows columns"]]) -> Figure:
+    """Draws one row for each label's vote table, with its strongest words' votes.
 
     A word at a red place in the window votes for the object, and at a blue place against it. The
     first panel shows where the votes of all words weigh most.
@@ -103,16 +110,25 @@ def vote_tables(tables: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
-def votes(image: np.ndarray, box: np.ndarray, xy: np.ndarray, vote: np.ndarray) -> Figure:
-    """Draws the features at `xy` that voted for and against one detection, sized by `vote`."""
-    image, box, xy, vote = np.asanyarray(image), np.ravel(box), np.asarray(xy), np.asarray(vote)
-    margin = np.max(box[2:] - box[:2]) / 3
-    low, high = box[:2] - margin, box[2:] + margin
+def votes(
+    image: Shaped[np.ndarray, "y x *channel"],
+    box: Float[np.ndarray, " 4"] | Float[np.ndarray, "4 2"],
+    xy: Float[np.ndarray, "n 2"],
+    vote: Float[np.ndarray, " n"],
+) -> Figure:
+    """Draws the features at `xy` that voted for and against one detection, sized by `vote`.
+
+    `box` is the detection's upright box, or its corners.
+    """
+    image, xy, vote = np.asanyarray(image), np.asarray(xy), np.asarray(vote)
+    corners = as_corners(np.asarray(box)[None])
+    margin = np.ptp(corners[0], axis=0).max() / 3
+    low, high = corners[0].min(axis=0) - margin, corners[0].max(axis=0) + margin
     figure, ((axes,),) = panels(
         1, 1, width=7, height=1 + 6 * np.divide(*(high - low)[::-1]).clip(0, 1)
     )
     show_image(axes, image)
-    _outlines(axes, _corners(box), color=_COLOURS[0])
+    _outlines(axes, corners, color=_COLOURS[0])
     area = 150 * np.abs(vote) / (np.abs(vote).max(initial=0) or 1)
     handles = {}
     for name, side, colour in (("for", vote > 0, "#ff1744"), ("against", vote < 0, "#2979ff")):
@@ -121,10 +137,6 @@ def votes(image: np.ndarray, box: np.ndarray, xy: np.ndarray, vote: np.ndarray) 
     axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
     _legend_above(axes, handles)
     return figure
-
-
-def _corners(box: np.ndarray) -> np.ndarray:
-    return np.reshape(box, (-1, 4))[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
 
 def _outlines(axes: Axes, corners: np.ndarray, **style: Any) -> Any:
