@@ -38,7 +38,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         command.set_defaults(run=(module, name))
         add_options(command)
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if getattr(args, "format", None) == "yolo" and not args.output:
+        commands.choices[args.run[1]].error("--format yolo needs -o FOLDER for its label files")
+    return args
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -73,6 +76,7 @@ def _detect(parser: argparse.ArgumentParser) -> None:
     _search_options(parser)
     add("--label", action="append", metavar="NAME", help="find only this class; repeatable")
     add("--scales", **_RANGE, help="sizes to search, relative to the typical training box")
+    _weights_option(parser)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -81,11 +85,19 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     add("--label", action="append", metavar="NAME", help="train only this class; repeatable")
     add("--seed", type=_integer(0), default=0, metavar="N", help="default: %(default)s")
+    add("--angles", **_RANGE, help="degrees by which the objects may be rotated, counter-clockwise")
     add("--plot", type=Path, metavar="DIR", help="draw the vote tables")
+    _weights_option(parser)
     add = parser.add_argument_group(
         "the paper's settings, by default chosen from the data"
     ).add_argument
-    add("--front-end", choices=("dense", "sift"), help="dense features, or SIFT at keypoints")
+    add(
+        "--front-end",
+        choices=("auto", "dense", "dinov2", "sift"),
+        default="auto",
+        help="the features: dense (hand-made, no download), dinov2 (a pretrained network) or sift "
+        "(at keypoints); default: %(default)s",
+    )
     add("--method", choices=("isk", "ism", "m2ht"), help="the kernel, or one of its baselines")
     add("--window", choices=("gaussian", "epanechnikov", "uniform"), help="the voting window")
     add("--words", type=_integer(1), metavar="N", help="the size of the codebook")
@@ -100,10 +112,11 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a model, a saved template or a picture")
     _data_options(parser, split="test or val")
     add("--label", action="append", metavar="NAME", help="score only this class; repeatable")
-    add("--iou", type=_positive, default=0.5, help="the least overlap; default: %(default)s")
+    add("--iou", type=_positive, default=0.5, help="the minimum overlap; default: %(default)s")
     add("--distance", type=_numbers(1, 2), metavar="R|XxY", help="match centres this close instead")
     add("--json", action="store_true", help="print JSON, not a table")
     add("--plot", type=Path, metavar="DIR", help="draw the curves")
+    _weights_option(parser)
 
 
 def _tune(parser: argparse.ArgumentParser) -> None:
@@ -118,6 +131,7 @@ def _tune(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=_integer(1), metavar="N", help="steps of gradient descent")
     add("--seed", type=_integer(0), default=0, metavar="N", help="default: %(default)s")
     add("--plot", type=Path, metavar="DIR", help="draw the loss at each step")
+    _weights_option(parser)
 
 
 def _show(parser: argparse.ArgumentParser) -> None:
@@ -125,6 +139,7 @@ def _show(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a model, a saved template or a picture")
     add("-o", "--output", type=Path, required=True, metavar="PICTURE", help="a .png, .pdf or .svg")
     add("--image", metavar="IMAGE", help="draw the votes for the model's best hit in this image")
+    _weights_option(parser)
     _pixel_options(parser)
 
 
@@ -134,8 +149,17 @@ def _search_options(parser: argparse.ArgumentParser) -> None:
     _image_options(parser)
     add("--top", type=_integer(1), metavar="N", help="the N best hits, whatever their score")
     add("--min-score", type=_number, metavar="S", help="replaces the default threshold")
-    add("--format", choices=("jsonl", "csv", "coco"), help="default: jsonl, or as FILE's suffix")
-    add("-o", "--output", metavar="FILE", help="write here, not to standard output")
+    add(
+        "--format",
+        choices=("jsonl", "csv", "coco", "yolo"),
+        help="default: jsonl, or as FILE's suffix",
+    )
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write here, not to standard output; a folder for yolo",
+    )
     add("--counts", metavar="FILE", help="write CSV of image, label and count, zeros included")
     add("--plot", type=Path, metavar="DIR", help="draw the hits on each image")
     add("-q", "--quiet", action="store_true", help="no progress bars")
@@ -162,6 +186,14 @@ def _template_options(parser: argparse.ArgumentParser) -> None:
     add("--scales", **_RANGE, help="sizes to search, relative to the template")
     add(
         "--polarity", choices=("same", "either"), help="either: also find it with reversed contrast"
+    )
+    add("--tilt", type=_number, metavar="DEGREES", help="also search views at up to this slant")
+    add("--mirror", action="store_true", default=None, help="also find the mirror image")
+
+
+def _weights_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights", metavar="DIR", help="a folder with the pretrained network's model.safetensors"
     )
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jhough.detector import Model
     from jhough.matcher import Template
 
-POSE_OPTIONS = ("angles", "scales", "polarity")
+POSE_OPTIONS = ("angles", "scales", "polarity", "tilt", "mirror")
 
 
 def given_options(args: Namespace, *names: str) -> dict[str, Any]:
@@ -30,23 +30,29 @@ def given_options(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
+def weight_files(args: Namespace) -> list[Path]:
+    """The files under --weights, which no output may replace."""
+    folder = getattr(args, "weights", None)
+    return [Path(folder), *Path(folder).glob("*.safetensors")] if folder else []
+
+
 def open_finder(path: str, args: Namespace) -> Model | Template:
     """A saved model or template, or the template that a picture makes."""
     if is_saved(path):
-        return load(path)
+        return load(path, **given_options(args, "weights"))
     picture, alpha = _picture(path, args)
     return jhough.make_template(picture, mask=alpha, label=Path(path).stem)
 
 
-def open_model(path: str) -> Model:
+def open_model(path: str, args: Namespace) -> Model:
     """A saved model."""
-    if not isinstance(model := load(path), jhough.Model):
+    if not isinstance(model := load(path, **given_options(args, "weights")), jhough.Model):
         raise JhoughError(f"{path} holds a template, not a model: give it as --template")
     return model
 
 
 def open_template(path: str, args: Namespace) -> Template:
-    """A picture or a saved template, under --crop, --angles, --scales and --polarity."""
+    """A picture or a saved template, under --crop and the options of pose."""
     poses = given_options(args, *POSE_OPTIONS)
     if not is_saved(path):
         picture, alpha = _picture(path, args)

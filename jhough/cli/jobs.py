@@ -16,6 +16,7 @@ from jhough.cli.inputs import (
     open_finder,
     open_model,
     open_template,
+    weight_files,
 )
 from jhough.cli.messages import print_message
 from jhough.cli.outputs import PICTURE_SUFFIXES, Outputs, is_picture
@@ -29,6 +30,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jhough.detector import Model
+
+_TRAINING_OPTIONS = (
+    "method",
+    "window",
+    "words",
+    "resolution",
+    "bandwidth",
+    "c",
+    "steps",
+    "weights",
+)
 
 
 def demo(args: Namespace) -> None:
@@ -44,10 +56,14 @@ def train(args: Namespace) -> None:
     """Trains a detector and saves it."""
     with recording_reads() as read:
         data, images = open_data(args, "training")
-    outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=["vote-tables"])
-    settings = given_options(
-        args, "front_end", "method", "window", "words", "resolution", "bandwidth", "c", "steps"
+    outputs = Outputs(
+        [*read, *images, *weight_files(args)], args.output, plot=args.plot, figures=["vote-tables"]
     )
+    settings = given_options(args, *_TRAINING_OPTIONS)
+    if args.front_end != "auto":
+        settings["front_end"] = args.front_end
+    if args.angles:
+        settings["angles"] = tuple(args.angles)
     model = jhough.train(
         data, labels=args.label, seed=args.seed, progress=not args.quiet, **settings
     )
@@ -61,7 +77,7 @@ def evaluate(args: Namespace) -> None:
     """Prints the scores of a model or a template."""
     with recording_reads() as read:
         finder, (data, images) = open_finder(args.model, args), open_data(args, "scoring")
-    outputs = Outputs([*read, *images], plot=args.plot, figures=["curves"])
+    outputs = Outputs([*read, *images, *weight_files(args)], plot=args.plot, figures=["curves"])
     options = given_options(args, "iou", "distance")
     report = jhough.evaluate(finder, data, labels=args.label, progress=not args.quiet, **options)
     print(report.to_json() if args.json else report)
@@ -76,7 +92,9 @@ def tune(args: Namespace) -> None:
         if start is not None and is_saved(own := args.template or args.model):
             read.discard(own)
     figures = ["descent"] * (len(_loss_curves(start)) if start else 1)
-    outputs = Outputs([*read, *images], args.output, plot=args.plot, figures=figures)
+    outputs = Outputs(
+        [*read, *images, *weight_files(args)], args.output, plot=args.plot, figures=figures
+    )
     tuned = jhough.tune(
         start, data, progress=not args.quiet, **given_options(args, "label", "steps", "seed")
     )
@@ -93,7 +111,7 @@ def show(args: Namespace) -> None:
         raise JhoughError(f"{args.output} must end in one of {', '.join(PICTURE_SUFFIXES)}")
     outputs = Outputs(filter(None, [args.model, args.image]), plot=args.output, figures=["shown"])
     if args.image:
-        figure = _draw_votes(open_model(args.model), args)
+        figure = _draw_votes(open_model(args.model, args), args)
     elif isinstance(shown := open_finder(args.model, args), Template):
         figure = _draw_template(shown)
     else:
@@ -106,7 +124,7 @@ def _initial_finder(args: Namespace) -> Model | Template | None:
         return open_template(args.template, args)
     if options := given_options(args, "crop", *POSE_OPTIONS):
         raise JhoughError(f"--{next(iter(options))} needs --template")
-    return open_model(args.model) if args.model else None
+    return open_model(args.model, args) if args.model else None
 
 
 def _loss_curves(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:

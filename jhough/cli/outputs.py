@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jhough.cli.messages import print_message
-from jhough.io.files import PathLike, check_writable, replace_file, replacing
+from jhough.io.files import PathLike, check_writable, make_folder, replace_file, replacing
 from jhough.io.headers import FIGURE_TAG
 from jhough.records import JhoughError
 
@@ -47,10 +47,7 @@ class Outputs:
                 raise JhoughError(f"cannot write {path}: two outputs have this name")
             written.add(_identity(path))
         if plot and not is_picture(plot):
-            try:
-                plot.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise JhoughError(f"cannot make the folder {plot}: {error.strerror}") from error
+            make_folder(plot)
         for path in filter(None, (*files, *pictures[:1])):
             check_writable(path)
 

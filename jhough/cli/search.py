@@ -16,11 +16,12 @@ import numpy as np
 import jhough
 from jhough import plot
 from jhough.cli.frames import InputImages
-from jhough.cli.inputs import POSE_OPTIONS, given_options, open_model, open_template
+from jhough.cli.inputs import POSE_OPTIONS, given_options, open_model, open_template, weight_files
 from jhough.cli.messages import print_message
 from jhough.cli.outputs import Outputs, is_picture, results_file
-from jhough.io.files import recording_reads
+from jhough.io.files import PathLike, recording_reads
 from jhough.io.results import CountsWriter, HitsWriter, format_of
+from jhough.io.yolo_writer import YoloWriter
 from jhough.records import Frame, Hits, JhoughError
 from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
@@ -45,11 +46,11 @@ def match(args: Namespace) -> bool:
 
 def detect(args: Namespace) -> bool:
     """Runs a model on each image."""
-    model = open_model(args.model)
+    model = open_model(args.model, args)
     labels = some_labels(args.label, model.labels, f"{args.model} knows")
     options = given_options(args, "top", "min_score", "scales")
     find = functools.partial(jhough.detect, model=model, labels=args.label, **options)
-    return _search(args, [args.model], labels, find, plot.hits)
+    return _search(args, [args.model, *weight_files(args)], labels, find, plot.hits)
 
 
 def _templates(args: Namespace) -> list[Template]:
@@ -63,7 +64,7 @@ def _templates(args: Namespace) -> list[Template]:
 
 
 def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Figure:
-    """The hits, and the accumulator at the best one's pose: all poses would take far longer."""
+    """The hits, and the score map at the best one's pose: all poses would take far longer."""
     if not len(found):
         return plot.hits(image, found)
     best = next(template for template in templates if template.label == found.label[0])
@@ -74,7 +75,7 @@ def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Fi
 
 def _search(
     args: Namespace,
-    finders: Sequence[str],
+    finder_files: Sequence[PathLike],
     labels: Sequence[str],
     find: Callable[[np.ndarray], Hits],
     draw: Callable[[np.ndarray, Hits], Figure],
@@ -96,8 +97,9 @@ def _search(
         raise JhoughError(
             f"--plot {args.plot} is one picture, but there are several images: give a folder"
         )
-    inputs, figures = [*finders, *read, *batch.paths], map(_figure_name, batch.expected())
-    outputs = Outputs(inputs, args.output, args.counts, plot=args.plot, figures=figures)
+    inputs, figures = [*finder_files, *read, *batch.paths], map(_figure_name, batch.expected())
+    hits_file = None if args.format == "yolo" else args.output
+    outputs = Outputs(inputs, hits_file, args.counts, plot=args.plot, figures=figures)
     show = not args.quiet and sys.stderr.isatty()  # in a log, bars would garble the errors
     with _writing(args, batch, labels) as write:
         for frame, pixels in progress_bar(batch, "searching", show=show, total=total):
@@ -121,14 +123,21 @@ def _writing(
     """Gives the function that writes one image's hits and counts."""
     done: list[Frame] = []
     format = args.format or format_of(args.output)
-    hits = HitsWriter(format, labels, data=batch.data, timed=batch.has_video)
-    counts = CountsWriter(labels, timed=batch.has_video)
+    writers: list[tuple[HitsWriter | CountsWriter, str | None]] = []
+    if format != "yolo":
+        writers += [
+            (HitsWriter(format, labels, data=batch.data, timed=batch.has_video), args.output)
+        ]
+    if args.counts:
+        writers += [(CountsWriter(labels, timed=batch.has_video), args.counts)]
     with contextlib.ExitStack() as stack:
-        writers: list[tuple[HitsWriter | CountsWriter, str | None]] = [(hits, args.output)]
-        writers += [(counts, args.counts)] if args.counts else []
+        if yolo := _yolo_writer(args.output, batch, labels) if format == "yolo" else None:
+            stack.callback(yolo.write)  # a batch that is stopped keeps its finished labels
         files = [stack.enter_context(_opened(path, w.start, w.end, done)) for w, path in writers]
 
         def write(frame: Frame, found: Hits) -> None:
+            if yolo:
+                yolo.add(frame, found)
             texts = [writer.text(frame, found) for writer, _ in writers]
             for file, text in zip(files, texts, strict=True):
                 file.write(text)
@@ -136,6 +145,11 @@ def _writing(
             done[:] = [frame]
 
         yield write
+
+
+def _yolo_writer(folder: str, batch: InputImages, labels: Sequence[str]) -> YoloWriter:
+    frames = (s if isinstance(s, Frame) else Frame(s.path, 0) for s in batch.sources)
+    return YoloWriter(Path(folder), labels, frames)
 
 
 @contextlib.contextmanager

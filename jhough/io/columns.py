@@ -16,16 +16,23 @@ _ROLES = {
     "crowd": "crowd iscrowd isgroupof",
     "image width": "imagewidth imgwidth width",
     "image height": "imageheight imgheight height",
+    "angle": "angle rotation theta",
     "slice": "slice",  # ImageJ's page, from 1
     "plane": "axis0",  # napari's, from 0
     "vertex": "vertexindex",  # napari writes a row for each vertex of a shape
 }
+# The corners of rotated hits in jhough's own tables. They are empty for an upright hit.
+CORNER_COLUMNS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
+_OWN_CORNERS = " ".join(CORNER_COLUMNS).replace("_", "")
 _CORNERS = (
     "xmin ymin xmax ymax",
     "minx miny maxx maxy",
+    "x1 y1 x2 y2 x3 y3 x4 y4",
+    "x0 y0 x1 y1 x2 y2 x3 y3",
     "x0 y0 x1 y1",
     "x1 y1 x2 y2",
     "left top right bottom",
+    _OWN_CORNERS,
 )
 _TOP_LEFTS = ("bboxx bboxy", "bx by", "xmin ymin", "left top", "x0 y0", "x1 y1", "x y")
 _CENTRES = ("xcenter ycenter", "xcentre ycentre", "centerx centery", "centrex centrey", "cx cy")
@@ -54,6 +61,7 @@ class Columns(NamedTuple):
         coordinate_columns: the columns of those numbers.
         unit: theirs: "px", "%", or "" if the header does not say.
         roles: the column of each other meaning.
+        corner_columns: the corners that replace the box in the rows which have them.
     """
 
     names: list[str]
@@ -61,6 +69,7 @@ class Columns(NamedTuple):
     coordinate_columns: list[int]
     unit: str
     roles: dict[str, int]
+    corner_columns: list[int]
 
 
 def read_columns(header: list[str], path: Path) -> Columns | None:
@@ -85,7 +94,10 @@ def read_columns(header: list[str], path: Path) -> Columns | None:
                 for n, i in index.items()
                 if i not in coordinate_columns and units[i] in ("", "px")
             }
-            return Columns(names, layout, coordinate_columns, unit, _roles(free))
+            corners = [index[name] for name in _OWN_CORNERS.split() if name in index]
+            return Columns(
+                names, layout, coordinate_columns, unit, _roles(free), corners * (len(corners) == 8)
+            )
     return None
 
 

@@ -61,6 +61,14 @@ def warn_about_files(what: str, examples: Sequence[object]) -> None:
         warnings.warn(f"{what}: {count}{examples[0]}", JhoughWarning, stacklevel=3)
 
 
+def make_folder(folder: Path) -> None:
+    """Makes a folder and those above it, unless it exists."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise JhoughError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 def check_writable(path: PathLike) -> None:
     """Refuses a path that `replacing` could not write. Call it before long work."""
     with _temporary_file(path):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 
 def bounding_box(points: Sequence[float]) -> list[float]:
@@ -29,3 +29,10 @@ def order_clockwise(corners: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n
     bearing = np.arctan2(offset[..., 1], offset[..., 0])
     order = np.argsort((bearing - bearing[:, :1]) % (2 * np.pi), axis=1, kind="stable")
     return np.take_along_axis(corners, order[..., None], axis=1)
+
+
+def is_upright(corners: Float[np.ndarray, "n 4 2"]) -> Bool[np.ndarray, " n"]:
+    """Which boxes are not rotated, mirrored or tilted, to within the rounding of float32."""
+    extent = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+    upright = extent[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    return np.isclose(corners, upright, rtol=1e-6, atol=1e-3).all(axis=(1, 2))

@@ -1,4 +1,4 @@
-"""Writes hits as JSON Lines, CSV or COCO results, and their counts as CSV."""
+"""Writes hits as JSON Lines, CSV, COCO results or YOLO labels, and their counts as CSV."""
 
 import codecs
 import csv
@@ -9,17 +9,20 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TextIO, cast
+from typing import Any, Literal, TextIO, cast, get_args
 
 import numpy as np
 
+from jhough.io.columns import CORNER_COLUMNS
 from jhough.io.examples import pair_labels
 from jhough.io.files import PathLike, reading, replacing
+from jhough.io.geometry import is_upright
+from jhough.io.yolo_writer import YoloWriter
 from jhough.records import Dataset, Frame, Hits, JhoughError, JhoughWarning
 
-Format = Literal["jsonl", "csv", "coco"]
+Format = Literal["jsonl", "csv", "coco", "yolo"]
 Results = Iterable[tuple[PathLike | Frame, Hits]]
 
 _SUFFIXES: dict[str, Format] = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco"}
@@ -45,28 +48,56 @@ def write_hits(
     """Writes the hits of many images as they arrive.
 
     Args:
-        destination: an open text file, or a path, which is replaced once all is written.
+        destination: an open text file, or a path, which is replaced once all is written. For
+            YOLO labels it is a folder, in which no file is ever replaced.
         results: pairs of an image's name, or its `Frame`, and its hits; or a dictionary of them.
-        format: by default from the path's suffix: .csv, .json for COCO, else JSON Lines.
+        format: by default from the path's suffix: .csv, .json for COCO, else JSON Lines. "yolo"
+            writes a text file for each image, with oriented boxes if any hit is rotated.
         data: for COCO results, the data set whose image and category numbers they refer to.
-        labels: for COCO results, all the labels that were searched for, to pair them with the
-            categories as `evaluate` does. By default those of the hits, once all have arrived.
+        labels: all the labels that were searched for: to pair them with COCO's categories as
+            `evaluate` does, or to number YOLO's classes. By default those of the hits.
     """
-    if format not in (None, *_SUFFIXES.values()):
-        raise JhoughError(f"format must be jsonl, csv or coco, not {format!r}")
-    if isinstance(destination, str | os.PathLike):
+    if format not in (None, *get_args(Format)):
+        raise JhoughError(f"format must be jsonl, csv, coco or yolo, not {format!r}")
+    pairs: Results = results.items() if isinstance(results, Mapping) else results
+    frames = ((n if isinstance(n, Frame) else Frame(str(n)), hits) for n, hits in pairs)
+    if not isinstance(destination, str | os.PathLike):
+        if format == "yolo":
+            raise JhoughError("YOLO labels are one file for each image: give the path of a folder")
+        _write_text(destination, frames, format or "jsonl", data, labels)
+    elif format == "yolo":
+        _write_yolo(Path(destination), list(frames), labels)
+    else:
         with replacing(destination) as file:
             text = cast(TextIO, codecs.getwriter("utf-8")(file, "surrogateescape"))
-            format = format or format_of(destination)
-            return write_hits(text, results, format=format, data=data, labels=labels)
-    pairs: Results = results.items() if isinstance(results, Mapping) else results
+            _write_text(text, frames, format or format_of(destination), data, labels)
+
+
+def _labels_of(results: Sequence[tuple[Frame, Hits]]) -> list[str]:
+    return sorted({str(label) for _, hits in results for label in hits.label})
+
+
+def _write_yolo(
+    folder: Path, results: Sequence[tuple[Frame, Hits]], labels: Sequence[str] | None
+) -> None:
+    writer = YoloWriter(folder, labels or _labels_of(results), (frame for frame, _ in results))
+    for frame, hits in results:
+        writer.add(frame, hits)
+    writer.write()
+
+
+def _write_text(
+    destination: TextIO,
+    frames: Iterator[tuple[Frame, Hits]],
+    format: Format,
+    data: Dataset | None,
+    labels: Sequence[str] | None,
+) -> None:
     if format == "coco" and labels is None:
-        pairs = list(pairs)
-        labels = sorted({str(label) for _, hits in pairs for label in hits.label})
-    frames = ((n if isinstance(n, Frame) else Frame(str(n)), hits) for n, hits in pairs)
+        labels, frames = _labels_of(results := list(frames)), iter(results)
     first = list(itertools.islice(frames, 1))
     timed = any(frame.time is not None for frame, _ in first)
-    writer = HitsWriter(format or "jsonl", labels or (), data=data, timed=timed)
+    writer = HitsWriter(format, labels or (), data=data, timed=timed)
     destination.write(writer.start)
     for frame, hits in itertools.chain(first, frames):
         destination.write(writer.text(frame, hits))
@@ -95,7 +126,8 @@ class HitsWriter:
     def __init__(
         self, format: Format, labels: Sequence[str], *, data: Dataset | None, timed: bool
     ) -> None:
-        self._format, self._columns = format, _COLUMNS + _VIDEO_COLUMNS * timed
+        self._format = format
+        self._columns = [*_COLUMNS, *_VIDEO_COLUMNS * timed, "mirrored", *CORNER_COLUMNS]
         self.start = {"jsonl": "", "csv": _csv_row(self._columns), "coco": "["}[format]
         self.end = "\n]\n" if format == "coco" else ""
         self._separator = "\n"
@@ -110,7 +142,7 @@ class HitsWriter:
         if self._format == "jsonl":
             return "".join(json.dumps(record) + "\n" for record in records)
         if self._format == "csv":
-            rows = (r | dict(zip(("x0", "y0", "x1", "y1"), r["box"], strict=True)) for r in records)
+            rows = map(_csv_cells, records)
             return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
         return "".join(self._coco(r) for r in records if r["label"] in self._category_ids)
 
@@ -121,7 +153,7 @@ class HitsWriter:
         result = {
             "image_id": self._image_ids.get(os.path.realpath(image), image),
             "category_id": self._category_ids[record["label"]],
-            "bbox": [x0, y0, _short(x1 - x0), _short(y1 - y0)],
+            "bbox": [x0, y0, _shortest_decimal(x1 - x0), _shortest_decimal(y1 - y0)],
             "score": record["score"],
         }
         separator, self._separator = self._separator, ",\n"
@@ -140,26 +172,42 @@ class CountsWriter:
     def text(self, frame: Frame, hits: Hits) -> str:
         """The rows of one image."""
         counts = {label: np.count_nonzero(hits.label == label) for label in self._labels}
-        rows = (_origin(frame) | {"label": label, "count": n} for label, n in counts.items())
+        rows = (_frame_fields(frame) | {"label": label, "count": n} for label, n in counts.items())
         return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
 
 
-def _origin(frame: Frame) -> dict[str, Any]:
+def _frame_fields(frame: Frame) -> dict[str, Any]:
     timing = {} if frame.time is None else {"frame": frame.index, "time": frame.time}
     return {"image": str(frame), **timing}
 
 
 def _record(frame: Frame, hits: Hits, index: int) -> dict[str, Any]:
-    record = _origin(frame) | {"label": str(hits.label[index]), "score": _short(hits.score[index])}
-    record["box"] = [_short(value) for value in hits.box[index]]
-    record["x"], record["y"] = map(_short, hits.xy[index])
+    record = _frame_fields(frame) | {
+        "label": str(hits.label[index]),
+        "score": _shortest_decimal(hits.score[index]),
+    }
+    record["box"] = [_shortest_decimal(value) for value in hits.box[index]]
+    record["x"], record["y"] = map(_shortest_decimal, hits.xy[index])
     for field in ("angle", "scale", "probability", "contrast"):
         if math.isfinite(value := getattr(hits, field)[index]):
-            record[field] = _short(value)
+            record[field] = _shortest_decimal(value)
+    if not is_upright(hits.corners[index, None])[0]:
+        for field in ("corners", "transform"):
+            record[field] = [
+                list(map(_shortest_decimal, row)) for row in getattr(hits, field)[index]
+            ]
+        record["mirrored"] = bool(hits[index].mirrored[0])
     return record
 
 
-def _short(value: float) -> float:
+def _csv_cells(record: dict[str, Any]) -> dict[str, Any]:
+    """A record with one number in each cell. The corners of an upright hit stay empty."""
+    box = dict(zip(("x0", "y0", "x1", "y1"), record["box"], strict=True))
+    corners = dict(zip(CORNER_COLUMNS, itertools.chain(*record.get("corners", ())), strict=False))
+    return record | box | corners | {"mirrored": int(record.get("mirrored", False))}
+
+
+def _shortest_decimal(value: float) -> float:
     """The shortest decimal that keeps all of a float32, in which the hits were computed."""
     return float(str(np.float32(value)))
 

@@ -18,7 +18,7 @@ def in_pixels(entry: ImageEntry, stated_size: StatedSize) -> list[Annotation]:
     stated = None if stated_size == "ignore" else entry.stated_size
     if not entry.objects or not (entry.relative or stated):
         return entry.objects
-    real, orientation = image_size(entry)
+    real, orientation = image_size(entry.frame)
     if entry.relative or stated is None:
         return _rescale(entry.objects, (1, 1), real)
     if stated == real:
@@ -34,12 +34,12 @@ def in_pixels(entry: ImageEntry, stated_size: StatedSize) -> list[Annotation]:
     return _rescale(entry.objects, stated, real, orientation if drawn_as_stored else 1)
 
 
-def image_size(entry: ImageEntry) -> tuple[tuple[int, int], int]:
+def image_size(frame: Frame) -> tuple[tuple[int, int], int]:
     """The upright width and height, from the header where there is one, and the orientation."""
-    if header := read_header(entry.path):
+    if header := read_header(frame.path):
         width, height, orientation, _ = header
         return ((height, width) if orientation > 4 else (width, height)), orientation
-    height, width = read_frame(Frame(str(entry.path), entry.page or 0)).shape[:2]
+    height, width = read_frame(Frame(frame.path, frame.index or 0)).shape[:2]
     return (width, height), 1
 
 

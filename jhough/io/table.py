@@ -35,17 +35,10 @@ Row = tuple[int, list[str]]
 def read(path: Path, images: Path | None) -> list[ImageEntry]:
     """The images of a table. A row without coordinates lists an image without objects."""
     columns, rows, delimiter = _read_table(path)
-    coordinate_columns = columns.coordinate_columns
-    _check_decimal_marks(
-        path,
-        [
-            (line, cells[i])
-            for line, cells in rows
-            for i in coordinate_columns
-            if cells[i].lower() not in _EMPTY
-        ],
-        delimiter,
-    )
+    numeric = sorted({*columns.coordinate_columns, *columns.corner_columns})
+    numbers = [(line, cell) for line, cells in rows for cell in _filled(cells, numeric)]
+    _check_decimal_marks(path, numbers, delimiter)
+    _warn_of_unused_angle(path, columns, rows)
     resolver = _RowImages(path, images, columns, rows[0][1] if rows else None)
     _warn_of_unknown_label(path, columns, rows)
     entries: dict[tuple[Path, int | None], ImageEntry] = {}
@@ -54,17 +47,19 @@ def read(path: Path, images: Path | None) -> list[ImageEntry]:
         row = {role: _unescape(cells[column]) for role, column in columns.roles.items()}
         image, page = resolver.find(row, where)
         entry = entries.setdefault((image, page), ImageEntry(image, page=page))
-        if any(cells[column].lower() not in _EMPTY for column in coordinate_columns):
-            values = [
-                parse_number(cells[i], f"{where}, {columns.names[i]}") for i in coordinate_columns
-            ]
-            _add_object(entry, _coordinates(columns, values), row, where)
+        if _filled(cells, numeric):
+            _add_object(entry, _coordinates(columns, cells, where), row, where)
     largest = max(
         (max(m.coordinates) for e in entries.values() for m in e.objects), default=_MAX_NORMALISED
     )
     for entry in entries.values():
         entry.relative = columns.unit == "%" or (largest < _MAX_NORMALISED and columns.unit != "px")
     return list(entries.values())
+
+
+def _filled(cells: list[str], columns: list[int]) -> list[str]:
+    """The cells in these columns that are not empty."""
+    return [cells[column] for column in columns if cells[column].lower() not in _EMPTY]
 
 
 class _RowImages:
@@ -151,11 +146,15 @@ def _pad_row(row: Row, header: list[str], path: Path) -> Row:
     return line, cells + [""] * (len(header) - len(cells))
 
 
-def _coordinates(columns: Columns, values: list[float]) -> list[float]:
+def _coordinates(columns: Columns, cells: list[str], where: str) -> list[float]:
+    """The point, the upright box or the four corners that a row gives."""
+    rotated = bool(_filled(cells, columns.corner_columns))
+    used = columns.corner_columns if rotated else columns.coordinate_columns
+    values = [parse_number(cells[i], f"{where}, {columns.names[i]}") for i in used]
     values = [value / 100 for value in values] if columns.unit == "%" else values
     if columns.layout == "pixel index":  # napari puts the centre of the first pixel at 0
         return [value + 0.5 for value in values]
-    if columns.layout in ("corners", "point"):
+    if rotated or columns.layout in ("corners", "point"):
         return values
     x, y, width, height = values
     if columns.layout == "centre":
@@ -199,6 +198,20 @@ def _check_decimal_marks(path: Path, numbers: list[tuple[int, str]], delimiter: 
         raise JhoughError(
             f"{path}, line {line}: {cell!r} may have a decimal mark or a thousands separator; "
             "write all numbers with one kind of decimal mark and no thousands separator"
+        )
+
+
+def _warn_of_unused_angle(path: Path, columns: Columns, rows: list[Row]) -> None:
+    """Tables do not say whether an angle is in degrees or radians, or which way it runs."""
+    column = columns.roles.get("angle")
+    if column is None or columns.corner_columns or len(columns.coordinate_columns) != 4:
+        return
+    if any(cell.strip("-0.,") for _, cells in rows for cell in _filled(cells, [column])):
+        warnings.warn(
+            f"{path}: the column {columns.names[column]!r} is not used, so the boxes are upright; "
+            "give the corners of rotated boxes as x1, y1, x2, y2, x3, y3, x4, y4",
+            JhoughWarning,
+            stacklevel=2,
         )
 
 

@@ -1,5 +1,6 @@
 """Labels of YOLO: Ultralytics' data.yaml, Darknet's .data file, or a folder of text files."""
 
+import contextlib
 import functools
 import os
 import warnings
@@ -82,13 +83,13 @@ def read_config(config: Path, images: Path | None, split: str | None) -> list[Im
 def read_folder(folder: Path, images: Path | None) -> list[ImageEntry]:
     """Text files beside their images, or under labels/ where the images are under images/."""
     return _entries(
-        _pair_folder(folder, images), _class_list(_label_folder(folder)), may_be_poses=True
+        _pair_folder(folder, images), class_list(label_folder(folder)), may_be_poses=True
     )
 
 
 def read_list(listing: Path, images: Path | None) -> list[ImageEntry]:
     """The images that a text file lists, one path a line."""
-    return _entries(_pair_list(listing, images), _class_list(listing.parent), may_be_poses=True)
+    return _entries(_pair_list(listing, images), class_list(listing.parent), may_be_poses=True)
 
 
 def label_files(folder: Path, images: Path | None = None) -> list[Path]:
@@ -100,7 +101,7 @@ def label_files(folder: Path, images: Path | None = None) -> list[Path]:
     moved = {path.stem for path in list_files(images, IMAGE_SUFFIXES, deep=True)} if images else ()
     return [
         path
-        for path in list_files(_label_folder(folder), {".txt"}, deep=True)
+        for path in list_files(label_folder(folder), {".txt"}, deep=True)
         if not (split_kind(word := path.name.lower().split(".")[0]) or word in _NOT_LABELS)
         or path.stem in stems(path.parent)
         or path.stem in moved
@@ -117,7 +118,7 @@ def _image_stems(labels: Path) -> set[str]:
     return {path.stem for folder in folders for path in list_files(folder, IMAGE_SUFFIXES)}
 
 
-def _label_folder(folder: Path) -> Path:
+def label_folder(folder: Path) -> Path:
     """Where the labels of a folder under images/ lie; else the folder itself."""
     apart = _replace_folder(
         folder if "images" in folder.parts else folder.absolute(), "images", "labels"
@@ -260,19 +261,34 @@ def _settings(config: Path) -> dict[str, Any]:
 def _class_names(names: Any, config: Path) -> Names:
     """Class names by number, from a list, a mapping or the name of a file."""
     if not names:
-        return _class_list(config.parent)
+        return class_list(config.parent)
     if isinstance(names, str):
         names = read_lines(_resolve_path(names, config.parent, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {str(key): class_name(_string(name, config), config) for key, name in pairs}
 
 
-def _class_list(folder: Path) -> Names:
+def configured_names(folder: Path) -> Names:
+    """The class names in the configuration of the data set that a folder belongs to; or none."""
+    for parent in _folders_up_to_root(folder):
+        for config in list_files(parent, CONFIG_SUFFIXES):
+            with contextlib.suppress(JhoughError):  # the YAML file of another program
+                if names := _settings(config).get("names"):
+                    return _class_names(names, config)
+    return {}
+
+
+def _folders_up_to_root(folder: Path) -> list[Path]:
+    """A folder, and those above it within the same data set."""
+    folders = [Path(os.path.abspath(folder))]  # noqa: PTH100
+    while folders[-1].name.lower() in _INNER_FOLDERS or split_kind(folders[-1].name):
+        folders.append(folders[-1].parent)
+    return folders
+
+
+def class_list(folder: Path) -> Names:
     """The names in a classes.txt or .names file, here or above within the data set; or none."""
-    candidates = [folder / "labels", Path(os.path.abspath(folder))]  # noqa: PTH100
-    while candidates[-1].name.lower() in _INNER_FOLDERS or split_kind(candidates[-1].name):
-        candidates.append(candidates[-1].parent)
-    for parent in candidates:
+    for parent in (folder / "labels", *_folders_up_to_root(folder)):
         for path in list_files(parent, {".txt", ".names"}):
             if path.suffix == ".names" or (
                 path.name.lower() in _CLASS_LISTS and not has_image(path)

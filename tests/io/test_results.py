@@ -7,6 +7,7 @@ import pytest
 
 from jhough import JhoughError, JhoughWarning, read_dataset, write_hits
 from tests.drawn import make_hits, write, write_image
+from tests.io.labels import rotated_hits
 
 HITS = make_hits([[1, 2, 11.1, 22], [5, 5, 9, 9]], [0.7, -0.25], ["blé", "=1+1"])
 
@@ -95,5 +96,27 @@ def test_failure_midway_leaves_the_earlier_results(tmp_path):
 
 
 def test_unknown_format_is_refused():
-    with pytest.raises(JhoughError, match="jsonl, csv or coco"):
+    with pytest.raises(JhoughError, match="jsonl, csv, coco or yolo"):
         write_hits(io.StringIO(), {}, format="xml")
+
+
+def test_rotated_and_mirrored_hits_have_corners_and_transform_in_json():
+    flip = np.array([[[-0.8, -0.6, 126], [-0.6, 0.8, 47], [0, 0, 1]]])
+    found = {"a.png": rotated_hits(), "b.png": rotated_hits((1, 0, 3, 2), transform=flip)}
+    write_hits(stream := io.StringIO(), found)
+    records = list(map(json.loads, stream.getvalue().splitlines()))
+    assert [record["mirrored"] for record in records] == [False, True]
+    for record in records:
+        outline = [[0, 0, 1], [50, 0, 1], [50, 20, 1], [0, 20, 1]] @ np.array(record["transform"]).T
+        np.testing.assert_allclose(record["corners"], outline[:, :2], atol=1e-4)
+    write_hits(stream := io.StringIO(), found, format="csv")
+    assert [row["mirrored"] for row in csv.DictReader(stream.getvalue().splitlines())] == ["0", "1"]
+
+
+def test_csv_reads_back_with_corners_only_if_a_hit_is_rotated(folder):
+    found = {"a.png": HITS, "b.png": rotated_hits()}
+    write_hits(folder / "hits.csv", found)
+    for example, hits in zip(read_dataset(folder / "hits.csv"), found.values(), strict=True):
+        np.testing.assert_allclose(example.corners, hits.corners, rtol=1e-6)
+    write_hits(folder / "hits.csv", {"a.png": HITS})
+    assert read_dataset(folder / "hits.csv")[0].corners is None

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import subprocess
 import sys
@@ -84,3 +85,15 @@ def test_matplotlib_is_imported_only_to_draw_and_pyplot_never():
         "jhough.plot.descent([2, 1]); assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_rotated_labels_and_hits_are_drawn_by_their_corners():
+    corners = np.array([[[20, 5], [40, 20], [34, 28], [14, 13]]])
+    found = dataclasses.replace(HITS[:1], corners=corners + 1)
+    (example,) = make_dataset([IMAGE], [corners])
+    for truth in (example, corners):
+        label, hit, _ = plot.hits(IMAGE, found, truth=truth).axes[0].lines
+        np.testing.assert_array_equal(label.get_xydata()[:4], corners[0])
+        np.testing.assert_array_equal(hit.get_xydata()[:4], corners[0] + 1)
+    (outline,) = plot.votes(IMAGE, corners[0], [[20, 9]], [1]).axes[0].lines
+    np.testing.assert_array_equal(outline.get_xydata()[:4], corners[0])
