@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4
 
-.PHONY: demo test lint bench
+.PHONY: demo test examples docs lint bench
 
 demo: .venv/.has-core
 	$(BIN)/jhough demo
 
-test: .venv/.has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+test: .venv/.has-test .venv/.has-docs
+	$(PYTEST) --dist loadfile --ignore tests/test_examples.py
+
+examples: .venv/.has-test
+	$(PYTEST) tests/test_examples.py
+
+docs: .venv/.has-docs
+	$(BIN)/python -m mkdocs build --strict
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

@@ -1,11 +1,15 @@
 """The README's code, the self-contained code of the manual, and its links."""
 
+import html
+import inspect
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import jhough
 from jhough import demo
 
 ROOT = Path(__file__).parent.parent
@@ -43,9 +47,19 @@ def test_the_devices_page_solves_alike_with_and_without_a_matrix():
     assert abs(names["solution"].coefficients - names["matrix_free"].coefficients).max() < 0.01
 
 
-def test_the_api_reference_is_current():
-    made = runpy.run_path(ROOT / "docs/make_api.py")["reference"]()
-    assert (ROOT / "docs/api.md").read_text("utf-8") == made, "run python docs/make_api.py"
+def test_the_api_reference_has_every_public_name_with_its_shapes(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    page = (tmp_path / "api.html").read_text("utf-8")
+    headings = set(re.findall(r'<h\d id="([\w.]+)"', page))
+    assert {f"jhough.{name}" for name in jhough.__all__} <= headings
+    for module in filter(inspect.ismodule, (getattr(jhough, name) for name in jhough.__all__)):
+        for name in module.__all__:
+            at_top = getattr(jhough, name, None) is getattr(module, name)
+            assert at_top or f"{module.__name__}.{name}" in headings
+    text = html.unescape(re.sub("<.*?>", "", page)).replace("'", '"')
+    assert re.search(r'truth: Float\[[\w.]+, "m 4"\]', text)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,12 @@ from jhough.metrics.overlap import as_corners, rotated_overlap, upright_overlap
 from jhough.ops.boxes import bounding_box
 from jhough.records import JhoughError
 
-RIGHT, WRONG, IGNORED = 1, 0, -1
+RIGHT = 1
+"""The mark of a true positive."""
+WRONG = 0
+"""The mark of a false positive."""
+IGNORED = -1
+"""The mark of a hit on a difficult box or in a crowd, which counts neither way."""
 # Hits compared at once, so that thousands against thousands take little memory.
 _BLOCK = 256
 # Keeps a hit that lies exactly on the threshold right.
