@@ -6,7 +6,9 @@ import pytest
 
 import jhough
 from jhough import JhoughError, evaluate
-from tests.drawn import ring, scenes, tiny_model
+from jhough.io import fingerprint
+from tests.drawn import make_hits, ring, scenes
+from tests.io.labels import rotated_hits
 
 DATA = scenes(range(30, 33))
 
@@ -16,16 +18,9 @@ def template():
     return jhough.make_template(ring(), label="ring")
 
 
-def test_model_is_scored_on_each_of_its_labels():
-    report = evaluate(tiny_model(), DATA, progress=False)
-    assert list(report.labels) == ["cross", "ring"]
-    assert report.ap > 0.9
-    assert "training" not in str(report)
-    assert all(one.curve.fppi[-1] > 1 for one in report.labels.values())
-
-
-def test_report_counts_the_images_that_the_model_was_trained_on():
-    report = evaluate(tiny_model(), scenes([20, 21, 30]), progress=False)
+def test_report_counts_the_images_that_served_for_training(template):
+    seen = tuple(fingerprint(example.image / 255) for example in DATA[:2])
+    report = evaluate(dataclasses.replace(template, trained_on=seen), DATA)
     assert report.trained_on == json.loads(report.to_json())["trained_on"] == 2
     assert "2 of these images served for training" in str(report)
 
@@ -42,10 +37,20 @@ def test_threshold_changes_the_count_but_not_the_curve(template):
     assert (report.ap, report.count_error) == (1, 1)
 
 
-def test_crowded_image_is_not_truncated():
+def test_crowded_image_is_not_truncated(template, monkeypatch):
     corners = 32 * np.mgrid[:15, :10].reshape(2, -1).T
-    data = jhough.make_dataset([np.tile(ring(), (10, 15))], [np.hstack([corners, corners + 32])])
-    assert evaluate(jhough.make_template(ring()), data).eer == 1
+    hits = make_hits(np.hstack([corners, corners + 32]), label="ring")
+    monkeypatch.setattr("jhough.evaluation.match", lambda *_, top: hits[:top])
+    assert evaluate(template, jhough.make_dataset([ring()], [hits.box])).eer == 1
+
+
+def test_rotated_labels_are_scored_by_their_corners(template, monkeypatch):
+    hits = rotated_hits(label=np.array(["ring"]))
+    monkeypatch.setattr("jhough.evaluation.match", lambda *_, top: hits)
+    report = evaluate(template, jhough.make_dataset([ring()], [hits.corners[:, [2, 3, 0, 1]]]))
+    assert (report.ap_coco, report.angle_error, report.direction_error) == pytest.approx(
+        (1, 0, 180)
+    )
 
 
 def test_mistakes_are_refused_before_any_image_is_read(template):

@@ -1,4 +1,4 @@
-"""Looks after JAX's compilation cache, which neither replaces a damaged entry nor stops growing."""
+"""Manages JAX's compilation cache: removes damaged entries and limits its size."""
 
 import contextlib
 import glob

@@ -22,7 +22,7 @@ _UNSUPPORTED_SUFFIXES = (
 
 
 class InputImages:
-    """What `match` or `detect` searches. `fail` is told of each input that cannot be used.
+    """The images that `match` or `detect` searches. `fail` is called for each unusable input.
 
     Attributes:
         sources: the images and videos, in order.

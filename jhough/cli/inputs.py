@@ -26,7 +26,7 @@ POSE_OPTIONS = ("angles", "scales", "polarity", "tilt", "mirror")
 
 
 def given_options(args: Namespace, *names: str) -> dict[str, Any]:
-    """Those of these options that the user set; the library's defaults serve for the rest."""
+    """The named options that the user set, so that the library's defaults apply to the rest."""
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
@@ -102,8 +102,8 @@ def _crop_slices(
 
 
 def _with_poses(template: Template, poses: dict[str, Any]) -> Template:
-    """Keeps what tuning learned. An untuned threshold depends on the poses, and follows them."""
-    kept = {name: getattr(template, name) for name in POSE_OPTIONS}
+    """A saved template with other poses. Its threshold is recomputed unless it was tuned."""
+    kept = {name: value for name, value in vars(template).items() if name in POSE_OPTIONS}
     fresh = jhough.make_template(template.picture, mask=template.mask, **(kept | poses))
     changed = [*poses, *(["min_score"] if np.isnan(template.calibration.slope) else [])]
     return dataclasses.replace(template, **{name: getattr(fresh, name) for name in changed})

@@ -19,7 +19,7 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
 
 class Outputs:
-    """All that one command writes. Making it refuses any path that is read or cannot be written.
+    """The outputs of one command. Raises an error if one is an input or cannot be written.
 
     Args:
         read: every path that the command reads.

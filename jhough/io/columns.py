@@ -1,4 +1,4 @@
-"""What the column names of a table of labels mean."""
+"""Recognises the columns of a table of labels by their names."""
 
 import re
 from pathlib import Path
@@ -95,9 +95,10 @@ def read_columns(header: list[str], path: Path) -> Columns | None:
                 if i not in coordinate_columns and units[i] in ("", "px")
             }
             corners = [index[name] for name in _OWN_CORNERS.split() if name in index]
-            return Columns(
-                names, layout, coordinate_columns, unit, _roles(free), corners * (len(corners) == 8)
-            )
+            left_over = {"x3", "y3", "x4", "y4"} & set(index) and len(coordinate_columns) < 8
+            if 0 < len(corners) < 8 or (left_over and "x1" in wanted):
+                raise JhoughError(f"{path} has only some of the eight columns of four corners")
+            return Columns(names, layout, coordinate_columns, unit, _roles(free), corners)
     return None
 
 

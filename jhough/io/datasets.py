@@ -65,7 +65,7 @@ def list_splits(path: PathLike) -> list[str]:
 
 
 def list_labels(path: PathLike, images: PathLike | None, split: str | None = None) -> LabelListing:
-    """What the label files say, before any image is opened."""
+    """Lists the images and annotations of the label files, without opening any image."""
     for given in (path, images):
         if given is not None and not os.path.exists(given):  # noqa: PTH110
             raise JhoughError(f"there is no file or folder {given}")

@@ -1,4 +1,4 @@
-"""Builds examples from what any label format says, and data sets from memory."""
+"""Builds examples from the annotations of any label format, and data sets from memory."""
 
 import functools
 import os
@@ -129,4 +129,6 @@ def _annotations(name: str, boxes: Any, labels: Any) -> list[Annotation]:
     names = np.asarray(labels).astype(str)
     if names.shape not in ((), (len(rows),)):
         raise JhoughError(f"{name} has {len(rows)} boxes but {names.size} labels")
-    return list(map(Annotation, rows.reshape(len(rows), -1), np.broadcast_to(names, len(rows))))
+    return list(
+        map(Annotation, rows.reshape(len(rows), -1).tolist(), np.broadcast_to(names, len(rows)))
+    )

@@ -1,4 +1,4 @@
-"""What an image file says of itself before its pixels: format, size and orientation."""
+"""Reads an image file's header without decoding it: format, size and orientation."""
 
 import contextlib
 import importlib
@@ -13,7 +13,7 @@ from jhough.records import JhoughError
 
 # The commands write this into their figures, so that none is taken for an image to search.
 FIGURE_TAG = "Drawn by jhough"
-# The mark lies within this many bytes of the start.
+# The tag lies within this many bytes of the start.
 _TAG_BYTES = 256
 # The names are those of Pillow's plugins.
 _SIGNATURES = {
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 
 def file_format(path: PathLike) -> str | None:
-    """The format that a file's first bytes show, if it is one that needs special care."""
+    """The format that a file's first bytes show, if it is one of `_SIGNATURES`."""
     with reading(path) as file:
         start = file.read(12)
     return next((name for name, magic in _SIGNATURES.items() if re.match(magic, start, re.S)), None)

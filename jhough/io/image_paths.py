@@ -63,7 +63,7 @@ class ImageResolver:
             if found := next(filter(os.path.isfile, paths), None):
                 return found
             if any(self._holds_images(path.parent) for path in paths):
-                break  # the folder is here, so a namesake in another one is another image
+                break  # the folder is here, so the same name in another one is another image
         for tail in tails:
             namesakes = self._by_name.get(_fold(tail[-1]), [])
             fits = [path for path in namesakes if _ends_with(path.absolute().parts[:-1], tail[:-1])]

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import cv2
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from jhough.io.files import PathLike, list_files, reading
 from jhough.io.headers import file_format, is_cut_off_jpeg, is_figure, open_picture, read_header
@@ -30,8 +31,8 @@ def read_image(
     page: int | None = None,
     channels: Channels = None,
     project: Projection = None,
-) -> np.ndarray:
-    """Reads an image as ``[y, x]`` or ``[y, x, channel]``: upright, at full depth, without alpha.
+) -> Shaped[np.ndarray, "y x *channel"]:
+    """Reads an image upright, at full depth, in RGB order and without alpha. Grey is ``[y, x]``.
 
     Args:
         path: the file. A TIFF that marks some pixels as missing gives a masked array.
@@ -45,8 +46,8 @@ def read_image(
 
 def read_picture(
     path: PathLike, *, project: Projection = None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Reads an image as `read_image` does, and its alpha from 0 to 1, or None if that is flat."""
+) -> tuple[Shaped[np.ndarray, "y x *channel"], Float[np.ndarray, "y x"] | None]:
+    """Reads an image as `read_image` does, and its alpha from 0 to 1, or None if uniform."""
     pixels, alpha, orientation = _decode(path, None, project)
     if alpha is None or alpha.min() == alpha.max():
         return upright(pixels, orientation), None

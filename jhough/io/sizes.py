@@ -1,4 +1,4 @@
-"""Brings labels to the pixels of their image, and compares its stated size with the real one."""
+"""Converts labels to their image's pixels, and compares its stated size with the real one."""
 
 import dataclasses
 from typing import Literal
@@ -46,7 +46,7 @@ def image_size(frame: Frame) -> tuple[tuple[int, int], int]:
 def _rescale(
     objects: list[Annotation], old: tuple[float, float], new: tuple[int, int], orientation: int = 1
 ) -> list[Annotation]:
-    """The marks on an image of another size, turned upright from an orientation of 5 to 8."""
+    """The annotations on an image of another size, turned upright from an orientation of 5 to 8."""
 
     def rescale(annotation: Annotation) -> Annotation:
         normalised = np.reshape(annotation.coordinates, (-1, 2)) / old

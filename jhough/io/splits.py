@@ -17,7 +17,7 @@ Purpose = Literal["training", "scoring"]
 def default_split(
     path: PathLike, images: PathLike | None, purpose: Purpose
 ) -> tuple[LabelListing, str | None]:
-    """The labels for one purpose, and words for what was chosen; None if there are no splits.
+    """The labels for one purpose, and a description of the split; None if there are no splits.
 
     Scoring takes test or else val, and training takes trainval or train; either takes everything
     where its split is absent. An image on both sides is kept for scoring alone, unless training

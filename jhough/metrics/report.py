@@ -17,7 +17,7 @@ _HEADINGS = {
     "recall_at_01_fppi": "R@0.1 FPPI",
     "count_error": "count error",
 }
-_ROTATED_HEADINGS = {"angle_error": "angle error", "heading_error": "heading error"}
+_ROTATED_HEADINGS = {"angle_error": "angle error", "direction_error": "direction error"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +35,7 @@ class Figures:
         count_error: the mean absolute error of an image's count, at the default threshold.
         angle_error: the median angle between the sides of a right hit and those of its rotated
             label, from 0 to 45 degrees. NaN for upright labels, or if no hit is right.
-        heading_error: the same between their first edges, from 0 to 180 degrees. It is meaningful
+        direction_error: the same between their first edges, from 0 to 180 degrees. It is meaningful
             if each label starts at its object's own top left corner.
     """
 
@@ -48,7 +48,7 @@ class Figures:
     recall_at_01_fppi: float
     count_error: float
     angle_error: float = math.nan
-    heading_error: float = math.nan
+    direction_error: float = math.nan
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

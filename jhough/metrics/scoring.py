@@ -156,7 +156,7 @@ def _label_report(cases: list[_LabelInImage], threshold: float, **criterion: Any
         recall_at_01_fppi=whole.recall_at(0.1),
         count_error=float(np.mean(count_errors)),
         angle_error=_median_angle_error(cases, assignments, period=90),
-        heading_error=_median_angle_error(cases, assignments, period=360),
+        direction_error=_median_angle_error(cases, assignments, period=360),
         curve=whole,
     )
 

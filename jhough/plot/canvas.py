@@ -1,4 +1,4 @@
-"""What all pictures share: a figure outside pyplot, any image on screen, and plain text."""
+"""Helpers of all plots: figures without pyplot, images of any type, and plain-text legends."""
 
 from __future__ import annotations
 

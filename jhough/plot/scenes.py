@@ -17,7 +17,21 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Bright enough to stand out on photographs.
-_COLOURS = ("#00e676", "#ff4081", "#ffd600", "#00b0ff", "#ff9100", "#d500f9", "#1de9b6")
+_COLOURS = (
+    "#00e676",
+    "#ff4081",
+    "#ffd600",
+    "#00b0ff",
+    "#ff9100",
+    "#d500f9",
+    "#18ffff",
+    "#ff1744",
+    "#c6ff00",
+    "#8c9eff",
+    "#bcaaa4",
+    "#ffb3e6",
+    "#26a69a",
+)
 # More captions than this hide the objects.
 _MAX_CAPTIONS = 30
 _WORDS_SHOWN = 7
@@ -47,7 +61,8 @@ def hits(
         truth = truth.box if truth.corners is None else truth.corners
     if truth is not None:
         corners = as_corners(truth)
-        handles["labelled"] = _outlines(row[0], corners, color="white", linestyle="--", linewidth=1)
+        dashes = {"color": "white", "gapcolor": "black", "linestyle": "--", "linewidth": 1}
+        handles["labelled"] = _outlines(row[0], corners, **dashes)
     for index, label in enumerate(np.unique(found.label)):
         own, colour = found[found.label == label], _COLOURS[index % len(_COLOURS)]
         handles[f"{label}: {len(own)}"] = _outlines(row[0], own.corners, color=colour)

@@ -1,14 +1,12 @@
 import json
 import os
 import shlex
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-import jhough
 from jhough.cli import main
-from tests.drawn import ring, scene, tiny_model, write, write_image
+from tests.cli.scenes import write_scenes
 
 
 class Run(NamedTuple):
@@ -26,19 +24,7 @@ def run(tmp_path, monkeypatch, capsys):
     """Runs commands in a folder with four scenes, their COCO labels and a picture of the ring."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
-    categories = [{"id": 5, "name": "ring"}, {"id": 6, "name": "cross"}]
-    labels = {"info": {}, "images": [], "annotations": [], "categories": categories}
-    for seed in range(20, 24):
-        image, boxes, _ = scene(seed)
-        path = write_image(Path(f"scenes/{seed}.png"), image)
-        labels["images"].append({"id": seed, "file_name": str(path)})
-        for category, box in zip((5, 6), boxes.tolist(), strict=True):
-            record = {"id": 10 * seed + category, "image_id": seed, "category_id": category}
-            labels["annotations"].append(
-                record | {"bbox": [*box[:2], 32, 32], "area": 1, "iscrowd": 0}
-            )
-    write(Path("labels.json"), json.dumps(labels))
-    write_image(Path("ring.png"), ring())
+    write_scenes(tmp_path)
 
     def run(command):
         try:
@@ -51,5 +37,19 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def model(run):
-    jhough.save("model.npz", tiny_model())
+def options_of(run, monkeypatch):
+    """Runs a command as far as its call of a function, and returns that call's keywords."""
+
+    class Called(Exception):
+        pass
+
+    def stop(*_, **options):
+        raise Called(options)
+
+    def options_of(function, command):
+        with monkeypatch.context() as patch, pytest.raises(Called) as call:
+            patch.setattr(function, stop)
+            run(command)
+        return call.value.args[0]
+
+    return options_of

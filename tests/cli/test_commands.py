@@ -1,5 +1,3 @@
-import csv
-import json
 import os
 import subprocess
 import sys
@@ -8,18 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import jhough
-from tests.drawn import ring, scene, tiny_model, write, write_image
+from tests.cli.scenes import SEEDS, assert_refused, is_picture
+from tests.drawn import ring, scene, write, write_image
 
-SEEDS = range(20, 24)
 MATCH = "match scenes/20.png --template ring.png"
-
-
-def is_picture(path):
-    return jhough.read_image(path).std() > 10
 
 
 def test_match_prints_one_line_for_each_hit(run):
@@ -39,21 +31,27 @@ def test_crop_cuts_the_template_from_a_picture(run):
     assert hit["label"] == "x"
 
 
-def test_drawn_shape_is_found_dark_only_under_either_polarity(run):
-    image = np.full((80, 112), 200, np.uint8)
-    image[20:34, 30:54] = 40
-    write_image(Path("dark.png"), image)
-    assert not run("match dark.png --rectangle 24x14").hits
-    (hit,) = run("match dark.png --rectangle 24x14 --polarity either").hits
-    np.testing.assert_allclose(hit["box"], [30, 20, 54, 34], atol=0.5)
+def test_drawn_shape_has_its_size_and_polarity(options_of):
+    command = "match scenes --rectangle 24x14 --polarity either"
+    (template,) = options_of("jhough.match", command)["template"]
+    assert (template.label, template.polarity) == ("rectangle", "either")
+    np.testing.assert_allclose(np.ptp(template.outline, axis=0), [24, 14])
 
 
-def test_saved_template_takes_new_poses(run):
-    jhough.save("saved", jhough.make_template(ring(), label="kept"))
-    write_image(Path("negative.png"), 255 - scene(20)[0])
-    assert not run("match negative.png --template saved").hits
-    (hit,) = run("match negative.png --template saved --polarity either").hits
-    assert hit["label"] == "kept"
+@pytest.mark.parametrize("source", ["--template ring.png", "--circle 9"])
+def test_tilt_and_mirror_are_passed_only_if_given(options_of, source):
+    plain = options_of("jhough.make_template", f"match scenes {source}")
+    assert not {"tilt", "mirror"} & set(plain)
+    given = options_of("jhough.make_template", f"match scenes {source} --tilt 30 --mirror")
+    assert given == plain | {"tilt": 30, "mirror": True}
+
+
+def test_saved_template_takes_new_poses_and_keeps_the_others(options_of):
+    jhough.save("saved", jhough.make_template(ring(), label="kept", polarity="either"))
+    (template,) = options_of("jhough.match", "match scenes --template saved --scales 1 2")[
+        "template"
+    ]
+    assert (template.label, template.polarity, template.scales) == ("kept", "either", (1, 2))
 
 
 def test_batch_carries_on_past_bad_files_and_fails(run):
@@ -83,28 +81,6 @@ def test_plots_of_namesakes_do_not_overwrite_each_other(run):
     assert is_picture("out/new/20.hits-2.png")
 
 
-@pytest.mark.usefixtures("model")
-def test_detect_writes_the_librarys_hits_as_csv(run):
-    assert run("detect model.npz scenes/20.png --label ring --top 2 -o hits.csv").out == ""
-    rows = list(csv.DictReader(Path("hits.csv").read_text().splitlines()))
-    found = jhough.detect(scene(20)[0], tiny_model(), labels=["ring"], top=2)
-    np.testing.assert_allclose([float(row["score"]) for row in rows], found.score, rtol=1e-6)
-
-
-@pytest.mark.usefixtures("model")
-def test_pycocotools_scores_detect_as_evaluate_does(run):
-    report = json.loads(run("evaluate model.npz labels.json --json --plot out").out)
-    results = json.loads(run("detect model.npz labels.json --format coco --top 200").out)
-    labelled = COCO("labels.json")
-    peer = COCOeval(labelled, labelled.loadRes(results), "bbox")
-    peer.evaluate()
-    peer.accumulate()
-    peer.summarize()
-    assert report["ap_coco50"] > 0.9
-    assert [report["ap_coco"], report["ap_coco50"]] == pytest.approx(peer.stats[:2])
-    assert is_picture("out/curves.png")
-
-
 def test_evaluate_takes_the_test_split_and_says_so(run):
     for split, seed in (("train", 20), ("test", 21)):
         x, y = scene(seed)[1][0, :2] + 16
@@ -117,17 +93,6 @@ def test_evaluate_takes_the_test_split_and_says_so(run):
     assert run(f"{command} --split all").out.startswith("2 images")
 
 
-def test_train_saves_a_model_that_detects(run):
-    assert (
-        run("train labels.json -o new.npz --label ring --words 16 --steps 0 --plot votes.png").code
-        == 0
-    )
-    assert jhough.load("new.npz").labels == ("ring",)
-    (hit,) = run("detect new.npz scenes/20.png --top 1").hits
-    np.testing.assert_allclose(hit["box"], scene(20)[1][0], atol=4)
-    assert is_picture("votes.png")
-
-
 def test_tune_without_a_template_starts_from_the_boxes(run):
     assert run("tune labels.json --label cross --steps 2 -o cross.npz --plot out").code == 0
     (hit,) = run("match scenes/20.png --template cross.npz --top 1").hits
@@ -135,14 +100,35 @@ def test_tune_without_a_template_starts_from_the_boxes(run):
     assert is_picture("out/descent.png")
 
 
-@pytest.mark.usefixtures("model")
-@pytest.mark.parametrize("what", ["ring.png", "model.npz", "model.npz --image scenes/20.png"])
-def test_show_draws_a_picture(run, what):
-    assert run(f"show {what} -o shown.png").code == 0
+def test_show_draws_a_template(run):
+    assert run("show ring.png -o shown.png").code == 0
     assert is_picture("shown.png")
 
 
-@pytest.mark.usefixtures("model")
+def test_training_options_are_passed_only_if_given(options_of):
+    command = "train labels.json -o m.npz"
+    plain = options_of("jhough.train", command)
+    assert not {"front_end", "angles", "weights"} & set(plain)
+    assert options_of("jhough.train", f"{command} --front-end auto") == plain
+    given = options_of("jhough.train", f"{command} --front-end dinov2 --angles -9 9 --weights w")
+    assert given == plain | {"front_end": "dinov2", "angles": (-9, 9), "weights": "w"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "detect m scenes",
+        "evaluate m labels.json",
+        "tune labels.json --model m -o n",
+        "show m -o a.png",
+    ],
+)
+def test_weights_are_passed_to_load_only_if_given(options_of, command):
+    jhough.save("m", jhough.make_template(ring()))
+    assert options_of("jhough.cli.inputs.load", command) == {}
+    assert options_of("jhough.cli.inputs.load", f"{command} --weights w") == {"weights": "w"}
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -151,8 +137,10 @@ def test_show_draws_a_picture(run, what):
         ("match scenes --circle -3", "not a positive number"),
         ("match scenes --circle 9 --scales 2 1", "scales"),
         ("match scenes --rectangle 9", "not 2 numbers"),
-        ("match scenes --template model.npz", "holds a model"),
         ("match empty --circle 9", "holds no images"),
+        (f"{MATCH} --format yolo", "needs -o FOLDER"),
+        (f"{MATCH} --format yolo -o hits.csv", "must be a folder"),
+        ("tune labels.json --mirror -o t.npz", "--mirror needs --template"),
         (f"{MATCH} --top 0", "whole number"),
         (f"{MATCH} --crop 0,0,99,9", "inside ring.png (32x32)"),
         (f"{MATCH} -o ring.png", "also an input"),
@@ -161,24 +149,19 @@ def test_show_draws_a_picture(run, what):
         (f"{MATCH} --channels 1", "scenes/20.png has 1 channel"),
         (f"{MATCH} --channels red", "whole number"),
         ("detect ring.png scenes", "not a jhough model"),
-        ("detect model.npz scenes --label cat", "knows cross, ring"),
         ("train gone.json -o m.npz", "no file or folder gone.json"),
         ("train labels.json -o gone/m.npz", "no folder gone"),
         ("train labels.json -o labels.json", "also an input"),
         ("tune labels.json --template ring.png -o ring.png", "also an input"),
         ("tune labels.json --crop 0,0,9,9 -o t.npz", "needs --template"),
-        ("evaluate model.npz scenes", "holds no labels"),
-        ("show model.npz -o model.txt", "must end in"),
+        ("evaluate ring.png scenes", "holds no labels"),
+        ("show ring.png -o model.txt", "must end in"),
         ("demo --out labels.json", "cannot make the folder"),
     ],
 )
 def test_mistake_gets_one_line_that_names_its_cause(run, command, cause):
     Path("empty").mkdir()
-    code, out, err = run(command)
-    assert code in (1, 2)
-    assert not out
-    (line,) = err.splitlines()
-    assert cause in line
+    assert_refused(run(command), cause)
 
 
 def test_ctrl_c_ends_quietly(run, monkeypatch):

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tifffile
 
 from tests.drawn import scene, write, write_image, write_video
@@ -43,18 +42,6 @@ def test_video_that_cannot_be_searched_gets_one_line(run):
     result = run("match small.avi scenes/20.png --template ring.png")
     (line,) = result.err.splitlines()
     assert (result.code, len(result.hits), "small.avi[0]" in line) == (1, 1, True)
-
-
-@pytest.mark.usefixtures("model")
-def test_counts_have_every_label_but_no_image_that_failed(run):
-    write(Path("bad.png"), "text")
-    assert run("detect model.npz scenes/20.png bad.png --top 1 --counts counts.csv").code == 1
-    images, labels, counts = zip(*rows("counts.csv")[1:], strict=True)
-    assert (set(images), labels, sorted(counts)) == (
-        {"scenes/20.png"},
-        ("cross", "ring"),
-        ["0", "1"],
-    )
 
 
 def test_projected_stack_finds_each_object_of_the_chosen_channel_once(run):

@@ -5,13 +5,16 @@ import os
 import signal
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 import jhough
 from jhough.cli import cache
+from tests.cli.scenes import SEEDS, assert_refused
 from tests.drawn import lay_out, make_hits, scene, write, write_image
 
 SEARCH = "match scenes --template ring.png"
@@ -21,6 +24,7 @@ YOLO = {
     "set/names.txt": "cell",
     "set/a.txt": "0 .5 .5 .2 .2",
     "set/a.png": None,
+    "w/model.safetensors": "weights",
 }
 
 
@@ -41,6 +45,7 @@ def all_files():
         ("train set -o set/data.yaml", "also an input"),
         ("train set -o set/train.txt", "also an input"),
         ("train set -o set/names.txt", "also an input"),
+        ("train set --weights w -o w/model.safetensors", "also an input"),
         ("tune set -o set/a.txt", "also an input"),
         ("evaluate ring.png set --split train --plot set/a.png", "also an input"),
         ("show ring.png -o ring.png", "also an input"),
@@ -89,6 +94,28 @@ def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monk
     files = {path.name: path.read_text() for path in Path("out").iterdir()}
     assert [hit["image_id"] for hit in json.loads(files.pop("hits.partial-2.json"))] == [20, 21]
     assert files == {"hits.json": "earlier", "hits.partial.json": "earlier too"}
+
+
+def test_yolo_labels_read_back_and_corrected_ones_are_kept(run, monkeypatch):
+    corrected = {"scenes/classes.txt": "cross\nring\n", "scenes/20.txt": "0 .5 .5 .25 .25"}
+    lay_out(Path(), corrected)
+    code, out, err = run(f"{SEARCH} --format yolo -o scenes --counts counts.csv")
+    assert (code, out, "kept as they are: 1, which is scenes/20.txt" in err) == (0, "", True)
+    assert {name: Path(name).read_text() for name in corrected} == corrected
+    data = jhough.read_dataset("scenes")
+    assert [example.label.tolist() for example in data] == [["cross"]] + [["ring"]] * 3
+    assert data[1].corners is None
+    for seed, example in zip(SEEDS[1:], data[1:], strict=True):
+        np.testing.assert_allclose(example.box, scene(seed)[1][:1], atol=0.5)
+    monkeypatch.setattr(jhough, "match", lambda *_, **__: pytest.fail("searched"))
+    assert_refused(run(f"{SEARCH} --format yolo -o scenes"), "none is overwritten")
+
+
+def test_stopped_batch_keeps_its_finished_yolo_labels(run, monkeypatch):
+    match = mock.Mock(side_effect=[make_hits([1, 2, 3, 4], label="ring"), KeyboardInterrupt])
+    monkeypatch.setattr(jhough, "match", match)
+    assert run(f"{SEARCH} --format yolo -o labels").code == 130
+    assert sorted(path.name for path in Path("labels").iterdir()) == ["20.txt", "classes.txt"]
 
 
 @pytest.mark.parametrize("target", ["one", "one/shown.jpg"])

@@ -72,6 +72,8 @@ def test_points_become_boxes_of_the_given_size(folder):
     ("files", "cause"),
     [
         ({"l.csv": "a.png,1,2,3,4"}, "no header"),
+        ({"l.csv": "image,x1,y1,x2,y2,x3,y3,x4\na.png,1,2,3,4,5,6,7"}, "only some of the eight"),
+        ({"l.csv": "image,x0,y0,x1,y1,corner1_x\na.png,1,2,3,4,5"}, "only some of the eight"),
         ({"l.csv": "image,x,y"}, "lists no images"),
         ({"l.csv": CSV.replace("50.5", "n/a")}, "line 2, xmax: 'n/a' is not a number"),
         ({"l.csv": CSV.replace("50.5", "50,5")}, "line 2: 7 cells"),

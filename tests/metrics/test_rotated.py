@@ -86,9 +86,9 @@ def test_report_has_the_median_angle_errors_of_the_right_hits():
     ]
     data = make_dataset([IMAGE], [truth], [["a", "a", "a", "b"]])
     report = score_hits([Boxes(hits, [5, 4, 3, 2, 1], "a")], data)
-    assert (report.ap, report.angle_error, report.heading_error) == pytest.approx((0.5, 3, 87))
+    assert (report.ap, report.angle_error, report.direction_error) == pytest.approx((0.5, 3, 87))
     assert json.loads(report.to_json())["labels"]["b"]["angle_error"] is None
     heading, names, a, b, _ = str(report).splitlines()
     assert heading.endswith("IoU >= 0.5 of rotated boxes")
-    assert names.endswith("angle error  heading error")
+    assert names.endswith("angle error  direction error")
     assert (a.split()[-2:], b.split()[-2:]) == (["3.000", "87.000"], ["-", "-"])
