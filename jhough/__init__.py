@@ -23,6 +23,7 @@ _NAMES = {
         "match_each",
         "polygon",
         "rectangle",
+        "rectify",
         "score_map",
     ),
     "detector": ("Model", "detect", "detect_each", "train"),

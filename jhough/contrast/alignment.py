@@ -1,8 +1,7 @@
 """Refines a pose continuously, by Gauss-Newton steps on small patches of the template.
 
-A pose is ``(x, y, radians, log scale)``: where the template's centre lies, and how it is turned.
-Each patch has its own gain and offset, and counts by the inverse of its own misfit. Shadows and
-whatever hides the object then pull no way.
+A pose is as in `warps`. Each patch has its own gain and offset, and counts by the inverse of its
+own misfit. Shadows and whatever hides the object then pull no way.
 """
 
 import functools
@@ -16,11 +15,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.contrast import warps
 from jhough.contrast.score import TINY, local_correlation
 from jhough.ops import loops
 from jhough.ops.gradients import window_field
 from jhough.ops.pyramid import Values, project
-from jhough.ops.resample import folded_sum, pixel_offsets, sample, turn
+from jhough.ops.resample import folded_sum, pixel_offsets, sample
 
 # The side of the patches that fix the final pose, in samples.
 PATCH = 8
@@ -35,7 +35,6 @@ _DAMPING, _STILL = 1e-3, 1e-5
 _DARKER = 0.45
 # The x and the y of a pixel itself, and of the next and the one before along each axis.
 _NEIGHBOURS = np.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]], np.int32)[..., None, None]
-_DIAGONAL = np.eye(4, 5, dtype=np.float32)
 
 
 class Patches(NamedTuple):
@@ -48,13 +47,12 @@ class Patches(NamedTuple):
         moments: for each patch, the length of its values, and then its normal matrix.
     """
 
-    samples: Float[Values, "8 samples patches"]
-    moments: Float[Values, "17 patches"]
+    samples: Float[Values, "4+n samples patches"]
+    moments: Float[Values, "1+n*n patches"]
 
-    def placed(self, pose: Float[Array, " 4"]) -> tuple[Array, Array]:
+    def placed(self, pose: Float[Array, " n"]) -> tuple[Array, Array]:
         """Where the samples lie in the image."""
-        x, y = turn(self.samples[0], self.samples[1], pose[2], jnp.exp(pose[3]))
-        return x + pose[0], y + pose[1]
+        return warps.to_image(pose, self.samples[0], self.samples[1])
 
 
 def cut_patches(
@@ -66,13 +64,15 @@ def cut_patches(
     radius: Any,
     pixel: Any = 1,
     blur: bool = False,
+    numbers: int = warps.PLAIN,
 ) -> Patches:
     """The patches at some pixels of a picture, which `picture` reads by flat index.
 
     NumPy stays NumPy. The gradient is the mean of the known steps to the two neighbours. Angles
     and log scales are measured by how far they move a point at `radius`, and the picture's pixels
     are `pixel` of the template's across. With `blur`, what a slight blur would explain moves
-    nothing, and samples beside masked ones are left out; that takes larger patches.
+    nothing, and samples beside masked ones are left out; that takes larger patches. A pose has
+    so many `numbers`.
     """
     xp = column.__array_namespace__()
     x, y = column + _NEIGHBOURS[0], row + _NEIGHBOURS[1]
@@ -88,8 +88,7 @@ def cut_patches(
         (at.astype(own.dtype) + 0.5) * pixel - c
         for at, c in zip((column, row), centre, strict=True)
     )
-    spin, zoom = (dx * y - dy * x) / radius, (dx * x + dy * y) / radius
-    terms = own * xp.stack([values[0], dx, dy, spin, zoom])
+    terms = own * xp.stack([values[0], *warps.motions(x, y, dx, dy, radius, numbers)])
     terms -= own * terms.sum(1, keepdims=True) / xp.maximum(own.sum(0), 1)
     length = xp.sqrt(xp.sum(terms[0] ** 2, axis=0) + TINY)
     unit = terms[0] / length
@@ -101,7 +100,7 @@ def cut_patches(
         motions -= bend * (
             xp.sum(motions * bend, axis=1, keepdims=True) / (xp.sum(bend**2, axis=0) + TINY)
         )
-    normal = xp.sum(motions[:, None] * motions, axis=2).reshape(16, -1)
+    normal = xp.sum(motions[:, None] * motions, axis=2).reshape(numbers**2, -1)
     return Patches(
         xp.concat([xp.stack([x, y, own, unit]), motions]), xp.concat([length[None], normal])
     )
@@ -115,7 +114,7 @@ class Fit(NamedTuple):
         correlation: the mean cube of their positive correlations; negated for a negative.
     """
 
-    step: Float[Array, " 4"]
+    step: Float[Array, " n"]
     correlation: Float[Array, ""]
 
 
@@ -140,11 +139,12 @@ def fit_patches(
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
     misfit = energy * (1 + _LEAST_MISFIT - rho**2) + _LEAST_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
-    normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(4, 4)
+    normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(len(free), -1)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)
     system = jnp.column_stack([normal * free, pull]) * free[:, None]
-    damping = _DAMPING * jnp.sum(system * _DIAGONAL) + _STILL * jnp.sum(trust * energy) + TINY**2
-    return Fit(_solve(system + damping * _DIAGONAL), correlation)
+    diagonal = np.eye(*system.shape, dtype=np.float32)
+    damping = _DAMPING * jnp.sum(system * diagonal) + _STILL * jnp.sum(trust * energy) + TINY**2
+    return Fit(_solve(system + damping * diagonal), correlation)
 
 
 def _solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
@@ -164,10 +164,7 @@ def stepped(
 ) -> Array:
     """The pose after a step of `fit_patches`, on patches whose pixels are this large."""
     step /= jnp.maximum(1, jnp.abs(step).max() / (_LONGEST_STEP * pixel))
-    shift = turn(step[0], step[1], pose[2], jnp.exp(pose[3]))
-    return jnp.clip(
-        pose - jnp.stack([*shift, step[2] / radius, step[3] / radius]), bounds[0], bounds[1]
-    )
+    return warps.composed(pose, step, bounds, radius)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -178,7 +175,7 @@ def refine(
     bounds: Array,
     radius: Any,
     steps: Any,
-) -> Float[Array, " 4"]:
+) -> Float[Array, " n"]:
     """Takes the steps that ``step_at(pose, data)`` gives, until the pose settles.
 
     Differentiable in `data` by the implicit function theorem, since the step at the result is 0.
@@ -246,8 +243,8 @@ def cut_window(
     pose: Float[Array, " 4"],
 ) -> Float[Array, "c h w"]:
     """The image resampled under the picture's pixels; NaN where either is missing."""
-    x, y = turn(*pixel_offsets(picture.shape, centre), pose[2], jnp.exp(pose[3]))
-    return jnp.where(jnp.isnan(picture), jnp.nan, sample(image, x + pose[0], y + pose[1]))
+    x, y = warps.to_image(pose, *pixel_offsets(picture.shape, centre))
+    return jnp.where(jnp.isnan(picture), jnp.nan, sample(image, x, y))
 
 
 def align(

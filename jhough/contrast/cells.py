@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jhough.contrast import warps
 from jhough.ops import loops
 from jhough.ops.gradients import channel_sum
 from jhough.ops.pyramid import Raster
-from jhough.ops.resample import turn
 
 # Cells each way. A smaller template has a cell for each pixel, and leaves the rest empty.
 GRID = 32
@@ -41,7 +41,7 @@ def pool_cells(
     picture: Raster,
     cell: Float[Array, " 2"],
     phases: Any,
-    pose: Float[Array, " 4"],
+    pose: Float[Array, " n"],
 ) -> Cells:
     """Reads the image, by ``seen(x, y)``, under every pixel of the picture.
 
@@ -50,7 +50,7 @@ def pool_cells(
     """
     channels, kind, (width, height) = picture.values.shape[1], pose.dtype, picture.size
     rows, columns = np.indices((GRID, GRID), np.float32)
-    count, scale = phases[0] * phases[1], jnp.exp(pose[3])
+    count = phases[0] * phases[1]
 
     def add_phase(phase: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         down = lax.div(phase, jnp.int32(phases[0]))
@@ -61,8 +61,7 @@ def pool_cells(
         inside = (column < width) & (row < height)
         wanted = jnp.where(inside, picture.read((row * width + column) * inside), jnp.nan)
         x, y = ((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height)))
-        x, y = turn(x, y, pose[2], scale)
-        found = seen(x + pose[0], y + pose[1])
+        found = seen(*warps.to_image(pose, x, y))
         own, both = ~jnp.isnan(wanted[:1]), ~jnp.isnan(wanted[:1] + found.sum(0))
         b, t = jnp.where(both, found, 0), jnp.where(both, wanted, 0)
         terms = own[0], jnp.where(own, wanted, 0), both[0], b, t, *_products(b, t)
@@ -83,12 +82,13 @@ def pool_cells(
         + picture.size / 2 * (jnp.cos(pose[2]) ** 2 > 0.5)
         + picture.size[::-1] / 2 * (jnp.cos(pose[2]) ** 2 <= 0.5)
     )
-    drift = (jnp.abs(jnp.sin(2 * pose[2])) + 2 * jnp.abs(pose[3])) * (width + height) / 8
+    log_size = warps.log_size(pose)
+    drift = (jnp.abs(jnp.sin(2 * pose[2])) + 2 * jnp.abs(log_size)) * (width + height) / 8
     return Cells(
         window=jnp.where(known, b, jnp.nan),
         picture=jnp.where(known, t, whole),
         detail=(jnp.stack(moments) - jnp.stack(_products(b, t))) * known,
-        pixels=cell * scale,
+        pixels=cell * jnp.exp(log_size),
         resampled=jnp.minimum(3 * jnp.abs(half - jnp.round(half)).max() + drift, 1),
     )
 

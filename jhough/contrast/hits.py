@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhough.contrast import alignment
+from jhough.contrast import alignment, warps
 from jhough.contrast.alignment import Patches, cut_patches, fit_patches
 from jhough.contrast.cells import GRID, Cells, pool_cells
 from jhough.contrast.ranking import EDGE_POINTS, Ranking, Row
@@ -15,7 +15,7 @@ from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import Verdict, score_cells
 from jhough.ops import loops
 from jhough.ops.pyramid import Raster, project
-from jhough.ops.resample import take, turn
+from jhough.ops.resample import take
 
 # The most steps of refinement at full size. A copy settles in three or four.
 LAST_STEPS = 10
@@ -34,6 +34,7 @@ def final_patches(target: Target) -> Patches:
         row,
         target.analysis.radius,
         blur=True,
+        numbers=target.numbers,
     )
 
 
@@ -51,7 +52,7 @@ def polish(
     pose: Array,
     bounds: Array,
     steps: Any,
-) -> Float[Array, " 4"]:
+) -> Float[Array, " n"]:
     """Refines a pose at full size. Differentiable in the image and the patches."""
     data = image, colour, patches, bounds[0] < bounds[1], target.either
     return alignment.refine(_image_step, data, pose, bounds, target.analysis.radius, steps)
@@ -104,7 +105,7 @@ def measure(
 ) -> Verdict:
     """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
     cells, sign = cut_cells(image, target, patches, pose, sign, phases)
-    verdict = score_cells(cells, target.analysis.chance, target.settings, pose[3])
+    verdict = score_cells(cells, target.analysis.chance, target.settings, warps.log_size(pose))
     return verdict._replace(contrast=sign * verdict.contrast / target.span)
 
 
@@ -118,13 +119,12 @@ def rank(
         & (size >= target.contrast[0])
         & (size <= target.contrast[1])
     )
-    centre = pose[:2] + query.offset
     points = target.analysis.points[level, :2, :EDGE_POINTS] * (1 << level)
     x, y = jnp.hstack([target.corners, points])
-    placed = jnp.stack(turn(x, y, pose[2], jnp.exp(pose[3]))) + centre[:, None]
+    placed = jnp.stack(warps.to_image(pose, x, y)) + query.offset[:, None]
     hit = Row(
         score=jnp.where(wanted, verdict.score, -jnp.inf),
-        pose=pose,
+        pose=warps.as_tilted(pose),
         offset=query.offset,
         contrast=verdict.contrast,
         template=target.number,
@@ -135,7 +135,7 @@ def rank(
     )
 
     def on_its_edges(x: Array, y: Array) -> Array:
-        own = jnp.stack(turn(x - centre[0], y - centre[1], -pose[2], jnp.exp(-pose[3])), axis=-1)
+        own = jnp.stack(warps.to_template(pose, x - query.offset[0], y - query.offset[1]), axis=-1)
         cell = jnp.floor((own + target.picture.size / 2) / target.cell).astype(jnp.int32)
         inside = jnp.all((cell >= 0) & (cell < GRID), axis=-1)
         return inside & take(verdict.edges.ravel(), (cell[..., 1] * GRID + cell[..., 0]) * inside)

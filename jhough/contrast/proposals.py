@@ -73,8 +73,13 @@ class PoseGrid(NamedTuple):
 
     def at(self, index: Array) -> tuple[Array, Array]:
         """The radians and the log scale of some poses."""
+        index = lax.rem(index, self.counts[0] * self.counts[1])
         angle, scale = lax.rem(index, self.counts[0]), lax.div(index, self.counts[0])
         return self.first[0] + angle * self.step[0], self.first[1] + scale * self.step[1]
+
+    def view(self, index: Array) -> Array:
+        """The view that some poses belong to. Each view has the whole grid."""
+        return lax.div(index, self.counts[0] * self.counts[1])
 
 
 class Queue(NamedTuple):
@@ -124,7 +129,7 @@ def scharr(at: Callable[[int, int], Any]) -> tuple[Any, Any]:
 def propose(
     pyramid: Pyramid,
     level: Int[Array, ""],
-    points: Float[Array, "4 n"],
+    points: Float[Array, "views 4 n"],
     poses: PoseGrid,
     *,
     either: Bool[Array, ""],
@@ -138,8 +143,8 @@ def propose(
     Args:
         pyramid: the image.
         level: which of its levels to search.
-        points: x and y in that level's pixels at scale 1, and the weights of the two gradients.
-            Padding comes last, with weights of 0.
+        points: for each view, x and y in that level's pixels at scale 1, and the weights of the
+            two gradients. Padding comes last, with weights of 0.
         poses: the angles and scales to try.
         either: whether the negative counts too.
         bias: what to add to the score of some places.
@@ -149,7 +154,7 @@ def propose(
         axis_name: the axes of a `shard_map` whose devices share out the poses.
     """
     _, width, height, pitch = pyramid.layout[level]
-    reach = (jnp.sqrt(2 * jnp.max(points[0] ** 2 + points[1] ** 2)) + 1).astype(jnp.int32)
+    reach = (jnp.sqrt(2 * jnp.max(points[:, 0] ** 2 + points[:, 1] ** 2)) + 1).astype(jnp.int32)
     step, margin, end = batching.pixels, (reach + 1) * pitch, height * pitch
     zero, index = jnp.int32(0), np.arange(step, dtype=np.int32)
     steps = lax.div(end + step - 1, np.int32(step))
@@ -165,17 +170,18 @@ def propose(
         return lax.dynamic_update_slice(planes, unit, (zero, margin + starts[1] + 1))
 
     planes = loops.fori_loop(0, steps, add_directions, jnp.zeros((2, places), jnp.int16)).ravel()
-    groups = points.reshape(4, -1, batching.points)
+    views = points.reshape(len(points), 4, -1, batching.points)
     # Many points have small weights, which need wider integers.
-    kind, finer = (np.int16, 0) if points.shape[1] <= 128 else (np.int32, 8)
-    used = jnp.sum(jnp.any(groups[2:] != 0, axis=(0, 2)), dtype=jnp.int32)
+    kind, finer = (np.int16, 0) if points.shape[2] <= 128 else (np.int32, 8)
+    used = jnp.sum(jnp.any(views[:, 2:] != 0, axis=(1, 3)), axis=1, dtype=jnp.int32)
     device, devices = (
         (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
     )
 
     def add_pose(own_pose: Array, best: Array) -> Array:
         pose = own_pose * devices + device
-        radians, log_scale = poses.at(pose)
+        (radians, log_scale), view = poses.at(pose), poses.view(pose)
+        groups = views[view]
         x, y = (
             jnp.round(v).astype(jnp.int32)
             for v in turn(groups[0], groups[1], radians, jnp.exp(log_scale))
@@ -204,7 +210,7 @@ def propose(
                     )
                 return total
 
-            total = loops.fori_loop(0, used, add_group, jnp.zeros(step, kind)) >> finer
+            total = loops.fori_loop(0, used[view], add_group, jnp.zeros(step, kind)) >> finer
             # A score and a pose in one integer, whose order is the score's.
             own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
             start = (pitch + 1 + block * step,)
@@ -214,12 +220,13 @@ def propose(
 
         return loops.fori_loop(0, steps, add_step, best)
 
-    count = lax.div(poses.counts[0] * poses.counts[1] - device + devices - 1, np.int32(devices))
+    count = poses.counts[0] * poses.counts[1] * jnp.sum(used > 0, dtype=jnp.int32)
+    count = lax.div(count - device + devices - 1, np.int32(devices))
     best = loops.fori_loop(0, count, add_pose, jnp.zeros(places, jnp.int32))
     if axis_name is not None:
         best = lax.pmax(best, axis_name)
 
-    per_pixel = 0.5 / (jnp.abs(points[:2]).max(axis=1) + 1)
+    per_pixel = 0.5 / (jnp.abs(points[0, :2]).max(axis=1) + 1)
 
     def add_peaks(block: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         def at(dy: int, dx: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jhough.contrast.warps import TILTED
 from jhough.ops.boxes import rotated_area, rotated_intersection, share
 
 # The edge points that each hit keeps, to tell whether another one lies on the same edges.
@@ -29,10 +30,10 @@ class Row(NamedTuple):
 
     Attributes:
         score: -inf where there is no hit.
-        pose: in the frame of the part of the image that was searched.
+        pose: a tilted one, in the frame of the part of the image that was searched.
         offset: where that part starts in the whole image.
         contrast: signed, in the image's units for each of the template's.
-        template: which template it is.
+        template: the `number` of its target.
         colour: which of that template's colours found it.
         threshold: the score from which the default answer holds it.
         corners: the x and then the y of its rotated box, in the whole image's frame.
@@ -65,7 +66,7 @@ class Row(NamedTuple):
         return jnp.concatenate([jnp.ravel(jnp.float32(field)) for field in self])
 
 
-_WIDTHS = (1, 4, 2, 1, 1, 1, 1, 8, 2 * EDGE_POINTS)
+_WIDTHS = (1, TILTED, 2, 1, 1, 1, 1, 8, 2 * EDGE_POINTS)
 
 
 class Ranking(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jhough.contrast import hits
+from jhough.contrast import hits, warps
 from jhough.contrast.alignment import Patches, fit_patches, stepped
 from jhough.contrast.proposals import Batching, PoseGrid, Queue, propose
 from jhough.contrast.ranking import Ranking
@@ -35,8 +35,9 @@ _FLOOR_SHARES = np.array([0.8, 1.0, 1.0, 0.75, 0.35], np.float32)
 _IF_TURNING = np.array([0.7, 0.7, 1, 1, 1], np.float32)
 # A peak is strong from this share of the level's steadiness.
 _STRONG = 0.9
-# A level takes up to this many more steps while a strong one moves by this share of its pixels.
-_MORE_STEPS, _SETTLED = 3, 0.15
+# A strong one takes up to this many more steps at a level, while they are this share of its pixels
+# and raise its fit by this much. Steps that gain less lead a soft or grainy copy astray.
+_MORE_STEPS, _SETTLED, _GAIN = 3, 0.15, 0.05
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
 # A candidate that fits worse than this is too noisy to settle, and gets two steps at full size.
@@ -110,7 +111,9 @@ def search(
             queue = propose(
                 pyramid,
                 level + octave,
-                analysis.points[level],
+                analysis.points[level][None]
+                if analysis.views is None
+                else analysis.views.points[level],
                 sweep.poses,
                 either=target.either,
                 bias=None
@@ -137,7 +140,7 @@ class Candidates(NamedTuple):
         alive: whether it may still be a hit.
     """
 
-    poses: Float[Array, "n 4"]
+    poses: Float[Array, "n numbers"]
     fit: Float[Array, " n"]
     sharp: Bool[Array, " n"]
     alive: Bool[Array, " n"]
@@ -170,7 +173,7 @@ class Sweep(NamedTuple):
     target: Target
     patches: Patches
     query: Query
-    bounds: Float[Array, "2 4"]
+    bounds: Float[Array, "2 numbers"]
     poses: PoseGrid
     colour: Int[Array, ""]
     octave: Int[Array, ""]
@@ -236,34 +239,34 @@ class Sweep(NamedTuple):
         start = queue, ranking, jnp.int32(0), self.floors(ranking, jnp.int32(0))
         return loops.while_loop(more, take_batch, start)[1]
 
-    def starts(self, queue: Queue, place: Array, alias: Array) -> tuple[Float[Array, "n 4"], Array]:
+    def starts(
+        self, queue: Queue, place: Array, alias: Array
+    ) -> tuple[Float[Array, "n numbers"], Array]:
         """The poses of some peaks, turned further about the pivot, and which are allowed."""
         pitch, factor = self.pyramid.layout[self.coarsest + self.octave, 3], 1 << self.coarsest
-        radians, log_scale = self.poses.at(take(queue.pose, place + pitch + 1) & 0xFFFF)
+        analysis, index = self.target.analysis, take(queue.pose, place + pitch + 1) & 0xFFFF
+        radians, log_scale = self.poses.at(index)
         log_scale += _LOG_2 * self.octave
-        middle, pivot = self.target.angles.mean(), self.target.analysis.pivot
-        turned = (radians + alias - middle + np.pi) % (2 * np.pi) - np.pi + middle
-        # The edge points were measured from the middle of the pixel that holds the centre.
-        shift = (self.target.picture.size % (2 * factor) - factor) * np.float32(0.5)
-        there, back = (
-            turn(point[0], point[1], angle, jnp.exp(log_scale))
-            for point, angle in ((shift + pivot, radians), (pivot, turned))
-        )
         between = queue.summits(place, pitch) * (factor * jnp.exp2(self.octave))
-        x, y = (
-            c + d + a - b
-            for c, d, a, b in zip(self.centres(place), between, there, back, strict=True)
-        )
-        poses = jnp.clip(
-            jnp.stack([x, y, turned, log_scale], axis=1), self.bounds[0], self.bounds[1]
-        )
+        xy = jnp.stack(self.centres(place)) + between
+        if analysis.views is None:
+            # The edge points were measured from the middle of the pixel that holds the centre.
+            shift = (self.target.picture.size % (2 * factor) - factor) * np.float32(0.5)
+            xy += jnp.stack(turn(shift[0], shift[1], radians, jnp.exp(log_scale)))
+            poses = jnp.vstack([xy, radians, log_scale])
+        else:
+            stretch = analysis.views.stretch[self.poses.view(index)].T
+            poses = jnp.vstack([xy, radians, log_scale, stretch, jnp.zeros_like(stretch)])
+        middle = self.target.angles.mean()
+        turned = (radians + alias - middle + np.pi) % (2 * np.pi) - np.pi + middle
+        poses = jnp.clip(warps.turned_about(poses, analysis.pivot, turned).T, *self.bounds)
         return poses, jnp.abs(poses[:, 2] - turned) <= self.poses.step[0] + 1e-3
 
     def approach(self, poses: Array, alive: Array, strong: Array, floor: Array) -> Candidates:
         """Refines candidates from level to level, and drops those whose patches do not fit.
 
         A `strong` one has the coarse score of a copy. Aliasing can spoil a copy's fit, so it stays
-        until the finest level, and each level takes more steps while it still moves.
+        until the finest level, and takes more steps at each level while they make it fit better.
         """
         analysis, either = self.target.analysis, self.target.either
         free = self.bounds[0] < self.bounds[1]
@@ -272,20 +275,23 @@ class Sweep(NamedTuple):
         shares = _FLOOR_SHARES * jnp.where(free[2], _IF_TURNING, 1)
         shares *= jnp.where(np.arange(len(shares)) == 0, steady, 1)
 
-        def step(state: tuple[Array, Array, Array, Candidates]) -> tuple[Any, ...]:
-            level, done, poses, before = state
+        def step(state: tuple[Array, Array, Array, Array, Candidates]) -> tuple[Any, ...]:
+            level, done, poses, previous, before = state
+            depth, finest = self.coarsest - level, level == self.finest
             patches = Patches(*(own[level] for own in analysis.patches))
             x, y = jax.vmap(patches.placed)(poses)
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
-            fits = jax.vmap(lambda seen: fit_patches(seen, patches, free, either))(seen)
-            poses = jax.vmap(
-                lambda pose, step: stepped(pose, step, self.bounds, analysis.radius, 1 << level)
-            )(poses, fits.step)
+            # The coarsest level is too small to show perspective.
+            own_free = free & ((np.arange(len(free)) < warps.AFFINE) | (depth > 0))
+            fits = jax.vmap(lambda seen: fit_patches(seen, patches, own_free, either))(seen)
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
-            depth, finest = self.coarsest - level, level == self.finest
             steps = jnp.where(depth == 0, first_steps, 1 + finest)
             moving = strong & before.alive & (jnp.abs(fits.step).max(1) > _SETTLED * (1 << level))
+            moving &= (done == 0) | (own > previous + _GAIN)
+            poses = jax.vmap(
+                lambda pose, step: stepped(pose, step, self.bounds, analysis.radius, 1 << level)
+            )(poses, fits.step * (moving | (done < steps))[:, None])
             last = done + 1 >= steps + _MORE_STEPS * moving.any()
             stage = jnp.select([depth == 0, depth == 1, finest], [jnp.minimum(done, 1), 2, 4], 3)
             needed = jnp.minimum(
@@ -298,13 +304,15 @@ class Sweep(NamedTuple):
                 jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive
             )
             finer = jnp.where(finest, -1, level - 1)
-            return jnp.where(last, finer, level), (done + 1) * ~last, poses, now
+            return jnp.where(last, finer, level), (done + 1) * ~last, poses, own, now
 
-        def more(state: tuple[Array, Array, Array, Candidates]) -> Array:
-            return (state[0] >= 0) & state[3].alive.any()
+        def more(state: tuple[Array, Array, Array, Array, Candidates]) -> Array:
+            return (state[0] >= 0) & state[4].alive.any()
 
         start = Candidates(poses, jnp.zeros(len(poses), jnp.float32), alive, alive)
-        return loops.while_loop(more, step, (self.coarsest, jnp.int32(0), poses, start))[3]
+        return loops.while_loop(more, step, (self.coarsest, jnp.int32(0), poses, start.fit, start))[
+            4
+        ]
 
     def verify(
         self, candidates: Candidates, ranking: Ranking, floors: Floors, taken: Array

@@ -6,12 +6,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jhough.contrast import warps
 from jhough.contrast.cells import GRID
 from jhough.contrast.score import Settings
 from jhough.ops.pyramid import Raster, Values
 from jhough.ops.resample import take
 
 _ENDLESS = np.array([[-np.inf], [np.inf]], np.float32)
+# Refinement of a tilted pose may leave the ranges by these radians and this log scale. Two tilts in
+# turn add up to a small turn, and perspective changes the size across the image.
+TILT_SLACK = np.array([0.2, 0.15], np.float32)
+
+
+class Views(NamedTuple):
+    """The tilted views of a template that the dense search tries.
+
+    Attributes:
+        stretch: of each, as in `warps`.
+        points: at each level, the edge points of each, from its centre. Padding has weights of 0.
+        limits: the greatest stretch and perspective of a pose; the second is 0 for an affine map.
+    """
+
+    stretch: Float[Values, "views 2"]
+    points: Float[Values, "levels views 4 n"]
+    limits: Float[Values, " 2"]
 
 
 class Analysis(NamedTuple):
@@ -32,6 +50,7 @@ class Analysis(NamedTuple):
         order: the picture looks the same after this share of a turn; 0 if it is round.
         pivot: the point about which it does, from the centre.
         aliases: the radians after which it looks nearly the same, from 0; NaN for padding.
+        views: None unless the template may be tilted.
         checksum: of the picture and the options that all this came from.
     """
 
@@ -46,6 +65,7 @@ class Analysis(NamedTuple):
     order: Any
     pivot: Any
     aliases: Any
+    views: Any
     checksum: Any
 
 
@@ -63,7 +83,7 @@ class Target(NamedTuple):
         contrast: the least and the greatest size of a hit's contrast.
         corners: the x and the y of its box, from its centre.
         threshold: the score from which the default answer holds a hit.
-        number: its place in a list of templates.
+        number: tells its hits from those of other targets.
     """
 
     picture: Raster
@@ -89,10 +109,22 @@ class Target(NamedTuple):
         return self.bounds[1, 0] - self.bounds[0, 0] >= self.period - 1e-4
 
     @property
-    def pose_bounds(self) -> Float[Array, "2 4"]:
+    def numbers(self) -> int:
+        """The length of its poses."""
+        return warps.PLAIN if self.analysis.views is None else warps.TILTED
+
+    @property
+    def pose_bounds(self) -> Float[Array, "2 numbers"]:
         """The least and the greatest pose that refinement may reach."""
         unbounded = (np.arange(4) < 2) | ((np.arange(4) == 2) & self.wraps)
-        return jnp.where(unbounded, _ENDLESS, jnp.concatenate([self.bounds] * 2, axis=1))
+        bounds = jnp.where(unbounded, _ENDLESS, jnp.concatenate([self.bounds] * 2, axis=1))
+        if self.analysis.views is None:
+            return bounds
+        slack = TILT_SLACK * jnp.stack([self.analysis.order > 0, True])
+        more = jnp.concatenate(
+            [np.zeros(2, np.float32), slack, self.analysis.views.limits.repeat(2)]
+        )
+        return jnp.pad(bounds, [(0, 0), (0, 4)]) + np.sign(_ENDLESS) * more
 
     @property
     def angles(self) -> Float[Array, " 2"]:

@@ -6,6 +6,7 @@
 from jhough.matcher.drawing import circle, filled, polygon, rectangle
 from jhough.matcher.locating import locate
 from jhough.matcher.maps import score_map
+from jhough.matcher.rectifying import rectify
 from jhough.matcher.search import match, match_each
 from jhough.matcher.template import Template, make_template
 from jhough.runtime.located import Located
@@ -21,5 +22,6 @@ __all__ = [
     "match_each",
     "polygon",
     "rectangle",
+    "rectify",
     "score_map",
 ]

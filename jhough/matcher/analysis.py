@@ -5,16 +5,19 @@ Pictures here are ``[h, w, c]`` and planes are ``[h, w]``, NaN where masked.
 
 import math
 import zlib
+from typing import Any
 
 import cv2
 import numpy as np
 
+from jhough.contrast import warps
 from jhough.contrast.alignment import PATCH, Patches, cut_patches
 from jhough.contrast.cells import GRID
 from jhough.contrast.proposals import scharr
-from jhough.contrast.target import Analysis
-from jhough.matcher import chance, symmetry
+from jhough.contrast.target import Analysis, Views
+from jhough.matcher import chance, symmetry, views
 from jhough.ops.pyramid import HALVING, LEVELS
+from jhough.runtime.sizes import pad_to
 
 # Rec. 601, as image libraries make grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -36,14 +39,25 @@ _MOST_COARSE_AREA = 64**2
 _LEAST_HALVED = 6
 # A pixel of a halving is masked unless known ones carry this share of it.
 _LEAST_KNOWN = 0.85
+# The pixels that a tilted template's level keeps: each halving saves 63 in 64 of the dense search.
+_TILTED_AREA = 100
+# A tilted template has this many times the patches, at each level and for the final pose.
+_MORE_PATCHES = (1, 2)
+# A view's coarse score is scaled by this power of its share of the frontal view's points, since
+# chance agrees with few points more easily.
+_FEWER_POINTS = 0.2
+# A pose may be tilted by this many degrees more than was asked.
+_TILT_SLACK = 5
+# Perspective changes the size by this share at most, between the centre and a corner.
+_MOST_PERSPECTIVE = 0.3
 _TINY = np.float32(1e-12)
 
 
-def checksum(picture: np.ndarray, turns: bool) -> np.float32:
+def checksum(picture: np.ndarray, *options: Any) -> np.float32:
     """Tells whether an analysis is still that of a picture, from some thousands of its pixels."""
     height, width = picture.shape[:2]
     some = picture[:: -(-height // 64), :: -(-width // 64)]
-    return np.float32(zlib.crc32(some.tobytes(), 2 * (height * 2**15 + width) + turns) >> 8)
+    return np.float32(zlib.crc32(some.tobytes() + repr((height, width, *options)).encode()) >> 8)
 
 
 def has_edges(picture: np.ndarray) -> bool:
@@ -66,10 +80,13 @@ def least_level(height: int, width: int) -> int:
     return level
 
 
-def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> Analysis:
+def analyse(
+    picture: np.ndarray, *, turns: bool, tilt: float = 0.0, exhaustive: bool = False
+) -> Analysis:
     """Chooses the colour, the level, the edge points and the patches of a search.
 
     For an `exhaustive` one, the level is the finest there may be, and all its edges are points.
+    With a `tilt`, in degrees, it keeps the usual level, since its poses would be too many.
     """
     size = np.array(picture.shape[1::-1], np.int32)
     cells = on_grid(picture)
@@ -79,12 +96,16 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         planes.append(_halved(planes[-1]))
     whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
     area = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
+    area, numbers, more = (
+        (_TILTED_AREA, warps.TILTED, _MORE_PATCHES) if tilt else (area, warps.PLAIN, (1, 1))
+    )
+    exhaustive &= not tilt
     count = 32 * POINTS if exhaustive else POINTS
     points = np.zeros((LEVELS, 4, count), np.float32)
     patches = Patches(
         *(
-            np.zeros((LEVELS, *shape, _PATCHES), np.float32)
-            for shape in ((8, _COARSE_PATCH**2), (17,))
+            np.zeros((LEVELS, *shape, more[0] * _PATCHES), np.float32)
+            for shape in ((4 + numbers, _COARSE_PATCH**2), (1 + numbers**2,))
         )
     )
     steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
@@ -93,16 +114,17 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
-                np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES)),
+                np.stack(edges.patches(PATCH, edges.softness(), more[1] * _FINAL_PATCHES)),
                 max(edges.radius(centre), 1.0),
             )
         own = cut_patches(
             plane.ravel().take,
             plane.shape[::-1],
             (size / 2).tolist(),
-            *edges.patches(_COARSE_PATCH, 1),
+            *edges.patches(_COARSE_PATCH, 1, more[0] * _PATCHES),
             radius,
             2**k,
+            numbers=numbers,
         )
         patches.samples[k], patches.moments[k] = own
         if k < level:
@@ -117,7 +139,7 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
             steady = steadiness[k] >= _LEAST_STEADINESS and weakest >= _LEAST_ACROSS * strongest
             level += bool(steady and edges.inner >= area)
     order, pivot, aliases = (
-        symmetry.symmetry(picture, planes[level], 2**level) if turns else symmetry.NONE
+        symmetry.symmetry(picture, planes[level], 2**level) if turns or tilt else symmetry.NONE
     )
     return Analysis(
         level=np.float32(level),
@@ -127,12 +149,37 @@ def analyse(picture: np.ndarray, *, turns: bool, exhaustive: bool = False) -> An
         steadiness=steadiness,
         radius=np.float32(radius),
         colour=colour,
-        chance=chance.chance_scores(cells),
+        chance=chance.chance_scores(cells, tilt),
         order=np.float32(order),
         pivot=pivot,
         aliases=aliases,
-        checksum=checksum(picture, turns),
+        views=_views(planes, level, tilt, radius, pixels) if tilt else None,
+        checksum=np.float32(0),
     )
+
+
+def _views(
+    planes: list[np.ndarray], level: int, tilt: float, radius: float, pixels: np.ndarray
+) -> Views:
+    """The edge points of a picture's views, at the dense search's level and at coarser ones."""
+    size = np.array(planes[0].shape[::-1])
+    stretch = views.stretches(tilt, radius / 2**level)
+    points = np.zeros((LEVELS, views.MOST_VIEWS, 4, POINTS), np.float32)
+    for k in range(level, len(planes)):
+        source, frontal = max(k - 1, 0), 0
+        for own, m in zip(points[k], stretch, strict=False):
+            view = views.render(planes[source], size / 2 ** (source + 1), m, 2 ** (k - source))
+            edges = _Edges(_halved(view) if k else view)
+            column, row, weights = edges.points(POINTS)
+            frontal, middle = frontal or len(row), len(edges.plane) // 2
+            weights *= min(len(row) / frontal, 1) ** _FEWER_POINTS
+            own[:, : len(row)] = column - middle, row - middle, *weights
+    final = cut_patches(
+        planes[0].ravel().take, size, size / 2, *pixels, radius, blur=True, numbers=warps.TILTED
+    )
+    perspective = _MOST_PERSPECTIVE * 2 / size.sum() * views.fixes_perspective(final, size)
+    limits = np.float32([warps.stretch_of(tilt + _TILT_SLACK), perspective])
+    return Views(pad_to(stretch, views.MOST_VIEWS), points, limits)
 
 
 def on_grid(picture: np.ndarray) -> np.ndarray:
@@ -254,9 +301,7 @@ class _Edges:
         weights = gradient / np.sqrt(energy + 0.3 * energy.mean() + _TINY)
         return column, row, weights / (np.hypot(*weights).sum() + _TINY)
 
-    def patches(
-        self, side: int, stride: int, count: int = _PATCHES
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def patches(self, side: int, stride: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The ``[side², patches]`` columns and rows of square patches, within the picture."""
         extent = (side - 1) * stride + 1
         within = stride * np.indices((side, side), np.int32).reshape(2, -1, 1)[::-1]

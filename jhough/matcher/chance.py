@@ -59,7 +59,7 @@ def _blur(size: int, sigmas: Any) -> np.ndarray:
     return bell / bell.sum(axis=2, keepdims=True)
 
 
-def chance_scores(cells: np.ndarray) -> np.ndarray:
+def chance_scores(cells: np.ndarray, tilt: float = 0.0) -> np.ndarray:
     """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
     freedom = degrees_of_freedom(cells)
     scores = np.clip(

@@ -15,6 +15,7 @@ from jhough.contrast.proposals import Batching
 from jhough.contrast.ranking import Ranking, Row, best_first
 from jhough.contrast.target import Query, Target
 from jhough.matcher import checks, targets
+from jhough.matcher.geometry import geometry
 from jhough.matcher.programs import program_for, search_batch, search_image
 from jhough.matcher.template import Template
 from jhough.ops.pyramid import Raster, capacity
@@ -71,7 +72,8 @@ class Job:
             self.prior = checks.check_map(options.prior, "prior", self.size)
             self.likeliest = checks.likeliest(self.prior)
         box = checks.check_region(options.region, self.size)
-        chosen = {k: options.templates[k] for k in checks.fitting(options.templates, self.image)}
+        fitting = checks.fitting(options.templates, self.image)
+        chosen = targets.sides({k: options.templates[k] for k in fitting})
         extents = [targets.extent(template) for template in chosen.values()]
         self.grid = 2 ** max(own.coarsest for own in extents)
         self.parts, self.capacity, places = self._split(box, extents)
@@ -233,9 +235,9 @@ def as_hits(templates: list[Template], rows: Row, size: tuple[int, ...]) -> Hits
         own = (
             rows
             if len(templates) == 1
-            else Row(*(field[..., rows.template == k] for field in rows))
+            else Row(*(field[..., rows.template // 2 == k] for field in rows))
         )
-        fields = targets.geometry(template, own, size)
+        fields = geometry(template, own, size)
         probability = template.calibration.probability(own.score)
         label = np.full(len(own.score), template.label)
         parts.append(
@@ -249,7 +251,7 @@ def as_hits(templates: list[Template], rows: Row, size: tuple[int, ...]) -> Hits
         )
     if len(parts) == 1:
         return parts[0]
-    order = np.argsort(np.argsort(rows.template, kind="stable"))
+    order = np.argsort(np.argsort(rows.template // 2, kind="stable"))
     return Hits(
         **{key: np.concatenate([vars(p)[key] for p in parts])[order] for key in vars(parts[0])}
     )

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jhough.contrast import hits
+from jhough.contrast import hits, warps
 from jhough.contrast.cells import GRID
 from jhough.contrast.likelihood_search import likelihood_near
 from jhough.contrast.ranking import Ranking, Row, best_first
 from jhough.contrast.target import Query, Target
 from jhough.matcher import checks, targets
 from jhough.matcher.analysis import grey_weights
+from jhough.matcher.geometry import geometry
 from jhough.matcher.programs import Program, batching_for, program_for
 from jhough.matcher.template import Template
 from jhough.ops import loops
@@ -70,13 +71,11 @@ def locate(
         targets.pixels_for(template, 1 if image.ndim == 2 else image.shape[2])
     if valid is not None:
         checks.check_shape(jnp.shape(valid), "valid", (width, height))
+    sides = targets.sides(chosen).values()
     places = max(
-        targets.places_needed(width, height, targets.extent(one), batching)
-        for one in chosen.values()
+        targets.places_needed(width, height, targets.extent(one), batching) for one in sides
     )
-    programs = tuple(
-        program_for(one, bucket(places, least=2**16), batching) for one in chosen.values()
-    )
+    programs = tuple(program_for(one, bucket(places, least=2**16), batching) for one in sides)
     return loops.varying_as(
         _locate(image, valid, chosen, count, overlap, programs), (image, valid, chosen)
     )
@@ -95,7 +94,8 @@ def _locate(
     ranged = any(map(targets.needs_range, templates.values()))
     size = capacity(width, height, programs[0].batching.pixels)
     raster, span, grey = rasters.traced_raster(image, valid, ranged=ranged, capacity=size)
-    wanted = [_target(one, k, raster, span, grey, width * height) for k, one in templates.items()]
+    sides = targets.sides(templates)
+    wanted = [_target(one, k, raster, span, grey, width * height) for k, one in sides.items()]
     query = Query(
         minimum=np.float32(-np.inf),
         tops=np.array([count, count + 1], np.float32),
@@ -115,7 +115,7 @@ def _locate(
     rows = Row.of(table[:, :count].astype(raster.low.dtype))
     found = rows.score > -jnp.inf
     fields: dict[str, Any] = {}
-    for (k, template), target, program in zip(templates.items(), wanted, programs, strict=True):
+    for (k, template), target, program in zip(sides.items(), wanted, programs, strict=True):
         mine = found & (rows.template == k)
         phases = tuple(
             -(-max(side, GRID * template.shrink) // GRID) for side in template.picture.shape[1::-1]
@@ -126,15 +126,15 @@ def _locate(
             if rows.score.dtype == np.float64
             else _with_gradient(again, raster, target, rows, mine)
         )
-        own = targets.geometry(template, rows._replace(pose=measured[:4]), (width, height))
-        for name, value in (own | {"score": measured[4], "contrast": measured[5]}).items():
+        own = geometry(templates[k // 2], rows._replace(pose=measured[:-2]), (width, height))
+        for name, value in (own | {"score": measured[-2], "contrast": measured[-1]}).items():
             fields[name] = jnp.where(
                 mine.reshape(-1, *[1] * (value.ndim - 1)), value, fields.get(name, 0)
             )
     fields["score"] = jnp.where(found, fields["score"], -jnp.inf)
     return Located(
         **fields,
-        index=rows.template.astype(jnp.int32),
+        index=rows.template.astype(jnp.int32) // 2,
         accepted=passing[:count],
         complete=~passing[count:].any(),
     )
@@ -196,13 +196,13 @@ def _measured_again(
     *,
     phases: tuple[int, ...],
     program: Program,
-) -> Float[Array, "6 count"]:
+) -> Float[Array, "10 count"]:
     """The pose, the score and the contrast of some hits, as differentiable functions."""
     patches, kind = hits.final_patches(target), rows.pose.dtype
     colours, steps = target.colours(image.values.shape[1]), _STEPS_IN_FLOAT64 * (kind == np.float64)
 
     def one(row: tuple[Array, Array, Array]) -> Array:
-        pose, contrast, colour = row
+        pose, contrast, colour = row[0][: target.numbers], *row[1:]
         bounds, weights, own = target.pose_bounds, colours[colour.astype(jnp.int32)], target
         if program.tiling is not None:
             likelihood, bounds = likelihood_near(
@@ -214,12 +214,12 @@ def _measured_again(
             image, own, patches, pose, jnp.where(contrast < 0, -1, 1).astype(kind), phases
         )
         return jnp.append(
-            pose,
+            warps.as_tilted(pose),
             jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast]),
         ).astype(kind)
 
     def if_mine(row: tuple[Any, Array]) -> Array:
-        return loops.cond(row[1], lambda: one(row[0]), lambda: jnp.zeros(6, kind))
+        return loops.cond(row[1], lambda: one(row[0]), lambda: jnp.zeros(warps.TILTED + 2, kind))
 
     return jax.lax.map(jax.checkpoint(if_mine), ((rows.pose.T, rows.contrast, rows.colour), mine)).T
 

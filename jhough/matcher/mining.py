@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jhough.contrast import warps
 from jhough.contrast.cells import Cells
 from jhough.contrast.score import Settings
 from jhough.contrast.verification import lookalike_loss, tolerant_score
 from jhough.matcher.averaging import boxes_of
+from jhough.matcher.geometry import from_centre
 from jhough.matcher.search import match
-from jhough.matcher.targets import place
 from jhough.matcher.template import Template, analysed
 from jhough.matcher.windows import cells_at_each
 from jhough.metrics import IGNORED, RIGHT, curve, mark_hits
 from jhough.ops.boxes import bounding_box, covered, iou
+from jhough.ops.resample import transformed
 from jhough.records import Dataset, Example, Hits, JhoughError
 from jhough.runtime.sizes import pad_to
 
@@ -96,22 +98,21 @@ def mine(template: Template, example: Example, label: str, rng: np.random.Genera
         example.crowd[own], *(f(found.box, example.box[own]) for f in (covered, iou))
     )
     rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
-    rows = rows if len(rows) else np.array([[-1e4, -1e4, 0, 0]])
-    cells, rows = cells_at_each(example.image, template, rows)
+    rows = rows if len(rows) else _poses_of_boxes(template, np.array([[-1e4, -1e4, -9e3, -9e3]]))
+    cells, poses = cells_at_each(example.image, template, rows[:, :-1], mirrored=rows[:, -1] > 0)
+    log_size = np.asarray(warps.log_size(poses.T))
     chance = analysed(template).analysis.chance
     terms = np.array(
         [
-            _terms(
-                jax.tree.map(lambda leaf, k=k: leaf[k], cells), chance, template.settings, row[3]
-            )
-            for k, row in enumerate(rows)
+            _terms(jax.tree.map(lambda leaf, k=k: leaf[k], cells), chance, template.settings, own)
+            for k, own in enumerate(log_size)
         ]
     )
     raised, lowered = np.nan_to_num(terms).T
     return Windows(
         window=pad_to(np.asarray(cells.window), WINDOWS, fill=np.nan),
         picture=pad_to(np.asarray(cells.picture), WINDOWS, fill=np.nan),
-        log_size=pad_to(rows[:, 3], WINDOWS),
+        log_size=pad_to(log_size, WINDOWS),
         raised=pad_to(raised, WINDOWS),
         lowered=pad_to(lowered, WINDOWS),
         right=np.diag(np.arange(WINDOWS) < len(objects)),
@@ -126,21 +127,16 @@ def _terms(
     return tolerant - sharp, lookalike_loss(cells, found, sharp, tolerant, chance, log_size)
 
 
-def _poses(template: Template, point: np.ndarray, xy: np.ndarray, turn: np.ndarray) -> np.ndarray:
-    """The poses, with these radians and log scales, that put a point of the picture at `xy`."""
-    rows = np.column_stack([xy, turn])
-    rows[:, :2] = place((template.size / 2 - point)[None], rows)[:, 0]
-    return rows
-
-
 def _poses_of_hits(template: Template, found: Hits) -> np.ndarray:
-    turn = np.column_stack([np.radians(found.angle), np.log(found.scale)])
-    return _poses(template, template.origin, found.xy, turn)
+    """For each hit, its pose and then 1 if it is a mirror image."""
+    centred = found.transform @ np.linalg.inv(from_centre(template, 1.0 - 2 * found.mirrored))
+    return np.vstack([warps.pose_of(centred), found.mirrored]).T
 
 
 def _poses_of_boxes(template: Template, box: np.ndarray) -> np.ndarray:
     own, corners = bounding_box(template.outline).reshape(2, 2), box.reshape(-1, 2, 2)
     scale = np.sqrt(np.prod(np.diff(corners, axis=1)[:, 0] / (own[1] - own[0]), axis=1))
     angle = np.full(len(box), np.radians(np.clip(0, *template.angles)))
-    turn = np.column_stack([angle, np.log(scale.clip(*template.scales))])
-    return _poses(template, own.mean(axis=0), corners.mean(axis=1), turn)
+    poses = np.stack([*corners.mean(axis=1).T, angle, np.log(scale.clip(*template.scales))])
+    poses[:2] = transformed(warps.homography(poses), *(template.size / 2 - own.mean(axis=0)))
+    return np.vstack([warps.as_tilted(poses), np.zeros(len(box))]).T

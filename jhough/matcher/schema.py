@@ -32,6 +32,8 @@ def as_record(template: Template) -> dict[str, Any]:
         "search": {
             "angles": list(template.angles),
             "scales": list(template.scales),
+            "tilt": template.tilt,
+            "mirror": template.mirror,
             "polarity": template.polarity,
             "contrast": [least, greatest if greatest < math.inf else None],
             "shrink": template.shrink,
@@ -91,6 +93,8 @@ def from_record(record: Mapping[str, Any]) -> Template:
         origin=record["origin"],
         angles=tuple(search["angles"]),
         scales=tuple(search["scales"]),
+        tilt=search["tilt"],
+        mirror=search["mirror"],
         polarity=search["polarity"],
         contrast=(least, math.inf if greatest is None else greatest),
         shrink=search["shrink"],
@@ -123,6 +127,8 @@ def from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
         "range": old["span"],
         "search": {
             **{key: old[key] for key in ("angles", "scales", "polarity")},
+            "tilt": 0.0,
+            "mirror": False,
             "contrast": [0.0, None],
             "shrink": old.get("shrink", 1),
             "clip_boxes": old.get("clipped", False),

@@ -9,10 +9,9 @@ from typing import Any
 from jax.sharding import Mesh
 
 from jhough.matcher import checks
-from jhough.matcher.analysis import analyse
 from jhough.matcher.job import Job, Options, start_batch
 from jhough.matcher.programs import batching_for
-from jhough.matcher.template import Template, contrast_range
+from jhough.matcher.template import Template, analysed, contrast_range
 from jhough.ops.sharding import check_mesh
 from jhough.records import Hits
 from jhough.runtime.options import check_frames, check_limits
@@ -112,10 +111,7 @@ def _options(
             dataclasses.replace(one, contrast=contrast_range(contrast)) for one in templates
         ]
     if exhaustive:
-        templates = [
-            dataclasses.replace(one, analysis=analyse(one.pixels, turns=one.turns, exhaustive=True))
-            for one in templates
-        ]
+        templates = [analysed(one, exhaustive=True) for one in templates]
     return Options(
         templates=templates,
         top=top,

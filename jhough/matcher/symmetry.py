@@ -41,8 +41,34 @@ def wrap(degrees: Any) -> Any:
     return 180 - (180 - degrees) % 360
 
 
-def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
-    """The symmetry of a picture about the centre of its edges, given its coarse level."""
+class _Blurred(NamedTuple):
+    """A picture's channels and its mask, shrunk and blurred, with the centre of their edges.
+
+    Attributes:
+        planes, centre: in the shrunken frame, which has a margin.
+        pivot: the centre in the picture's frame.
+    """
+
+    planes: list[np.ndarray]
+    centre: np.ndarray
+    pivot: np.ndarray
+
+    def same_after(self, degrees: float, *, mirrored: bool = False) -> bool:
+        """Whether it looks the same after a turn about the centre, and perhaps a mirroring."""
+        matrix = cv2.getRotationMatrix2D(tuple(self.centre - 0.5), degrees, 1)
+        if mirrored:
+            matrix = matrix @ [[-1, 0, 2 * self.centre[0] - 1], [0, 1, 0], [0, 0, 1]]
+        tolerance = _TOLERANCE * max(np.ptp(plane) for plane in self.planes[:-1])
+        turned = (
+            cv2.warpAffine(p, matrix, p.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+            for p in self.planes
+        )
+        return all(
+            np.abs(a - b).max() <= tolerance for a, b in zip(turned, self.planes, strict=True)
+        )
+
+
+def _blurred(picture: np.ndarray) -> _Blurred:
     size = np.array(picture.shape[1::-1])
     shrink = min(math.ceil(math.sqrt(size.prod() / _AREA)), size.min())
     (width, height), margin = size // shrink, math.ceil(3 * _BLUR)
@@ -62,22 +88,24 @@ def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
         np.array([e @ (np.arange(len(e)) + 0.5) for e in (energy.sum(0), energy.sum(1))])
         / energy.sum()
     )
-    tolerance = _TOLERANCE * max(np.ptp(plane) for plane in planes[:-1])
+    return _Blurred(planes, centre, shrink * (centre - margin))
 
-    def same_after(degrees: float) -> bool:
-        matrix = cv2.getRotationMatrix2D(tuple(centre - 0.5), degrees, 1)
-        turned = (
-            cv2.warpAffine(p, matrix, p.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
-            for p in planes
-        )
-        return all(np.abs(a - b).max() <= tolerance for a, b in zip(turned, planes, strict=True))
 
+def is_own_mirror_image(picture: np.ndarray, *, any_angle: bool) -> bool:
+    """Whether a picture looks the same from left to right, or about an axis at `any_angle`."""
+    blurred, angles = _blurred(picture), range(360 if any_angle else 1)
+    return any(blurred.same_after(degrees, mirrored=True) for degrees in angles)
+
+
+def symmetry(picture: np.ndarray, coarse: np.ndarray, factor: int) -> Symmetry:
+    """The symmetry of a picture about the centre of its edges, given its coarse level."""
+    blurred, size = _blurred(picture), np.array(picture.shape[1::-1])
     orders = (
         n
         for n in range(MAX_ORDER, 1, -1)
-        if all(same_after(360 * k / n) for k in range(n // 2, 0, -1))
+        if all(blurred.same_after(360 * k / n) for k in range(n // 2, 0, -1))
     )
-    order, pivot = next(orders, 1), shrink * (centre - margin)
+    order, pivot = next(orders, 1), blurred.pivot
     aliases = _aliases(coarse, pivot / factor, order) if order < MAX_ORDER else [0]
     return Symmetry(order % MAX_ORDER, (pivot - size / 2).astype(np.float32), _padded(aliases))
 

@@ -1,4 +1,4 @@
-"""Between a template and the arrays of a search, and from its rows to the fields of hits."""
+"""Between a template and the arrays of a search."""
 
 import dataclasses
 import itertools
@@ -11,11 +11,10 @@ import numpy as np
 
 from jhough.contrast.accumulation import Tiling, filter_radius
 from jhough.contrast.proposals import Batching, pose_counts
-from jhough.contrast.ranking import Row
 from jhough.contrast.score import Settings
 from jhough.contrast.target import Target
 from jhough.matcher.analysis import grey_weights, has_edges, least_level
-from jhough.matcher.symmetry import nearest_upright, wrap
+from jhough.matcher.symmetry import wrap
 from jhough.matcher.template import Template
 from jhough.ops.boxes import bounding_box, box_corners
 from jhough.ops.pyramid import Raster
@@ -32,8 +31,17 @@ OVERLAP = 0.3
 _GROWTH = 0.04
 # The widest Gaussian derivative, in pixels, that a map has taps for if its scale is traced.
 _TRACED_SCALE = 2.4
+# A tilted hit may reach this much further than its scale says, on the side that is nearer.
+_NEARER = 1.6
 # A template's buffer holds 256 × 256 pixels, or this many times as much, again and again.
 _PICTURE, _LARGER_PICTURE = 2**16, 16
+
+
+def sides(templates: dict[int, Template]) -> dict[int, Template]:
+    """What is searched for some numbered templates: number k as 2k, its mirror image as 2k + 1."""
+    each = {2 * k: one for k, one in templates.items()}
+    mirrored = (k for k, one in templates.items() if one.mirror_analysis is not None)
+    return dict(sorted((each | {2 * k + 1: templates[k].mirror_image() for k in mirrored}).items()))
 
 
 def in_grey(pixels: Any) -> Any:
@@ -154,7 +162,7 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
         shrink=np.int32(template.shrink),
         span=template.span / span,
         contrast=np.array(template.contrast, np.float32),
-        corners=_frame(template).T.astype(np.float32),
+        corners=frame(template).T.astype(np.float32),
         threshold=default_threshold(template, area),
         number=np.int32(number),
     )
@@ -167,7 +175,7 @@ def default_threshold(template: Template, area: float) -> Any:
     return template.min_score + growth * untuned * (1 - template.min_score)
 
 
-def _frame(template: Template) -> Any:
+def frame(template: Template) -> Any:
     """The corners of the upright box around the template's outline, from its centre."""
     return box_corners(bounding_box(template.outline - template.size / 2))
 
@@ -197,12 +205,15 @@ def extent(template: Template) -> Extent:
         template.shrink.bit_length() - 1,
     )
     if not traced and (template.turns or template.scales[0] < template.scales[1]):
+        views = 1 + (np.any(analysis.views.stretch, axis=1).sum() if template.tilt else 0)
         widths = np.ptp(pose_bounds(template), axis=0) / [max(analysis.order, 1), 1]
         factor = template.scales[1] if template.score == "likelihood" else 1.42 / 2**level
-        _check_poses(int(pose_counts(widths, factor * analysis.radius).prod(dtype=np.int64)))
+        _check_poses(
+            int(views * pose_counts(widths, factor * analysis.radius).prod(dtype=np.int64))
+        )
     # A scale on the border of two octaves may fall in either, by rounding.
     first -= abs(math.log2(template.scales[0]) + 0.5 - first) < 1e-4
-    half = math.hypot(height, width) / 2
+    half = math.hypot(height, width) / 2 * (_NEARER if template.tilt else 1)
     rows = math.ceil(1.42 * (half / 2**level + 1)) + 1
     return Extent(max(level + first, 0), max(level + last, 0), half * template.scales[1], rows)
 
@@ -211,39 +222,3 @@ def places_needed(width: int, height: int, own: Extent, batching: Batching) -> i
     """The size of the dense search's buffers, for an image of this size."""
     pitch = (width >> own.finest) + 32 * (own.coarsest > 0)
     return pitch * ((height >> own.finest) + 2 * own.rows + 5) + 2 * batching.pixels + own.rows
-
-
-def place(points: Any, pose: Any) -> Any:
-    """Where ``[k, 2]`` points, measured from the template's centre, lie at ``[n, 4]`` poses."""
-    xp = pose.__array_namespace__()
-    scale = xp.exp(pose[:, 3:])
-    cos, sin, (x, y) = scale * xp.cos(pose[:, 2:3]), scale * xp.sin(pose[:, 2:3]), points.T
-    return xp.stack([cos * x + sin * y, cos * y - sin * x], axis=-1) + pose[:, None, :2]
-
-
-def geometry(template: Template, hits: Row, size: Any) -> dict[str, Any]:
-    """The fields that say where hits lie, in an image of this size. NumPy stays NumPy."""
-    xp = hits.pose.__array_namespace__()
-    pose = xp.concat([hits.pose[:2] + hits.offset, hits.pose[2:]]).T
-    if template.turns:
-        degrees = nearest_upright(
-            pose[:, 2] * (180 / np.pi), template.analysis.order, template.angles
-        )
-        turned = pose + degrees[:, None] * np.array([0, 0, np.pi / 180, 0], np.float32)
-        before, after = (place(template.analysis.pivot[None], p)[:, 0] for p in (pose, turned))
-        pose = xp.concat([pose[:, :2] + before - after, turned[:, 2:]], axis=1)
-    own = xp.concat(
-        [_frame(template), xp.concat([template.origin[None], template.outline]) - template.size / 2]
-    )
-    points = place(own.astype(pose.dtype), pose)
-    box = bounding_box(points[:, 5:])
-    start, right, down = xp.unstack(place(np.eye(3, 2, -1) - template.size / 2, pose), axis=1)
-    rows = xp.stack([right - start, down - start, start], axis=2)
-    return {
-        "xy": points[:, 4],
-        "box": box.clip(0, np.tile(size, 2)) if template.clipped else box,
-        "corners": points[:, :4],
-        "angle": wrap(pose[:, 2] * (180 / np.pi)),
-        "scale": xp.exp(pose[:, 3]),
-        "transform": xp.concat([rows, 0 * rows[:, :1] + np.array([0, 0, 1], rows.dtype)], axis=1),
-    }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from jhough.contrast.score import Settings
 from jhough.io import read_picture
 from jhough.matcher.analysis import analyse, checksum, has_edges
+from jhough.matcher.symmetry import is_own_mirror_image
 from jhough.ops.boxes import box_corners
 from jhough.records import JhoughError
 from jhough.runtime.calibration import Calibration
@@ -27,6 +29,8 @@ MAX_TEMPLATE_PIXELS = 2**24
 _LEAST_SIDE = 3
 # Scales beyond these mean that the template should be cut anew.
 _SCALE_LIMITS = (1 / 32, 32.0)
+# Degrees of tilt. Beyond this, a template is seen at less than a quarter of its width.
+_MOST_TILT = 75
 # The constants of L for ranges of 1, with α_β in units of the picture's mean squared gradient.
 _LIKELIHOOD = {"alpha_a": 0.1, "alpha_beta": 1.0, "mu_a": 1.0}
 # A pixel beside a masked one counts only if it is this opaque.
@@ -51,9 +55,12 @@ class Template:
         loss_curve: the training loss at each step of tuning; empty before.
         held_out_curve: the loss on the held-out images at each step.
         analysis: what a search needs of the picture. It is made again if that changes.
+        mirror_analysis: that of the mirror image; None unless it is wanted and looks different.
         label: the name that hits carry.
         angles: the range searched, in degrees; the second is never less than the first.
         scales: the range searched.
+        tilt: the greatest angle out of the image plane, in degrees.
+        mirror: whether the mirror image is found too.
         polarity: ``"same"``, or ``"either"`` to find the negative too.
         shrink: the picture is scored at least this many times smaller, a power of two. Tuning
             raises it for a large picture, since objects of a class agree only in their broad form.
@@ -75,10 +82,13 @@ class Template:
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     held_out_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     analysis: Any = None
+    mirror_analysis: Any = None
     label: str = dataclasses.field(metadata=_STATIC)
     angles: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     scales: tuple[float, float] = dataclasses.field(metadata=_STATIC)
     polarity: str = dataclasses.field(metadata=_STATIC)
+    tilt: float = dataclasses.field(default=0.0, metadata=_STATIC)
+    mirror: bool = dataclasses.field(default=False, metadata=_STATIC)
     shrink: int = dataclasses.field(default=1, metadata=_STATIC)
     clipped: bool = dataclasses.field(default=False, metadata=_STATIC)
     contrast: tuple[float, float] = dataclasses.field(default=(0.0, math.inf), metadata=_STATIC)
@@ -104,10 +114,25 @@ class Template:
         """Whether more than one angle is searched."""
         return self.angles[0] < self.angles[1]
 
+    def mirror_image(self) -> "Template":
+        """The template flipped from left to right, with the analysis that it has for that."""
+        flip, width = np.array([-1, 1]), self.size * [1, 0]
+        return dataclasses.replace(
+            self,
+            picture=self.picture[:, ::-1],
+            mask=None if self.mask is None else self.mask[:, ::-1],
+            outline=width + flip * self.outline,
+            origin=width + flip * self.origin,
+            analysis=self.mirror_analysis,
+            mirror_analysis=None,
+            mirror=False,
+        )
+
     def __repr__(self) -> str:
+        views = f"tilt={self.tilt}, " * bool(self.tilt) + "mirror=True, " * self.mirror
         return (
             f"Template({self.label!r}, picture={np.shape(self.picture)}, angles={self.angles}, "
-            f"scales={self.scales}, polarity={self.polarity!r}, min_score={self.min_score})"
+            f"scales={self.scales}, {views}polarity={self.polarity!r}, min_score={self.min_score})"
         )
 
 
@@ -117,6 +142,8 @@ def make_template(
     mask: Any = None,
     angles: tuple[float, float] | None = None,
     scales: tuple[float, float] | None = None,
+    tilt: float | None = None,
+    mirror: bool = False,
     polarity: Literal["same", "either"] | None = None,
     origin: tuple[float, float] | None = None,
     label: str | None = None,
@@ -134,6 +161,10 @@ def make_template(
         angles: the range to search, in degrees counter-clockwise. ``(-180, 180)`` is all angles,
             and ``(170, -170)`` passes through 180. By default only 0.
         scales: the range of sizes to search, relative to the picture. By default only 1.
+        tilt: the greatest angle out of the image plane, about any axis, up to 75 degrees. Hits are
+            then refined to a homography, or to an affine map if the picture cannot fix more. Their
+            scale is the size along the axis of the tilt, which is not foreshortened.
+        mirror: also finds the picture's mirror image. `Hits.mirrored` says which a hit is.
         polarity: ``"either"`` also finds the picture's negative. The default is ``"same"``,
             except for an outline that comes from the mask alone.
         origin: the point ``(x, y)`` of the picture that hits report; its centre by default.
@@ -146,6 +177,11 @@ def make_template(
     one_of("score", score, ("default", "likelihood"))
     if constants is not None and score != "likelihood":
         raise JhoughError('constants are those of L: give score="likelihood" with them')
+    tilt = _tilt(tilt)
+    if tilt and score == "likelihood":
+        raise JhoughError('the paper\'s method has no tilt: leave out tilt or score="likelihood"')
+    if not isinstance(mirror, bool | np.bool):
+        raise JhoughError(f"mirror must be True or False, not {mirror!r}")
     if polarity not in (None, "same", "either"):
         raise JhoughError(f"polarity must be 'same' or 'either', not {polarity!r}")
     if isinstance(picture, str | os.PathLike):
@@ -166,6 +202,8 @@ def make_template(
         label="template" if label is None else str(label),
         angles=angles,
         scales=scales,
+        tilt=tilt,
+        mirror=bool(mirror),
         polarity=polarity or ("either" if from_mask else "same"),
         contrast=contrast_range(contrast),
         score=score,
@@ -213,14 +251,26 @@ def contrast_range(given: Any) -> tuple[float, float]:
     return low, high
 
 
-def analysed(template: Template) -> Template:
+def analysed(template: Template, *, exhaustive: bool = False) -> Template:
     """The template with an analysis that is up to date, unless a trace hides the picture."""
     pixels, own = template.pixels, template.analysis
     if isinstance(pixels, jax.core.Tracer) or (own and isinstance(own.checksum, jax.core.Tracer)):
         return template
-    if own is not None and own.checksum == checksum(pixels, template.turns):
+    all_round = template.angles == (-180, 180)
+    current = checksum(pixels, template.turns, template.tilt, template.mirror, all_round)
+    if own is not None and own.checksum == current and not exhaustive:
         return template
-    return dataclasses.replace(template, analysis=analyse(np.asarray(pixels), turns=template.turns))
+
+    def analysis_of(pixels: np.ndarray) -> Any:
+        return analyse(pixels, turns=template.turns, tilt=template.tilt, exhaustive=exhaustive)
+
+    pixels = np.asarray(pixels)
+    differs = template.mirror and not is_own_mirror_image(pixels, any_angle=all_round)
+    return dataclasses.replace(
+        template,
+        analysis=analysis_of(pixels)._replace(checksum=current),
+        mirror_analysis=analysis_of(np.ascontiguousarray(pixels[:, ::-1])) if differs else None,
+    )
 
 
 def _pair(
@@ -248,6 +298,14 @@ def _scale_range(scales: Any) -> tuple[float, float]:
             f"scales must be (low, high) within the limits of 1/32 and 32, not {scales!r}"
         )
     return low, high
+
+
+def _tilt(tilt: Any) -> float:
+    if tilt is None:
+        return 0.0
+    if isinstance(tilt, bool) or not isinstance(tilt, numbers.Real) or not 0 <= tilt <= _MOST_TILT:
+        raise JhoughError(f"tilt must be one number from 0 to {_MOST_TILT} degrees, not {tilt!r}")
+    return float(tilt)
 
 
 def _check_size(array: np.ndarray, least_scale: float) -> np.ndarray:

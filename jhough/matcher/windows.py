@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jhough.contrast import hits
+from jhough.contrast import hits, warps
 from jhough.contrast.cells import Cells
 from jhough.contrast.target import Target
 from jhough.matcher import targets
@@ -22,19 +22,23 @@ def cells_at(image: Any, template: Template, pose: Any, slack: Any = 0.0) -> tup
 
 
 def cells_at_each(
-    image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0
+    image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0, mirrored: Any = False
 ) -> tuple[Cells, Any]:
-    """`cells_at` for ``[n, 4]`` poses, with the results stacked."""
+    """`cells_at` for rows of poses, with the results stacked. Some may be of the mirror image."""
     image, template = rasters.one_channel_if_grey(check_image(image)), analysed(template)
     raster = rasters.as_raster(
         image, None, *rasters.robust_range(image), rasters.whole_capacity(image)
     )
-    target = targets.as_target(template, targets.host_pixels(template, image.shape[2]), 0, 1, 1)
+    sides = {
+        k: targets.as_target(one, targets.host_pixels(one, image.shape[2]), k, 1, 1)
+        for k, one in targets.sides({0: template}).items()
+    }
+    poses = warps.as_tilted(poses.T)[: sides[0].numbers].T
     bounds = (poses[:, None] + np.array([[-1], [1]]) * slack).astype(np.float32)
     found = jax.device_get(
         [
-            _cells(raster, target, np.float32(pose), own)
-            for pose, own in zip(poses, bounds, strict=True)
+            _cells(raster, sides[int(side)], np.float32(pose), own)
+            for pose, own, side in zip(poses, bounds, np.resize(mirrored, len(poses)), strict=True)
         ]
     )
     return jax.tree.map(lambda *leaves: np.stack(leaves), *found)

@@ -115,3 +115,9 @@ def turn(x: Any, y: Any, radians: Any, scale: Any = 1.0) -> tuple[Any, Any]:
     """Scales vectors and turns them counter-clockwise as seen on screen, where y points down."""
     cos, sin = scale * jnp.cos(radians), scale * jnp.sin(radians)
     return cos * x + sin * y, cos * y - sin * x
+
+
+def transformed(matrix: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    """Points under ``[..., 3, 3]`` homographies, which broadcast with them. NumPy stays NumPy."""
+    u, v, w = (matrix[..., k, 0] * x + matrix[..., k, 1] * y + matrix[..., k, 2] for k in range(3))
+    return u / w, v / w
