@@ -102,8 +102,9 @@ def _crop_slices(
 
 
 def _with_poses(template: Template, poses: dict[str, Any]) -> Template:
-    """A saved template with other poses. Its threshold is recomputed unless it was tuned."""
-    kept = {name: value for name, value in vars(template).items() if name in POSE_OPTIONS}
+    """A saved template with other poses. An untuned threshold of the default score follows them."""
+    kept = {name: getattr(template, name) for name in (*POSE_OPTIONS, "score")}
     fresh = jhough.make_template(template.picture, mask=template.mask, **(kept | poses))
-    changed = [*poses, *(["min_score"] if np.isnan(template.calibration.slope) else [])]
+    follows = template.score == "default" and np.isnan(template.calibration.slope)
+    changed = [*poses, "min_score"] if follows else poses
     return dataclasses.replace(template, **{name: getattr(fresh, name) for name in changed})

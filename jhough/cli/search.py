@@ -68,6 +68,7 @@ def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Fi
     if not len(found):
         return plot.hits(image, found)
     best = next(template for template in templates if template.label == found.label[0])
+    best = best.mirror_image() if found.mirrored[0] else best
     angle, scale = float(found.angle[0]), float(found.scale[0])
     posed = dataclasses.replace(best, angles=(angle, angle), scales=(scale, scale))
     return plot.hits(image, found, heat=jhough.score_map(image, posed))

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+# Makes the corners of a mirror image clockwise again, and keeps its top edge first.
+MIRRORED_ORDER = [1, 0, 3, 2]
+
 
 def bounding_box(points: Sequence[float]) -> list[float]:
     """The upright box around points that are given as x, y, x, y and so on."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from jhough.io.geometry import MIRRORED_ORDER
 from jhough.io.headers import read_header
 from jhough.io.listing import Annotation, ImageEntry
 from jhough.io.video import read_frame
@@ -53,8 +54,8 @@ def _rescale(
         if orientation > 4:
             flipped = (orientation in (6, 7), orientation in (7, 8))
             normalised = np.where(flipped, 1 - normalised[:, ::-1], normalised[:, ::-1])
-        if orientation in (5, 7) and len(normalised) == 4:  # a mirror image: left and right swap
-            normalised = normalised[[1, 0, 3, 2]]
+        if orientation in (5, 7) and len(normalised) == 4:  # these two orientations mirror
+            normalised = normalised[MIRRORED_ORDER]
         return dataclasses.replace(annotation, coordinates=list((normalised * new).ravel()))
 
     return list(map(rescale, objects))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jhough.io import yolo
 from jhough.io.files import check_writable, make_folder, replacing, warn_about_files
-from jhough.io.geometry import is_upright
+from jhough.io.geometry import MIRRORED_ORDER, is_upright
 from jhough.io.parsing import class_name
 from jhough.io.sizes import image_size
 from jhough.records import Frame, Hits, JhoughError
@@ -68,7 +68,8 @@ class YoloWriter:
 
     def _rows(self, hits: Hits, size: tuple[int, int], oriented: bool) -> str:
         if oriented:
-            points = np.asarray(hits.corners, float)
+            points = np.array(hits.corners, float)
+            points[hits.mirrored] = points[hits.mirrored][:, MIRRORED_ORDER]
         else:
             low, high = np.hsplit(np.asarray(hits.box, float), 2)
             points = np.stack([(low + high) / 2, high - low], axis=1)

@@ -54,6 +54,14 @@ def test_saved_template_takes_new_poses_and_keeps_the_others(options_of):
     assert (template.label, template.polarity, template.scales) == ("kept", "either", (1, 2))
 
 
+def test_saved_likelihood_template_keeps_its_threshold_and_takes_no_tilt(run, options_of):
+    jhough.save("saved", saved := jhough.make_template(ring(), score="likelihood"))
+    command = "match scenes --template saved"
+    (template,) = options_of("jhough.match", f"{command} --mirror")["template"]
+    assert (template.mirror, template.min_score) == (True, pytest.approx(saved.min_score))
+    assert_refused(run(f"{command} --tilt 20"), "tilt")
+
+
 def test_batch_carries_on_past_bad_files_and_fails(run):
     jpeg = write_image(Path("scenes/half.JPG"), scene(20)[0])
     write(jpeg, jpeg.read_bytes()[:2000])

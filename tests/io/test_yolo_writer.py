@@ -38,6 +38,13 @@ def test_one_rotated_hit_makes_every_row_oriented():
     assert [len(line.split()) for line in Path("a.txt").read_text().splitlines()] == [9, 9]
 
 
+def test_mirrored_hit_reads_back_with_its_top_edge_first():
+    mirrored = rotated_hits((1, 0, 3, 2), transform=np.diag([-1.0, 1, 1])[None])
+    write_hits("out", {"a.png": mirrored}, format="yolo")
+    example = read_dataset("out", images=".")[0]
+    np.testing.assert_allclose(example.corners, rotated_hits().corners, atol=1e-4)
+
+
 def test_rows_are_fractions_of_the_upright_image():
     exif = Image.Exif()
     exif[274] = 6
