@@ -15,7 +15,7 @@ from benchmarks import sets
 from benchmarks.variations import NAMES, Bench
 from jhough import isk, svm
 from jhough.detector import DenseSift, fitting, training
-from jhough.detector.corpus import FOLDS
+from jhough.detector.windows.corpus import FOLDS
 from jhough.detector.tuning import STEPS as TUNING_STEPS
 from jhough.runtime.sizes import pad_to
 

@@ -17,12 +17,12 @@ import scipy.sparse
 from benchmarks import sets
 from jhough import isk, metrics, svm
 from jhough.detector import DenseSift, KeypointSift, fitting, training
-from jhough.detector.categories import learn_category
+from jhough.detector.windows.categories import learn_category
 from jhough.detector.model import Recipe
-from jhough.detector.picking import Limits, best_boxes
-from jhough.detector.rendering import conform
-from jhough.detector.searching import scan_category
-from jhough.detector.shapes import pyramid_levels
+from jhough.detector.windows.regression import Limits, best_boxes
+from jhough.detector.windows.rendering import conform
+from jhough.detector.windows.searching import scan_category
+from jhough.detector.windows.shapes import pyramid_levels
 from jhough.runtime.sizes import pad_to
 
 NAMES = ("uiuc", "horses")

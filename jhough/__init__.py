@@ -8,7 +8,7 @@ from typing import Any
 
 from jhough.runtime.forks import watch_forks
 
-_SUBMODULES = ("contrast", "detector", "io", "isk", "metrics", "ops", "plot", "svm")
+_SUBMODULES = ("contrast", "detector", "features", "io", "isk", "metrics", "ops", "plot", "svm")
 _NAMES = {
     "records": ("Dataset", "Example", "Frame", "Hits", "JhoughError", "JhoughWarning"),
     "io": ("make_dataset", "read_dataset", "read_image", "read_video", "write_hits"),
@@ -17,17 +17,16 @@ _NAMES = {
         "Template",
         "circle",
         "filled",
-        "locate",
         "make_template",
         "match",
         "match_each",
         "polygon",
         "rectangle",
         "rectify",
-        "score_map",
     ),
     "detector": ("Model", "detect", "detect_each", "train"),
     "evaluation": ("evaluate",),
+    "locating": ("locate", "score_map"),
     "tuning": ("tune",),
     "storage": ("load", "save"),
 }

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from jhough.features.pretrained import DEFAULT_NETWORK, Network, checksum, load_network
 from jhough.io.files import PathLike, reading, replacing
 from jhough.matcher import Template, schema
 from jhough.records import JhoughError
@@ -29,10 +30,18 @@ _CLASSES = {
     "category": "jhough.detector.model.Category",
     "component": "jhough.detector.model.Component",
     "component_settings": "jhough.detector.model.Settings",
-    "shape": "jhough.detector.shapes.Shape",
-    "encoder": "jhough.detector.encoder.Encoder",
+    "shape": "jhough.detector.windows.shapes.Shape",
+    "encoder": "jhough.detector.windows.encoder.Encoder",
     "codebook": "jhough.isk.Codebook",
     "dense_sift": "jhough.detector.DenseSift",
+    "validation": "jhough.detector.model.Validation",
+    "box_component": "jhough.detector.model.BoxComponent",
+    "box_votes": "jhough.isk.BoxVotes",
+    "box_sizes": "jhough.detector.boxes.layout.Sizes",
+    "zoom": "jhough.detector.boxes.layout.Zoom",
+    "map_encoder": "jhough.detector.boxes.encoder.MapEncoder",
+    "projection": "jhough.detector.boxes.encoder.Projection",
+    "network": "jhough.features.Network",
     "keypoint_sift": "jhough.detector.KeypointSift",
 }
 _HEADER = "header.npy"
@@ -42,7 +51,8 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 def save(path: PathLike, saved: Any) -> None:
     """Writes a template or a model to exactly this path, which changes only once all is written.
 
-    Of a front end that you wrote, only the name is kept: give the front end to `load` again.
+    Of a front end that you wrote, only the name is kept: give the front end to `load` again. Of
+    a pretrained network, only the name and a checksum are kept, unless you changed its weights.
     """
     members: dict[str, bytes] = {}
     if isinstance(saved, Template):
@@ -60,10 +70,11 @@ def save(path: PathLike, saved: Any) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def load(path: PathLike, *, front_end: Any = None) -> Any:
+def load(path: PathLike, *, front_end: Any = None, weights: PathLike | None = None) -> Any:
     """Reads a template or a model. Runs no code from the file.
 
-    `front_end` is for a model that was trained with a front end of your own.
+    `front_end` is for a model that was trained with a front end of your own. `weights` is a
+    folder with the pretrained network's model.safetensors, in place of the Hugging Face hub.
     """
     check_not_forked()
     try:
@@ -74,7 +85,7 @@ def load(path: PathLike, *, front_end: Any = None) -> Any:
             return schema.from_record(_decode_record(content["template"], members))
         if content["class"] == "template":  # as version 1 holds one
             return schema.from_record(schema.from_version_1(_decode_record(content, members)))
-        return _decode(content, members, path, front_end)
+        return _decode(content, members, path, front_end, weights)
     except JhoughError:
         raise
     except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
@@ -122,13 +133,16 @@ def _encode(value: Any, place: str, members: dict[str, bytes]) -> Any:
     if isinstance(value, np.ndarray | jax.Array):
         members[name := f"{place}.npy"] = _pack(value)
         return {"array": name, "on_device": isinstance(value, jax.Array)}
-    if isinstance(value, tuple):
+    if isinstance(value, Network) and checksum(value.weights) == value.sha256:
+        return {"pretrained": value.name, "sha256": value.sha256}
+    if isinstance(value, tuple) and not _short_name(value):
         return {"tuple": [_encode(v, f"{place}.{i}", members) for i, v in enumerate(value)]}
     if isinstance(value, Mapping):  # keys are users' text, so places are numbered
         items = _encode(tuple(value.values()), place, members)["tuple"]
         return {"dict": dict(zip(value, items, strict=True))}
     if kind := _short_name(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        fields = {name: getattr(value, name) for name in names}
         encoded = {k: _encode(v, f"{place or kind}.{k}", members) for k, v in fields.items()}
         return {"class": kind, "fields": encoded}
     if place.endswith(".front_end"):
@@ -136,7 +150,9 @@ def _encode(value: Any, place: str, members: dict[str, bytes]) -> Any:
     raise JhoughError(f"cannot save {place}, which is a {type(value).__name__}")
 
 
-def _decode(form: Any, members: dict[str, bytes], path: PathLike, front_end: Any) -> Any:
+def _decode(
+    form: Any, members: dict[str, bytes], path: PathLike, front_end: Any, weights: Any
+) -> Any:
     def decode(form: Any) -> Any:
         match form:
             case {"float": text}:
@@ -148,6 +164,11 @@ def _decode(form: Any, members: dict[str, bytes], path: PathLike, front_end: Any
                 return tuple(map(decode, items))
             case {"dict": items}:
                 return {key: decode(item) for key, item in items.items()}
+            case {"class": "category", "fields": {"seen": {"array": name}} as fields}:
+                seen = {"tuple": _unpack(members[name]).tolist()}  # as version 1 holds them
+                return decode(form | {"fields": fields | {"seen": seen}})
+            case {"pretrained": name, "sha256": sha256}:
+                return _pretrained(path, name, sha256, weights)
             case {"class": name, "fields": fields} if name in _CLASSES:
                 return _class(name)(**decode({"dict": fields}))
             case {"own": name}:
@@ -168,6 +189,16 @@ def _own_front_end(path: PathLike, name: str, front_end: Any) -> Any:
             f"open it from Python with load(path, front_end=your {name})"
         )
     return front_end
+
+
+def _pretrained(path: PathLike, name: str, sha256: str, folder: PathLike | None) -> Network:
+    network = load_network(folder, name=name if "/" in name else DEFAULT_NETWORK)
+    if network.sha256 != sha256:
+        raise JhoughError(
+            f"{path} was trained with other weights than those of {network.name}: give the folder "
+            f"of {name} as weights= (--weights)"
+        )
+    return network
 
 
 def _own_name(front_end: Any) -> str:

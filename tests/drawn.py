@@ -51,7 +51,7 @@ def ring():
 @functools.cache
 def tiny_model():
     """One model of the scenes for all the tests of a process, since training takes seconds."""
-    return jhough.train(scenes(range(20, 24)), words=16, steps=0, progress=False)
+    return jhough.train(scenes(range(20, 24)), front_end="dense", words=16, steps=0, progress=False)
 
 
 def write_image(path, pixels=None):

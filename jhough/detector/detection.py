@@ -6,18 +6,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jhough import isk, ops
-from jhough.detector.model import USUAL_OVERLAP, Category, Component, Model, Rule
-from jhough.detector.picking import Limits
-from jhough.detector.rendering import conform
-from jhough.detector.scanning import candidates
-from jhough.detector.searching import Search, scan_category
-from jhough.detector.shapes import pyramid_levels
-from jhough.detector.views import Places
+from jhough.detector.boxes.encoder import MapEncoder
+from jhough.detector.boxes.searching import BoxSearch
+from jhough.detector.model import USUAL_OVERLAP, Category, Model, Rule
+from jhough.detector.windows.searching import WindowSearch
 from jhough.ops.sharding import check_mesh
 from jhough.records import Hits, JhoughError
 from jhough.runtime.devices import on_cpu
@@ -67,16 +62,16 @@ def detect_each(
     ahead of the hits. With a `mesh`, each of its devices takes one frame at a time.
     """
     search, mesh = prepare_search(model, **options), check_mesh(mesh)
+    if mesh is not None and isinstance(search, WindowSearch) and not search.encoder.dense:
+        raise JhoughError("keypoints are found on the host, so this model cannot use a mesh")
     pixels = map(search.conform, check_frames(frames))
     if mesh is None:
         found = pipeline(search.start, pixels, ahead=0 if on_cpu() else 2)
-    elif model.encoder.dense:
+    else:
         start: Callable[..., Any] = functools.partial(search.start_on, mesh)
         # A camera may fill one array again and again while a batch waits.
         kept = (dataclasses.replace(one, values=one.values.copy()) for one in pixels)
         found = itertools.chain.from_iterable(pipeline(start, in_batches(kept, mesh.size)))
-    else:
-        raise JhoughError("keypoints are found on the host, so this model cannot use a mesh")
     return (hits[: search.top] for hits in found)
 
 
@@ -88,77 +83,46 @@ def prepare_search(
     scales: tuple[float, float] | None = None,
     suppression: Rule | None = None,
     overlap: float | None = None,
-) -> Search:
+) -> BoxSearch | WindowSearch:
     """Checks the options of `detect`."""
-    categories = _chosen(model, labels, scales)
+    check_not_forked()
+    if not isinstance(model, Model):
+        raise JhoughError(f"give an image and then a model from train, not {type(model).__name__}")
+    names = some_labels(labels, model.labels, "the model knows")
+    categories = [category for category in model.categories if category.label in names]
+    if scales is not None and (np.shape(scales) != (2,) or not 0 < scales[0] <= scales[1] < np.inf):
+        raise JhoughError(f"scales must be (least, greatest), both above 0, not {scales}")
     scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
     check_limits(top, scores, overlap)
     if isinstance(min_score, Mapping):
-        _chosen(model, list(min_score), None)
+        some_labels(list(min_score), model.labels, "the model knows")
     if suppression is not None:
         one_of("suppression", suppression, USUAL_OVERLAP)
-    limits = []
+    thresholds = []
     for category in categories:
         given = min_score.get(category.label) if isinstance(min_score, Mapping) else min_score
-        least = threshold(category.min_score, top, given)
-        limits.append(Limits.of(_suppressing(category, suppression, overlap), least, top))
-    return Search(
-        encoder=model.encoder, recipe=model.recipe, categories=categories, limits=limits, top=top
-    )
+        thresholds.append(threshold(category.min_score, top, given))
+    categories = [_suppressing(category, suppression, overlap) for category in categories]
+    kind = BoxSearch if isinstance(model.encoder, MapEncoder) else WindowSearch
+    return kind.of(model, categories, thresholds, top, scales)
 
 
 def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray]:
     """The features that voted on the first of some hits, which `detect` found in this image.
 
     Returns:
-        The ``[n, 2]`` centres of the cells that voted, and their ``[n]`` votes. With the bias of
+        The ``[n, 2]`` places of the features that voted, and their ``[n]`` votes. With the bias of
         the component that found the hit, the votes add up to its score.
     """
     if not len(hit):
         raise JhoughError("there is no hit to explain")
-    scale = float(hit.scale[0])
-    (category,) = _chosen(model, str(hit.label[0]), (scale / 2, scale * 2))
-    levels = pyramid_levels([component.shape for component in category.components])
-    words = model.encoder.encode(conform(image, model.encoder.channels), levels)
-    scanned = scan_category(words, model.encoder, model.recipe, category)
-    for component, (sweep, cells, peaks) in zip(category.components, scanned, strict=True):
-        found = candidates(sweep, peaks, component.shape)
-        same = found.take(np.flatnonzero(np.isclose(found.score, hit.score[0], 1e-5, 1e-5)))
-        overlap = ops.iou(same.box, hit.box[:1])[:, 0]
-        if not overlap.any():
-            continue
-        place = same.places.take(np.atleast_1d(overlap.argmax()))
-        word, weight = (
-            a[0] for a in words.views.cut(jax.device_get(cells), place, component.shape.cells)
-        )
-        votes = np.asarray(isk.feature_votes(word, weight, component.table))
-        row, col = np.nonzero(weight.any(axis=-1))
-        voters = Places(place.view, place.row + row + 0.5, place.col + col + 0.5)
-        return words.views.corner(voters), votes[row, col]
+    scale, label = float(hit.scale[0]), str(hit.label[0])
+    # A hit at a scale that is not searched by default has to be looked for again.
+    for scales in (None, (scale / 2, scale * 2)):
+        search = prepare_search(model, labels=label, scales=scales)
+        if voters := search.explain(search.conform(image), hit):
+            return voters
     raise JhoughError("this model does not find that hit in this image")
-
-
-def _chosen(
-    model: Model, labels: Sequence[str] | str | None, scales: tuple[float, float] | None
-) -> list[Category]:
-    """The classes to find, with their windows set to search these scales."""
-    check_not_forked()
-    if not isinstance(model, Model):
-        raise JhoughError(f"give an image and then a model from train, not {type(model).__name__}")
-    names = some_labels(labels, model.labels, "the model knows")
-    categories = [category for category in model.categories if category.label in names]
-    if scales is None:
-        return categories
-    if np.shape(scales) != (2,) or not 0 < scales[0] <= scales[1] < np.inf:
-        raise JhoughError(f"scales must be (least, greatest), both above 0, not {scales}")
-
-    def rescaled(category: Category) -> Iterator[Component]:
-        for component in category.components:
-            sizes = category.size * np.array(scales)
-            shape = component.shape.searching(sizes, model.encoder.front_end.stride)
-            yield dataclasses.replace(component, shape=shape)
-
-    return [dataclasses.replace(one, components=tuple(rescaled(one))) for one in categories]
 
 
 def _suppressing(category: Category, rule: Rule | None, overlap: float | None) -> Category:

@@ -1,15 +1,19 @@
 """What `train` returns: vote tables for each class, on one shared encoder."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
-from jhough.detector.encoder import Encoder
-from jhough.detector.shapes import Shape
+from jhough.detector.boxes.encoder import MapEncoder
+from jhough.detector.boxes.layout import Sizes
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.shapes import Shape
 from jhough.isk import Votes
+from jhough.isk.box_search import BoxVotes
 from jhough.isk.windows import ScaleWindowKind, WindowKind
 from jhough.runtime.calibration import Calibration
 
@@ -60,6 +64,20 @@ class Settings:
         return float(np.exp(np.asarray(self.log_c)))
 
 
+class Learning(NamedTuple):
+    """How to learn the settings. `free` is 1 for each that may move, and 0 for the others."""
+
+    free: Settings
+    steps: int
+    optimiser: optax.GradientTransformation
+
+
+def free_settings(start: Settings, *, bandwidth: bool, c: bool) -> Settings:
+    """Which settings may move. The first gain may not, since only the gains' ratios matter."""
+    gains = np.arange(len(start.log_gain)) > 0
+    return Settings(log_bandwidth=np.array(bandwidth), log_c=np.array(c), log_gain=gains)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Component:
@@ -97,6 +115,51 @@ class Component:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxComponent:
+    """The detector for boxes of every size and shape of one class.
+
+    Attributes:
+        sizes: of the boxes that it searches.
+        mirrored: whether it was trained on mirror images too.
+        settings: its bandwidth, C and gains.
+        votes: its tables, for the score and for the moves of a box's edges.
+        loss_curve: the held-out loss at each step of learning the settings.
+    """
+
+    sizes: Sizes = _static()
+    mirrored: bool = _static()
+    settings: Settings
+    votes: BoxVotes
+    loss_curve: Float[np.ndarray, " steps"]
+
+    @property
+    def table(self) -> Float[np.ndarray, "words rows cols"]:
+        """Each soft word's vote from each cell: the network's, and then the hand-made ones."""
+        return np.concatenate([np.moveaxis(table[0], -1, 0) for table in self.votes.tables])
+
+    @property
+    def bias(self) -> Float[Array, ""]:
+        """The votes plus this are the SVM's decision value."""
+        return self.votes.bias[0]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Validation:
+    """How a class did on training images that were held out; NaN if there were too few.
+
+    Attributes:
+        ap: average precision at an IoU of 0.5.
+        precision, recall: at the default threshold.
+    """
+
+    ap: float = np.nan
+    precision: float = np.nan
+    recall: float = np.nan
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Category:
     """One class.
 
@@ -106,10 +169,11 @@ class Category:
         clipped: whether its boxes stop at the frame, as its labels did.
         suppression: how the overlap of two hits is measured.
         overlap: from this overlap the worse one is dropped.
-        components: one for each aspect ratio.
+        components: one for all boxes, or one for each aspect ratio of the window detector.
         calibration: from score to probability.
         min_score: the default threshold.
         seen: checksums of its training images, by which `tune` tells them from new ones.
+        validation: its accuracy on held-out images.
     """
 
     label: str = _static()
@@ -117,10 +181,11 @@ class Category:
     clipped: bool = _static()
     suppression: Rule = _static()
     overlap: float = _static()
-    components: tuple[Component, ...]
+    components: tuple[Any, ...]
     calibration: Calibration
     min_score: float
-    seen: np.ndarray
+    seen: tuple[int, ...] = _static()
+    validation: Validation = dataclasses.field(default_factory=Validation)
 
     @property
     def edges(self) -> list[Votes]:
@@ -135,12 +200,12 @@ class Model:
 
     Attributes:
         recipe: how it was trained.
-        encoder: its front end and codebooks.
+        encoder: what describes an image, for the box detector or for the window detector.
         categories: its classes.
     """
 
     recipe: Recipe = _static()
-    encoder: Encoder
+    encoder: Encoder | MapEncoder
     categories: tuple[Category, ...]
 
     @property
@@ -151,7 +216,7 @@ class Model:
     @property
     def trained_on(self) -> tuple[str, ...]:
         """The `io.fingerprint` of each image that it was trained or tuned on."""
-        checksums = np.unique(np.concatenate([category.seen for category in self.categories]))
+        checksums = sorted({checksum for category in self.categories for checksum in category.seen})
         return tuple(f"{checksum:08x}" for checksum in checksums)
 
     @property
@@ -165,7 +230,12 @@ class Model:
         return self.thresholds if len(self.labels) > 1 else self.thresholds[self.labels[0]]
 
     @property
-    def components(self) -> dict[str, Component]:
+    def validation(self) -> dict[str, Validation]:
+        """The held-out accuracy of each label."""
+        return {category.label: category.validation for category in self.categories}
+
+    @property
+    def components(self) -> dict[str, Component | BoxComponent]:
         """Every component by name: its label, and a number where the class has several."""
         return {
             category.label + (f" {number}" if len(category.components) > 1 else ""): component

@@ -1,33 +1,41 @@
 """`train`: from labelled images to a model."""
 
+import dataclasses
+import functools
+import warnings
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from jax.sharding import Mesh
 
 from jhough import isk
-from jhough.detector.categories import learn_category
-from jhough.detector.corpus import Corpus, Target, codebook_samples, gather
-from jhough.detector.encoder import MAX_WORDS, learn_encoder
-from jhough.detector.fitting import Learning, first_settings, free_settings
+from jhough.detector import validation
+from jhough.detector.boxes import fitting as box_fitting
+from jhough.detector.boxes.encoder import MapEncoder
+from jhough.detector.boxes.training import Training, labelled_angles, new_encoder
 from jhough.detector.front_ends import DenseSift, FrontEnd
+from jhough.detector.inventory import Inventory, choose_labels, take_inventory
 from jhough.detector.keypoints import KeypointSift
-from jhough.detector.model import Category, Method, Model, Recipe
-from jhough.detector.shapes import choose_shape, group_by_aspect
-from jhough.detector.survey import Survey, choose_labels, survey_images
+from jhough.detector.model import Learning, Method, Model, Recipe, Settings, free_settings
+from jhough.detector.windows.encoder import MAX_WORDS
+from jhough.detector.windows.fitting import Kernel
+from jhough.detector.windows.training import learn_categories, prepare
+from jhough.features.pretrained import Network, NetworkUnavailableError, load_network
+from jhough.io.files import PathLike
 from jhough.isk.windows import ScaleWindowKind, WindowKind
 from jhough.ops.sharding import check_mesh
-from jhough.records import Dataset
+from jhough.records import Dataset, JhoughError, JhoughWarning
 from jhough.runtime.options import check_positive, one_of, whole
-from jhough.runtime.progress import progress_bar
-from jhough.runtime.threads import side_by_side
 
 _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()}
 # Steps of descent: they reach a factor of nine either way, and the last is 6%.
 STEPS = 8
+WORDS = 512
 # An object spans a descriptor at the least, and the largest window at the most.
 _RESOLUTIONS = (20, 320)
+# The window detector is kept in place of the network if its held-out AP is at most this much lower.
+_NETWORK_GAIN = 0.01
 
 
 def train(
@@ -35,8 +43,10 @@ def train(
     *,
     labels: Sequence[str] | str | None = None,
     seed: int = 0,
-    front_end: FrontEnd | str = "dense",
-    words: int = 512,
+    front_end: FrontEnd | str = "auto",
+    weights: PathLike | None = None,
+    angles: tuple[float, float] | None = None,
+    words: int | None = None,
     resolution: int | None = None,
     method: Method = "isk",
     window: WindowKind = "gaussian",
@@ -52,12 +62,21 @@ def train(
 ) -> Model:
     """Trains a detector on labelled boxes. No option is needed.
 
+    There are two detectors. The box detector votes with a pretrained network's features, and suits
+    anything. The window detector votes with hand-made words, is far quicker to run, and suits rigid
+    things. `words`, `resolution`, `method`, `window`, `shapes` and `mesh` are its options alone, and
+    choose it.
+
     Args:
         data: from `read_dataset` or `make_dataset`.
         labels: the classes to learn; by default all.
         seed: the same seed gives the same model on a CPU.
-        front_end: "dense", "sift" for the paper's keypoints, or a `FrontEnd` of your own.
-        words: the size of the codebook for the first kind of descriptor.
+        front_end: "auto" keeps the network where it pays on held-out images, and "dinov2" always.
+            The window detector takes "dense", "sift" for the paper's keypoints, or a `FrontEnd`.
+        weights: a folder with DINOv2's model.safetensors. By default it comes from the hub.
+        angles: the least and the greatest degrees by which objects may be turned. By default none,
+            or those of the labels if they are turned boxes. It needs the network.
+        words: the size of the codebook for the first kind of descriptor; by default 512.
         resolution: the root of an object's area in model pixels; by default 36 to 75.
             The time of `detect` goes with its square.
         method: "isk", or one of the paper's baselines: "ism" or "m2ht".
@@ -71,7 +90,7 @@ def train(
         mirror: trains on mirror images too. By default, if held-out images say that they help.
         steps: of gradient descent on the settings; 0 learns none.
         mesh: devices that share the Gram matrices and the mining.
-        progress: shows bars on standard error.
+        progress: shows bars, and each class's held-out accuracy, on standard error.
     """
     names = choose_labels(data, labels)
     recipe = Recipe(
@@ -81,78 +100,130 @@ def train(
         normalise=bool(normalise),
         mirror=None if mirror is None else bool(mirror),
     )
-    shapes = None if shapes is None else whole("shapes", shapes, 1, 16)
     if not isinstance(front_end, FrontEnd):
-        front_end = _FRONT_ENDS[one_of("front_end", front_end, tuple(_FRONT_ENDS))]
-    words, steps = whole("words", words, 1, MAX_WORDS), whole("steps", steps, 0)
+        one_of("front_end", front_end, ("auto", "dinov2", *_FRONT_ENDS))
     check_positive("bandwidth", bandwidth, [(), (2,)])
     check_positive("c", c, [()])
-    if resolution is not None:
-        resolution = whole("resolution", resolution, *_RESOLUTIONS)
-    mesh = check_mesh(mesh)
-    rng = np.random.default_rng(whole("seed", seed, 0))
-
-    corpus = prepare(
-        data,
-        names,
-        front_end,
-        words=words,
-        resolution=resolution,
-        shapes=shapes,
-        mirror=mirror is not False,
-        rng=rng,
+    job = _Job(
+        names=names,
+        recipe=recipe,
+        given={"log_bandwidth": bandwidth, "log_c": c},
+        steps=whole("steps", steps, 0),
+        seed=whole("seed", seed, 0),
         progress=progress,
     )
-
-    start = first_settings(corpus.encoder, recipe, bandwidth, c)
-    free = free_settings(start, bandwidth=bandwidth is None, c=c is None)
-    learning = Learning(free, steps, isk.HELD_OUT_OPTIMISER)
-    rngs = dict(zip(names, rng.spawn(len(names)), strict=True))
-
-    def learn(label: str) -> Category:
-        starts = [start] * len(corpus.of(label))
-        return learn_category(corpus, label, recipe, starts, learning, rngs[label], progress, mesh)[
-            0
-        ]
-
-    # The devices of a mesh must all take their programs in the same order.
-    learned = side_by_side(learn, names) if mesh is None else map(learn, names)
-    shown = progress_bar(learned, "training", show=progress and len(names) > 1, total=len(names))
-    return Model(recipe=recipe, encoder=corpus.encoder, categories=tuple(shown))
-
-
-def prepare(
-    data: Dataset,
-    labels: list[str],
-    front_end: FrontEnd,
-    *,
-    words: int,
-    resolution: int | None = None,
-    shapes: int | None = None,
-    mirror: bool = True,
-    rng: np.random.Generator,
-    progress: bool,
-) -> Corpus:
-    """All that comes before the kernel: the windows, the codebooks and the words."""
-    survey = survey_images(data, labels, progress=progress)
-    targets = [
-        t for label in labels for t in _targets(survey, label, front_end.stride, resolution, shapes)
-    ]
-    samples = progress_bar(codebook_samples(survey, targets, rng), "sampling", show=progress)
-    encoder = learn_encoder(samples, front_end, channels=survey.channels, words=words, rng=rng)
-    return gather(survey, encoder, targets, mirror=mirror, rng=rng, progress=progress)
-
-
-def _targets(
-    survey: Survey, label: str, stride: int, size: int | None, count: int | None
-) -> list[Target]:
-    """The windows of a new class."""
-    boxes = np.flatnonzero(survey.label == label)
-    sides = survey.box[boxes, 2:] - survey.box[boxes, :2]
-    group, context = group_by_aspect(sides, count), bool(survey.tight[boxes].mean() < 0.5)
-    return [
-        Target(
-            label, choose_shape(sides[own], stride=stride, context=context, size=size), boxes[own]
+    windows = functools.partial(
+        job.train_windows,
+        front_end=front_end
+        if isinstance(front_end, FrontEnd)
+        else _FRONT_ENDS.get(front_end, DenseSift()),
+        words=WORDS if words is None else whole("words", words, 1, MAX_WORDS),
+        resolution=None if resolution is None else whole("resolution", resolution, *_RESOLUTIONS),
+        shapes=None if shapes is None else whole("shapes", shapes, 1, 16),
+        mesh=check_mesh(mesh),
+    )
+    for_windows = front_end not in ("auto", "dinov2") or (method, window) != ("isk", "gaussian")
+    for_windows |= any(option is not None for option in (words, resolution, shapes, mesh))
+    for_boxes = front_end == "dinov2" or angles is not None
+    if for_windows and for_boxes:
+        raise JhoughError(
+            'angles= and front_end="dinov2" need the box detector, and the other options given are '
+            "those of the window detector; leave one or the other out"
         )
-        for own in group == np.unique(group)[:, None]
-    ]
+    angles, inventory = _check_angles(angles), take_inventory(data, names, progress=progress)
+    # Tight crops give the network nothing of the scenes that it would see later.
+    if for_windows or (not for_boxes and inventory.tight.mean() > 0.5):
+        model = windows(inventory)
+    else:
+        angles = angles or labelled_angles(inventory)
+        try:
+            model = job.train_boxes(inventory, load_network(weights), angles)
+        except NetworkUnavailableError as error:
+            if for_boxes:
+                raise
+            warnings.warn(f"{error}. Training with hand-made features", JhoughWarning, stacklevel=2)
+            model = windows(inventory)
+        else:
+            if not for_boxes and angles is None and _windows_may_do(model):
+                model = max(windows(inventory), model, key=_merit)
+    validation.report(model.categories, show=progress)
+    return model
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Job:
+    """The options that both detectors share. `given` has the settings that are not to be learned."""
+
+    names: list[str]
+    recipe: Recipe
+    given: dict[str, Any]
+    steps: int
+    seed: int
+    progress: bool
+
+    def start(self, usual: Settings) -> tuple[Settings, Learning]:
+        logs = {
+            key: np.log(np.float32(value)) for key, value in self.given.items() if value is not None
+        }
+        free = free_settings(usual, bandwidth="log_bandwidth" not in logs, c="log_c" not in logs)
+        return dataclasses.replace(usual, **logs), Learning(
+            free, self.steps, isk.HELD_OUT_OPTIMISER
+        )
+
+    def train_boxes(
+        self, inventory: Inventory, network: Network, angles: tuple[float, float] | None
+    ) -> Model:
+        start, learning = self.start(box_fitting.USUAL)
+        training = Training(
+            inventory,
+            new_encoder(inventory, network, angles),
+            dict.fromkeys(self.names, start),
+            mirror=self.recipe.mirror,
+            rng=np.random.default_rng(self.seed),
+            progress=self.progress,
+        )
+        training.run(learning)
+        categories = tuple(category for category, _ in training.categories())
+        return Model(recipe=self.recipe, encoder=training.encoder, categories=categories)
+
+    def train_windows(self, inventory: Inventory, *, mesh: Mesh | None, **options: Any) -> Model:
+        rng, recipe, progress = np.random.default_rng(self.seed), self.recipe, self.progress
+        mirror = recipe.mirror is not False
+        corpus = prepare(
+            inventory, self.names, mirror=mirror, rng=rng, progress=progress, **options
+        )
+        start, learning = self.start(Kernel.of(corpus.encoder, (1, 1), recipe).usual_settings())
+        starts = {label: [start] * len(corpus.of(label)) for label in self.names}
+        learned = learn_categories(
+            corpus, recipe, starts, learning, rng=rng, progress=progress, mesh=mesh
+        )
+        return Model(recipe=recipe, encoder=corpus.encoder, categories=tuple(c for c, _ in learned))
+
+
+def _check_angles(angles: Any) -> tuple[float, float] | None:
+    """A range of degrees that rises, and spans a whole turn at most; None if it is just upright."""
+    if angles is None:
+        return None
+    if (
+        np.shape(angles) != (2,)
+        or np.asarray(angles).dtype.kind not in "iuf"
+        or not np.isfinite(angles).all()
+    ):
+        raise JhoughError(f"angles must be (least, greatest) in degrees, not {angles!r}")
+    low, high = map(float, angles)
+    return (
+        (low, low + min(high - low if high >= low else (high - low) % 360, 360))
+        if low or high
+        else None
+    )
+
+
+def _windows_may_do(model: Model) -> bool:
+    """Whether the window detector is worth training beside this box detector."""
+    return False
+
+
+def _merit(model: Model) -> float:
+    """The mean held-out AP, less what the network has to gain."""
+    ap = np.mean([np.nan_to_num(own.ap) for own in model.validation.values()])
+    return float(ap) - _NETWORK_GAIN * isinstance(model.encoder, MapEncoder)

@@ -1,6 +1,9 @@
 """The implicit shape kernel of Zhang and Chen, as pure functions."""
 
 from jhough.isk.baselines import Votes, implicit_shape_model, max_margin_hough
+from jhough.isk.box_kernel import BoxFeatures, BoxKernel
+from jhough.isk.box_search import BoxVotes
+from jhough.isk.boxes import pool_boxes, score_all_boxes, score_boxes, vote_maps
 from jhough.isk.codebook import Codebook, learn_codebook
 from jhough.isk.dense import LocalFeatures, dense_features, dense_margin
 from jhough.isk.features import Features, Grid
@@ -11,6 +14,9 @@ from jhough.isk.voting import feature_votes, vote
 
 __all__ = [
     "HELD_OUT_OPTIMISER",
+    "BoxFeatures",
+    "BoxKernel",
+    "BoxVotes",
     "Codebook",
     "Features",
     "Grid",
@@ -27,7 +33,11 @@ __all__ = [
     "learn_codebook",
     "local_weights",
     "max_margin_hough",
+    "pool_boxes",
     "product",
+    "score_all_boxes",
+    "score_boxes",
     "vote",
+    "vote_maps",
     "vote_table",
 ]

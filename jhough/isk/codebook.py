@@ -39,6 +39,17 @@ class Codebook:
         points = jnp.moveaxis(stored(points), 0, -1)
         return nearest(points, self.centres, groups=self.picks)[0]
 
+    def soft(self, descriptors: Float[Array, "n d"], temperature: float) -> Float[Array, "n words"]:
+        """A differentiable stand-in for the one-hot words: a softmax over each group.
+
+        The temperature is a share of the mean squared distance to the nearest word.
+        """
+        points = jnp.matmul(descriptors, self.projection, precision="highest")
+        distance = jnp.sum((points[:, None] - self.centres) ** 2, axis=-1)
+        logits = -distance / jax.lax.stop_gradient(temperature * distance.min(axis=1).mean() + 1e-9)
+        groups = jnp.arange(len(self.centres)) % self.picks == jnp.arange(self.picks)[:, None]
+        return jax.nn.softmax(logits[:, None], where=groups).sum(axis=1)
+
 
 def learn_codebook(
     key: PRNGKeyArray, descriptors: Float[Array, "n d"], *, words: int, picks: int, dimensions: int

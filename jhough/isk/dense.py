@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.ops.fusion import stored
+from jhough.ops.gradients import strongest_gradient
 from jhough.records import JhoughError
 
 # Edge directions in half a turn. The sign is dropped: objects come both dark and light.
@@ -61,7 +62,7 @@ def dense_features(image: ArrayLike, *, stride: int = 5) -> LocalFeatures:
     pixels = pixels[: rows * stride + 2 * margin, : cols * stride + 2 * margin]
     planes = stored(jnp.moveaxis(pixels, -1, 0))
 
-    edges = _pool(_edge_strengths, stored(_strongest_gradient(planes)), stride)
+    edges = _pool(_edge_strengths, stored(strongest_gradient(planes)), stride)
     energy = _blocks(edges.sum(axis=0, keepdims=True), _WIDE).sum(axis=0)
     roots = stored(edges * jax.lax.rsqrt(edges + 1e-12))  # a square root with a finite gradient
     shape = _blocks(roots, _WIDE) * stored(jax.lax.rsqrt(energy + _FLAT_GRADIENT * _WIDE**2))
@@ -77,17 +78,6 @@ def dense_features(image: ArrayLike, *, stride: int = 5) -> LocalFeatures:
     xy = margin + stride * (np.indices((rows, cols))[::-1].reshape(2, -1).T + 0.5)
     kinds = shape, pattern, _blocks(colour, _NARROW)
     return LocalFeatures(jnp.asarray(xy), tuple(kind.reshape(-1, len(xy)).T for kind in kinds))
-
-
-def _strongest_gradient(planes: Float[Array, "c h w"]) -> tuple[Array, Array, Array]:
-    """The x, y and length of the gradient, from whichever channel has the longest."""
-    across = (planes[:, 1:-1, 2:] - planes[:, 1:-1, :-2]) / 2
-    down = (planes[:, 2:, 1:-1] - planes[:, :-2, 1:-1]) / 2
-    x, y = across[0], down[0]
-    for other_x, other_y in zip(across[1:], down[1:], strict=True):
-        longer = other_x**2 + other_y**2 > x**2 + y**2
-        x, y = jnp.where(longer, other_x, x), jnp.where(longer, other_y, y)
-    return x, y, jnp.sqrt(x**2 + y**2 + 1e-20)
 
 
 def _edge_strengths(x: Array, y: Array, length: Array) -> Float[Array, "orientations h w"]:

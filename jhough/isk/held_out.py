@@ -126,6 +126,20 @@ def _loss(
     features = _weighted(features, (labels != 0)[:, None])
     kernel = _kernel(features, window, num_words, grid)
     c = c / kernel_size(features, grid)
+    values = held_out_decisions(kernel, labels, folds, c, num_folds=num_folds, tol=tol)
+    return ranking_loss(values, labels * (folds >= 0))
+
+
+def held_out_decisions(
+    kernel: svm.Gram,
+    labels: Int[Array, " n"],
+    folds: Int[Array, " n"],
+    c: Array,
+    *,
+    num_folds: int,
+    tol: float,
+) -> Float[Array, " n"]:
+    """Each example's decision value by an SVM without its fold, less the negatives' mean there."""
 
     def decide(held_out: Bool[Array, " n"]) -> Float[Array, " n"]:
         solution = svm.solve(kernel, jnp.where(held_out, 0, labels), c=c, tol=tol)
@@ -134,7 +148,7 @@ def _loss(
         return jnp.where(held_out, values - mean(values, held_out & (labels < 0)), 0)
 
     held_out = (folds >= 0) & (folds % num_folds == jnp.arange(num_folds)[:, None])
-    return _ranking_loss(jax.lax.map(decide, held_out).sum(axis=0), labels * (folds >= 0))
+    return jax.lax.map(decide, held_out).sum(axis=0)
 
 
 def _weighted(features: Features, factor: Float[Array, "n f"]) -> Features:
@@ -166,8 +180,8 @@ def _kernel(features: Features, window: Window, num_words: int, grid: Grid | Non
     return svm.Precomputed(matrix, jax.tree_util.Partial(product, features, window))
 
 
-def _ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[Array, ""]:
-    """The log keeps the gradient alive when the classes are well apart."""
+def ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[Array, ""]:
+    """The log of the soft share of misranked pairs. The log keeps the gradient alive."""
     positive, negative = labels > 0, labels < 0
     variance = sum(mean((values - mean(values, m)) ** 2, m) for m in (positive, negative)) / 2
     variance += ((mean(values, positive) - mean(values, negative)) / _MOST_SEPARATION) ** 2

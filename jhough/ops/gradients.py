@@ -151,3 +151,14 @@ def window_field(planes: Float[Array, "... h w"], scale: ArrayLike) -> Field:
     """The Gaussian gradient of a small map, at any scale above 0.1; 0 at NaN pixels."""
     x, y = (blur(_known_steps(planes, axis), scale, planes.shape) for axis in (-1, -2))
     return Field(x, y).times(~jnp.isnan(planes))
+
+
+def strongest_gradient(planes: Float[Array, "c h w"]) -> tuple[Array, Array, Array]:
+    """The x, y and length of the gradient, inside the rim, from the channel with the longest."""
+    across = (planes[:, 1:-1, 2:] - planes[:, 1:-1, :-2]) / 2
+    down = (planes[:, 2:, 1:-1] - planes[:, :-2, 1:-1]) / 2
+    x, y = across[0], down[0]
+    for other_x, other_y in zip(across[1:], down[1:], strict=True):
+        longer = other_x**2 + other_y**2 > x**2 + y**2
+        x, y = jnp.where(longer, other_x, x), jnp.where(longer, other_y, y)
+    return x, y, jnp.sqrt(x**2 + y**2 + 1e-20)

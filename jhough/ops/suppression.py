@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool
 
 from jhough.ops import boxes as geometry
+from jhough.ops import loops
 from jhough.records import JhoughError
 
 # Rotated overlaps cost some fifty upright ones, so only near boxes get them, this many at a time.
@@ -19,6 +20,7 @@ def suppress(
     *,
     threshold: ArrayLike,
     rule: Literal["iou", "covered"] = "iou",
+    most: int | None = None,
 ) -> Bool[Array, " n"]:
     """Which boxes to keep: going from the best down, those that no kept box overlaps too much.
 
@@ -30,6 +32,7 @@ def suppress(
         threshold: the overlap, above 0, at which a box goes.
         rule: how to measure overlap: ``"iou"``, or ``"covered"`` for the share of the worse box
             that the better one covers.
+        most: stops once this many are kept. Static.
     """
     if rule not in ("iou", "covered"):
         raise JhoughError(f"rule must be 'iou' or 'covered', not {rule!r}")
@@ -51,8 +54,8 @@ def suppress(
     def next_kept(keep: Array, after: ArrayLike) -> Array:
         return jnp.min(rank, where=keep & (rank > after), initial=len(rank))
 
-    def visit(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        keep, best = state
+    def visit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        keep, best, left = state
         common = geometry.intersection(upright, upright[best][None])[:, 0]
         near = keep & (rank > best) & (common > 0)
 
@@ -64,11 +67,14 @@ def suppress(
             return keep.at[some].set(keep[some] & ~goes), near.at[some].set(False)
 
         if rotated:
-            keep = lax.while_loop(lambda state: state[1].any(), settle, (keep, near))[0]
+            keep = loops.while_loop(lambda state: state[1].any(), settle, (keep, near))[0]
         else:
             keep &= ~(near & too_much(common, area, area[best]))
-        return keep, next_kept(keep, best)
+        return keep, next_kept(keep, best), left - 1
 
-    real = score[order] > -jnp.inf
-    keep = lax.while_loop(lambda state: state[1] < len(rank), visit, (real, next_kept(real, -1)))[0]
-    return jnp.zeros_like(keep).at[order].set(keep)
+    def more(state: tuple[Array, Array, Array]) -> Array:
+        return (state[1] < len(rank)) & (state[2] > 0)
+
+    real, left = score[order] > -jnp.inf, jnp.int32(len(rank) if most is None else most)
+    keep, unvisited, _ = loops.while_loop(more, visit, (real, next_kept(real, -1), left))
+    return jnp.zeros_like(keep).at[order].set(keep & (rank < unvisited))

@@ -31,13 +31,13 @@ class Pixels:
 
     Attributes:
         values: ``[h, w, channels]``, in a type that float32 holds exactly.
-        low: the least finite value.
-        gain: the inverse of the range of the finite values; 1 for a constant image.
+        low: the value that becomes 0; one, or one for each channel.
+        gain: the inverse of the range; 1 for a constant image.
     """
 
     values: np.ndarray
-    low: np.float32
-    gain: np.float32
+    low: Any
+    gain: Any
 
     @property
     def size(self) -> np.ndarray:

@@ -46,7 +46,7 @@ def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
         raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
 
 
-def threshold(default: float, top: int | None, min_score: float | None) -> float:
+def threshold(default: Any, top: int | None, min_score: float | None) -> float:
     """The least score of a hit: as given, or none under `top`, or else the default."""
     if min_score is not None:
         return float(min_score)

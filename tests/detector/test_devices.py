@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import Mesh
 
 import jhough
-from jhough.detector import encoder, picking, rendering, scanning
+from jhough.detector.windows import encoder, regression, rendering, scanning
 from jhough.runtime import chunks
 from tests.detector import scenes
 
@@ -56,7 +56,7 @@ def test_training_shards_its_gram_matrices_and_its_mining():
 
 def test_an_accelerators_steps_give_the_same_hits(monkeypatch):
     wanted = jhough.detect(FRAMES[1], model := scenes.ring_model())
-    for module in (chunks, encoder, picking, scanning):
+    for module in (chunks, encoder, regression, scanning):
         monkeypatch.setattr(module, "on_cpu", lambda: False)
     assert_same(jhough.detect(FRAMES[1], model), wanted)
 

@@ -9,12 +9,12 @@ import pytest
 
 import jhough
 from jhough import isk
-from jhough.detector import fitting
-from jhough.detector.density import weighted
-from jhough.detector.rendering import conform
-from jhough.detector.scanning import scan_each
-from jhough.detector.shapes import pyramid_levels
-from jhough.detector.views import Places, Views
+from jhough.detector.windows import fitting
+from jhough.detector.windows.density import weighted
+from jhough.detector.windows.rendering import conform
+from jhough.detector.windows.scanning import scan_each
+from jhough.detector.windows.shapes import pyramid_levels
+from jhough.detector.windows.views import Places, Views
 from tests.detector import scenes
 
 

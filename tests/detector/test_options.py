@@ -10,7 +10,7 @@ import pytest
 
 import jhough
 from jhough import isk
-from jhough.detector.shapes import choose_shape, group_by_aspect
+from jhough.detector.windows.shapes import choose_shape, group_by_aspect
 from tests.detector import scenes
 
 

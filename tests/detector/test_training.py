@@ -9,8 +9,8 @@ import pytest
 
 import jhough
 from jhough import JhoughError, JhoughWarning, ops
-from jhough.detector import corpus
-from jhough.detector.survey import survey_images
+from jhough.detector.windows import corpus
+from jhough.detector.inventory import take_inventory
 from tests.detector import scenes
 
 
@@ -93,8 +93,8 @@ def test_one_crowded_image_is_shared_among_the_folds():
         np.vstack([box + np.array([156, 0, 156, 0]) * i for i in range(3)]),
     )
     data = jhough.make_dataset(*zip(crowd, *others, strict=True))
-    survey = survey_images(data, ["object"], progress=False)
-    folds = corpus.Folds.of(survey, "object", np.random.default_rng(0))
+    inventory = take_inventory(data, ["object"], progress=False)
+    folds = corpus.Folds.of(inventory, "object", np.random.default_rng(0))
     assert np.bincount(folds(0, crowd[1])).tolist() == [6, 6, 6]
 
 
@@ -128,7 +128,7 @@ def test_unlabelled_objects_do_not_wreck_the_model():
 
 @pytest.mark.parametrize("flag", ["difficult", "crowd"])
 def test_flagged_boxes_are_neither_positives_nor_negatives(flag, monkeypatch):
-    from jhough.detector.mining import Miner
+    from jhough.detector.windows.mining import Miner
 
     data = changed(scenes.scenes(range(6), rings=4), lambda e: {flag: np.arange(4) >= 2})
     overlaps, cut = [], Miner.cut

@@ -5,18 +5,21 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jhough import isk, ops
-from jhough.detector.density import weighted
-from jhough.detector.encoder import Encoder
-from jhough.detector.model import Category, Recipe
-from jhough.detector.picking import Limits, Picked, best_boxes, pick
-from jhough.detector.rendering import Tiled, conform, upload
-from jhough.detector.scanning import Scanned, Sweep, scan, sweep_over
-from jhough.detector.shapes import pyramid_levels
-from jhough.detector.views import WordMap
+from jhough.detector.hits import as_hits, box_poses
+from jhough.detector.model import Category, Model, Recipe
+from jhough.detector.pixels import conform
+from jhough.detector.windows.density import weighted
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.regression import Limits, Picked, best_boxes, pick
+from jhough.detector.windows.rendering import Tiled, upload
+from jhough.detector.windows.scanning import Scanned, Sweep, candidates, scan, sweep_over
+from jhough.detector.windows.shapes import pyramid_levels
+from jhough.detector.windows.views import Places, WordMap
 from jhough.records import Hits
 from jhough.runtime.devices import one_each, read_each
 from jhough.runtime.images import Pixels
@@ -41,7 +44,7 @@ def scan_category(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Search:
+class WindowSearch:
     """Some classes of a model, with the limits on the hits of each, and how many to keep."""
 
     encoder: Encoder
@@ -55,9 +58,40 @@ class Search:
         """The levels of the pyramid."""
         return pyramid_levels([part.shape for one in self.categories for part in one.components])
 
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        categories: list[Category],
+        thresholds: list[float],
+        top: int | None,
+        scales: tuple[float, float] | None,
+    ) -> "WindowSearch":
+        """The search for some classes, with their windows set to these scales."""
+        assert isinstance(model.encoder, Encoder)
+        stride = model.encoder.front_end.stride
+
+        def rescaled(category: Category) -> Category:
+            sizes = category.size * np.array(scales)
+            parts = [
+                dataclasses.replace(p, shape=p.shape.searching(sizes, stride))
+                for p in category.components
+            ]
+            return dataclasses.replace(category, components=tuple(parts))
+
+        categories = categories if scales is None else list(map(rescaled, categories))
+        limits = [Limits.of(*pair, top) for pair in zip(categories, thresholds, strict=True)]
+        return cls(
+            encoder=model.encoder,
+            recipe=model.recipe,
+            categories=categories,
+            limits=limits,
+            top=top,
+        )
+
     def conform(self, image: Any) -> Pixels:
         """Checks an image."""
-        return conform(image, self.encoder.channels)
+        return conform(image, self.encoder)
 
     def start(self, pixels: Pixels) -> Callable[[], Hits]:
         """Sets the device to work, and returns the function that reads each class's hits back."""
@@ -72,7 +106,7 @@ class Search:
         """The same for one frame on each device of a mesh. The front end must be dense."""
         pairs = zip(self.categories, self.limits, strict=True)
         classes = [_Class([p.votes for p in c.components], c.edges, own) for c, own in pairs]
-        uploaded = [self._upload(pixels) for pixels in frames]
+        uploaded = [self.upload(pixels) for pixels in frames]
         results = one_each(_search, uploaded, mesh, self.encoder, classes)
 
         def finish(pixels: Pixels, picked: list[Picked]) -> Hits:
@@ -83,7 +117,28 @@ class Search:
 
         return lambda: list(map(finish, frames, read_each(results, len(frames))))
 
-    def _upload(self, pixels: Pixels) -> tuple[Tiled, list[list[Sweep]]]:
+    def explain(self, pixels: Pixels, hit: Hits) -> tuple[np.ndarray, np.ndarray] | None:
+        """The places and the votes of the features of a hit, if its one class finds it."""
+        (category,), words = self.categories, self.encoder.encode(pixels, self.levels)
+        scanned = scan_category(words, self.encoder, self.recipe, category)
+        for component, (sweep, cells, peaks) in zip(category.components, scanned, strict=True):
+            found = candidates(sweep, peaks, component.shape)
+            same = found.take(np.flatnonzero(np.isclose(found.score, hit.score[0], 1e-5, 1e-5)))
+            overlap = ops.iou(same.box, hit.box[:1])[:, 0]
+            if not overlap.any():
+                continue
+            place = same.places.take(np.atleast_1d(overlap.argmax()))
+            word, weight = (
+                a[0] for a in words.views.cut(jax.device_get(cells), place, component.shape.cells)
+            )
+            votes = np.asarray(isk.feature_votes(word, weight, component.table))
+            row, col = np.nonzero(weight.any(axis=-1))
+            voters = Places(place.view, place.row + row + 0.5, place.col + col + 0.5)
+            return words.views.corner(voters), votes[row, col]
+        return None
+
+    def upload(self, pixels: Pixels) -> tuple[Tiled, list[list[Sweep]]]:
+        """An image on the device, and the sweeps of each class over it."""
         views, size = self.encoder.views(pixels, self.levels), pixels.size
         sweep = functools.partial(Sweep.of, size, self.levels, views)
         sweeps = [[sweep(part.shape) for part in one.components] for one in self.categories]
@@ -91,7 +146,10 @@ class Search:
 
     def _hits(self, found: list[tuple[np.ndarray, np.ndarray]]) -> Hits:
         return Hits.joined(
-            [_as_hits(c, *own) for c, own in zip(self.categories, found, strict=True)]
+            [
+                as_hits(c, box_poses(box), score)
+                for c, (box, score) in zip(self.categories, found, strict=True)
+            ]
         )
 
 
@@ -103,18 +161,3 @@ def _search(
         scanned = [scan(sweep, cells, own) for sweep, own in zip(sweeps, votes, strict=True)]
         picked.append(pick(scanned, edges, limits))
     return picked
-
-
-def _as_hits(category: Category, box: np.ndarray, score: np.ndarray) -> Hits:
-    score = score.astype(float)
-    return Hits(
-        xy=(box[:, :2] + box[:, 2:]) / 2,
-        box=box,
-        corners=ops.box_corners(box),
-        score=score,
-        probability=np.asarray(category.calibration.probability(score)),
-        angle=np.zeros(len(box)),
-        scale=np.sqrt(ops.box_area(box)) / category.size,
-        contrast=np.full(len(box), np.nan),
-        label=np.full(len(box), category.label),
-    )

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, level_zoom
+from jhough.detector.windows.views import LEVELS_PER_OCTAVE, Places, Views, level_zoom
 
 # The root of an object's area in model pixels. Small objects get the least, which keeps their
 # pyramid small; more than the most did not help on validation images.
@@ -21,6 +21,8 @@ _ASPECT_REACH = 1.6
 _LEAST_SHARE, _MOST_SHAPES = 0.05, 5
 # Among this many boxes, a single one of its shape is more likely a slip than a kind.
 _ENOUGH_TO_DOUBT = 10
+# Objects are searched up to this many times the size of their tight crops.
+_CROP_REACH = 3
 # Cells of context round the object.
 _RING = 1
 # Cells along a window's side. A longer object is shrunk to fit.
@@ -101,7 +103,8 @@ def choose_shape(
 ) -> Shape:
     """The window for boxes of these widths and heights, with or without a ring of context.
 
-    `size` is about the root of the object's area in it, in model pixels.
+    `size` is about the root of the object's area in it, in model pixels. Without context the boxes are crops, which say nothing of the
+    sizes in a scene, so larger ones are searched too.
     """
     octaves = np.log2(sides.prod(axis=1)) / 2
     smallest, largest = size_range(2**octaves)
@@ -115,4 +118,6 @@ def choose_shape(
     extent = size * proportions / stride
     cols, rows = (np.maximum(np.round(extent), 1).astype(int) + 2 * _RING * context).tolist()
     shape = Shape(extent=tuple(extent.tolist()), cells=(rows, cols), levels=(0, 0))
-    return shape.searching(np.array([smallest, largest]), stride)
+    return shape.searching(
+        np.array([smallest, max(largest, _CROP_REACH * typical * (not context))]), stride
+    )

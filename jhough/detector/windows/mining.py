@@ -6,19 +6,19 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jhough import isk, ops
-from jhough.detector.corpus import (
+from jhough.detector.folds import Folds
+from jhough.detector.model import Recipe, Settings
+from jhough.detector.windows.corpus import (
     MOST_POSITIVES,
     Corpus,
-    Folds,
     Target,
     as_windows,
     mirrored,
     places_of,
 )
-from jhough.detector.density import weighted
-from jhough.detector.model import Recipe, Settings
-from jhough.detector.scanning import scan_each
-from jhough.detector.views import Cells, Places, WordMap
+from jhough.detector.windows.density import weighted
+from jhough.detector.windows.scanning import scan_each
+from jhough.detector.windows.views import Cells, Places, WordMap
 from jhough.runtime.progress import progress_bar
 from jhough.runtime.selection import distinct
 from jhough.runtime.sizes import pad_to
@@ -145,12 +145,15 @@ class Miner:
 
     def near_misses(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Windows of the pyramids up to a cell and a level off an object, and the edges' moves."""
-        survey, shape = self.corpus.survey, self.target.shape
-        boxes = self.target.boxes[np.isin(survey.image[self.target.boxes], self.corpus.searched)]
+        inventory, shape = self.corpus.inventory, self.target.shape
+        boxes = self.target.boxes[np.isin(inventory.image[self.target.boxes], self.corpus.searched)]
         drawn = np.resize(self.rng.permutation(boxes), count)
         windows, moves = [], []
-        for index in np.unique(survey.image[drawn]).tolist():
-            words, truth = self.corpus.maps[index], survey.box[drawn[survey.image[drawn] == index]]
+        for index in np.unique(inventory.image[drawn]).tolist():
+            words, truth = (
+                self.corpus.maps[index],
+                inventory.box[drawn[inventory.image[drawn] == index]],
+            )
             size = np.sqrt(ops.box_area(truth))
             level = shape.level_of(size, self.corpus.encoder.front_end.stride)
             level = (level + self.rng.integers(-1, 2, len(truth))).clip(*shape.levels)
@@ -166,32 +169,34 @@ class Miner:
 
     def explained(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which windows lie on some labelled object, and which in an image that has the class."""
-        (image, box), survey = self.boxes(windows), self.corpus.survey
+        (image, box), inventory = self.boxes(windows), self.corpus.inventory
         on_object = np.zeros(len(windows), bool)
         for index in np.unique(image).tolist():
-            example, own = survey.data[index], box[image == index]
+            example, own = inventory.data[index], box[image == index]
             same = example.label == self.target.label
             nested = np.maximum(ops.covered(own, example.box), ops.covered(example.box, own).T)
             other = ops.iou(own, example.box) > 0.5
             on_object[image == index] = np.where(same, nested > _PART, other).any(axis=1)
-        return on_object, np.isin(image, survey.image[survey.label == self.target.label])
+        return on_object, np.isin(image, inventory.image[inventory.label == self.target.label])
 
     def _some_images(self) -> list[int]:
         """Images at random, until they hold about as many objects as there are positives.
 
         Against a sample of the objects, the hardest negatives of all images would weigh too much.
         """
-        survey, images = self.corpus.survey, self.rng.permutation(self.corpus.searched)
-        objects = np.bincount(survey.image[self.target.boxes], minlength=len(survey.data))[images]
+        inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
+        objects = np.bincount(inventory.image[self.target.boxes], minlength=len(inventory.data))[
+            images
+        ]
         some = images[np.cumsum(objects) - objects < MOST_POSITIVES]
-        roomy = images[np.isin(images, survey.roomy(self.target.label))]
+        roomy = images[np.isin(images, inventory.roomy(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
         return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else some).tolist()
 
     def _roomy(self, sources: list[int]) -> int:
         """How many of the sources can give background."""
         images = [max(source, ~source) for source in sources]
-        return max(1, int(np.isin(images, self.corpus.survey.roomy(self.target.label)).sum()))
+        return max(1, int(np.isin(images, self.corpus.inventory.roomy(self.target.label)).sum()))
 
     def _first_background(self, index: int, box: np.ndarray) -> np.ndarray:
         """The first boxes that are background, sought in parts since a crowd times all is large."""
@@ -203,7 +208,7 @@ class Miner:
         return first[:_TRIED]
 
     def _background(self, index: int, box: np.ndarray) -> np.ndarray:
-        example = self.corpus.survey.data[index]
+        example = self.corpus.inventory.data[index]
         own = example.label == self.target.label
         apart = ops.iou(box, example.box[own]) < _BACKGROUND_IOU
         outside = ops.covered(box, example.box[own & example.crowd]) < _BACKGROUND_IN_CROWD

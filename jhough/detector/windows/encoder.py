@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough import isk
-from jhough.detector.describing import (
+from jhough.detector.front_ends import FrontEnd
+from jhough.detector.windows.describing import (
     KEYPOINT_SCALES,
     describe_tile,
     descriptors_in,
     find_keypoints,
 )
-from jhough.detector.front_ends import FrontEnd
-from jhough.detector.rendering import Source, Tiled, in_image, upload
-from jhough.detector.views import TILE, Cells, Views, WordMap
+from jhough.detector.windows.rendering import Source, Tiled, in_image, upload
+from jhough.detector.windows.views import TILE, Cells, Views, WordMap
 from jhough.ops.mipmap import MAX_STEP
 from jhough.records import JhoughError
 from jhough.runtime.chunks import map_first, spread
@@ -49,6 +49,7 @@ class Encoder:
     codebooks: tuple[isk.Codebook, ...]
     front_end: FrontEnd = dataclasses.field(metadata={"static": True})
     channels: int = dataclasses.field(metadata={"static": True})
+    balanced: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def dense(self) -> bool:
@@ -131,6 +132,7 @@ def learn_encoder(
     front_end: FrontEnd,
     *,
     channels: int,
+    balanced: bool,
     words: int,
     rng: np.random.Generator,
 ) -> Encoder:
@@ -157,4 +159,6 @@ def learn_encoder(
             dimensions=_DENSE_AXES if dense else _KEYPOINT_AXES,
         )
         codebooks.append(codebook)
-    return Encoder(codebooks=tuple(codebooks), front_end=front_end, channels=channels)
+    return Encoder(
+        codebooks=tuple(codebooks), front_end=front_end, channels=channels, balanced=balanced
+    )

@@ -25,12 +25,14 @@ _STRAY_FACTOR, _STRAY_SHARE = 8, 0.2
 _TIGHT = 0.7
 # Pixels each way round a box that are looked at too, so that a solid square is not blank.
 _SURROUND = 2
+# Three channels are colours, not stains, if their edges correlate this much in so many images.
+_COLOUR_EDGES, _COLOUR_IMAGES = 0.5, 9
 # Images that one warning names.
 _NAMED = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Survey:
+class Inventory:
     """The images of a data set, and the boxes that can be learned from.
 
     Attributes:
@@ -38,18 +40,27 @@ class Survey:
         size: ``[images, 2]``, the width and height of each.
         checksum: of each image's pixels, whatever their type and range.
         channels: the most that an image has.
+        balanced: whether the channels are separate stains or bands, each with a range of its own.
         image: for each usable box, the index of its image.
         box: those boxes.
         label: their labels.
+        usable: for each image, which of its boxes these are.
     """
 
     data: Dataset
     size: np.ndarray
     checksum: np.ndarray
     channels: int
+    balanced: bool
     image: np.ndarray
     box: np.ndarray
     label: np.ndarray
+    usable: list[np.ndarray]
+
+    @property
+    def turned(self) -> bool:
+        """Whether the labels are turned boxes."""
+        return any(example.corners is not None for example in self.data)
 
     @functools.cached_property
     def tight(self) -> np.ndarray:
@@ -77,15 +88,17 @@ def choose_labels(data: Dataset, labels: Sequence[str] | str | None) -> list[str
     return some_labels(labels, known, "the data has boxes of")
 
 
-def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey:
+def take_inventory(data: Dataset, labels: list[str], *, progress: bool) -> Inventory:
     """Reads every image once. Boxes that show nothing are skipped, with a warning."""
-    shapes, checksums, usable = [], [], []
+    shapes, checksums, usable, alike = [], [], [], list[float]()
     skipped: dict[str, list[str]] = {}
     usual = {label: _usual_sizes(data, label) for label in labels}
     for example in progress_bar(data, "reading images", show=progress):
         pixels = check_image(example.image, f"image {example.name}")
         shapes.append(pixels.shape)
         checksums.append(int(fingerprint(pixels), 16))
+        if pixels.shape[2] == 3 and len(alike) < _COLOUR_IMAGES:
+            alike.append(_shared_edges(pixels))
         wanted = np.isin(example.label, labels) & ~example.ignored
         for index in np.flatnonzero(wanted):
             if fault := _fault(pixels, example.box[index], usual[example.label[index]]):
@@ -101,18 +114,21 @@ def survey_images(data: Dataset, labels: list[str], *, progress: bool) -> Survey
             f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
             "or tiny; give them in pixels, or choose the other labels with labels= (--label)"
         )
-    survey = Survey(
+    channels = _channels(data, [shape[2] for shape in shapes])
+    inventory = Inventory(
         data=data,
         size=np.array(shapes)[:, 1::-1],
         checksum=np.array(checksums, np.uint32),
-        channels=_channels(data, [shape[2] for shape in shapes]),
+        channels=channels,
+        balanced=bool(np.median(alike) < _COLOUR_EDGES if channels == 3 else channels > 1),
         image=np.repeat(np.arange(len(data)), [wanted.sum() for wanted in usable]),
         box=np.concatenate([example.box[wanted] for example, wanted in pairs]).astype(float),
         label=label,
+        usable=usable,
     )
-    if lacking := [name for name in labels if not len(survey.roomy(name))]:
+    if lacking := [name for name in labels if not len(inventory.roomy(name))]:
         raise no_background(lacking[0])
-    return survey
+    return inventory
 
 
 def no_background(label: str) -> JhoughError:
@@ -143,6 +159,19 @@ def _fault(pixels: np.ndarray, box: np.ndarray, usual: tuple[float, float]) -> s
     x0, y0, x1, y1 = (box + _SURROUND * np.array([-1, -1, 1, 1])).clip(0).astype(int)
     ranges = (value_range(plane) for plane in np.moveaxis(pixels[y0:y1, x0:x1], 2, 0))
     return "on a blank region" if all(low == high for low, high in ranges) else None
+
+
+def _shared_edges(pixels: np.ndarray) -> float:
+    """The least correlation between two channels of where the value changes. Blank ones agree."""
+    rows = np.nan_to_num(pixels[:: -(-len(pixels) // 64)].astype(float), posinf=0, neginf=0)
+    # Steps over several pixels stand out from noise, which no two channels share.
+    steps = np.abs(
+        np.diff(rows[:, : rows.shape[1] // 4 * 4].reshape(len(rows), -1, 4, 3).sum(2), axis=1)
+    )
+    steps = steps.reshape(-1, 3)
+    if not len(steps) or not (varying := steps.std(axis=0) > 0).any():
+        return 1.0
+    return float(np.min(np.corrcoef(steps[:, varying].T)))
 
 
 def _skipping(fault: str, names: list[str]) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jhough import isk
-from jhough.detector.shapes import Shape
-from jhough.detector.views import TILE, Cells, Places, Views, WordMap
+from jhough.detector.windows.shapes import Shape
+from jhough.detector.windows.views import TILE, Cells, Places, Views, WordMap
 from jhough.ops.fusion import stored
 from jhough.ops.maxima import is_peak
 from jhough.runtime.chunks import map_first, room_for, spread
@@ -143,7 +143,7 @@ def _vote_chunk(
 def _peaks(sweep: Sweep, pieces: jax.Array, bias: jax.Array, singly: bool) -> jax.Array:
     """Adds up the votes that tiles cast into one another, and keeps the visible maxima."""
     cells = tuple(side - TILE + 1 for side in pieces.shape[1:])
-    hough = _gathered(sweep, _gathered(sweep, pieces, axis=1), axis=2) + bias
+    hough = hough_tiles(sweep, pieces) + bias
 
     def one(tile: jax.Array) -> jax.Array:
         step = np.arange(TILE)
@@ -156,6 +156,11 @@ def _peaks(sweep: Sweep, pieces: jax.Array, bias: jax.Array, singly: bool) -> ja
     tiles = jnp.arange(len(pieces))
     peaks = map_first(one, tiles, sweep.real, singly=singly)
     return jnp.where(tiles[:, None, None] < sweep.real, peaks, -np.inf)
+
+
+def hough_tiles(sweep: Sweep, pieces: jax.Array) -> jax.Array:
+    """The Hough map in each tile, from the full maps of the votes that each tile casts."""
+    return _gathered(sweep, _gathered(sweep, pieces, axis=1), axis=2)
 
 
 def _gathered(sweep: Sweep, pieces: jax.Array, axis: int) -> jax.Array:

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jhough import isk
-from jhough.detector.encoder import Encoder
 from jhough.detector.model import Recipe, Settings
-from jhough.detector.views import Cells, WordMap
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.views import Cells, WordMap
 from jhough.runtime.sizes import bucket, pad_to
 
 # Views with fewer keypoints share one program.

@@ -10,15 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jhough import ops
-from jhough.detector.encoder import Encoder
-from jhough.detector.rendering import conform
-from jhough.detector.shapes import Shape, pyramid_levels
-from jhough.detector.survey import Survey
-from jhough.detector.views import LEVELS_PER_OCTAVE, Places, Views, WordMap
+from jhough.detector.inventory import Inventory
+from jhough.detector.pixels import conform
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.shapes import Shape, pyramid_levels
+from jhough.detector.windows.views import LEVELS_PER_OCTAVE, Places, Views, WordMap
 from jhough.runtime.images import Pixels
 from jhough.runtime.progress import progress_bar
 
-FOLDS = 3
 # Cells round a window whose keypoints count toward the density inside it.
 DENSITY_CONTEXT = 6
 # Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
@@ -42,7 +41,7 @@ WINDOW = np.dtype(
 
 
 class Target(NamedTuple):
-    """One window to train, and the boxes of the survey that it is for."""
+    """One window to train, and the boxes of the inventory that it is for."""
 
     label: str
     shape: Shape
@@ -54,14 +53,14 @@ class Corpus:
     """What training works on.
 
     Attributes:
-        survey: the images and their boxes.
+        inventory: the images and their boxes.
         encoder: what made the words.
         maps: the words of image i under the key i, and of its mirror image under ~i.
         targets: the windows to train.
         positives: for each target, its `WINDOW` records, without their folds.
     """
 
-    survey: Survey
+    inventory: Inventory
     encoder: Encoder
     maps: dict[int, WordMap]
     targets: list[Target]
@@ -75,48 +74,11 @@ class Corpus:
     @property
     def searched(self) -> list[int]:
         """The images that have a pyramid."""
-        return [index for index in range(len(self.survey.data)) if self.has_pyramid(index)]
+        return [index for index in range(len(self.inventory.data)) if self.has_pyramid(index)]
 
     def has_pyramid(self, source: int) -> bool:
         """Whether an image, or a mirror image, can be searched."""
         return source in self.maps and len(self.maps[source].levels) > 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Folds:
-    """Parts the objects of one class, so that all windows on one object are held out together.
-
-    A fold is a set of whole images, but those that hold much of the objects or of the background
-    are cut into strips.
-    """
-
-    first: np.ndarray
-    cuts: dict[int, np.ndarray]
-
-    @classmethod
-    def of(cls, survey: Survey, label: str, rng: np.random.Generator) -> "Folds":
-        """Deals the images out, the fullest first, so that the folds get about equal shares."""
-        image, box = survey.image[survey.label == label], survey.box[survey.label == label]
-        order = rng.permutation(len(survey.data))
-        order = order[np.argsort(-np.bincount(image, minlength=len(order))[order], kind="stable")]
-        cuts = {}
-        if len(roomy := survey.roomy(label)) < FOLDS:
-            cuts = {i: survey.size[i, 0] * np.arange(1, FOLDS) / FOLDS for i in roomy.tolist()}
-        images, counts = np.unique(image, return_counts=True)
-        for index in images[(counts > len(image) / 2) | (len(images) < FOLDS)].tolist():
-            x = np.sort(box[image == index][:, ::2].mean(axis=1))
-            after = np.unique(np.arange(1, FOLDS) * len(x) // FOLDS)
-            cuts[index] = (x[after - 1] + x[after])[after > 0] / 2
-        return cls(np.argsort(order), cuts)
-
-    def __call__(self, image: int, box: np.ndarray) -> np.ndarray:
-        """The fold of each of some boxes in one image."""
-        strip = np.searchsorted(self.cuts.get(image, []), box[:, ::2].mean(axis=1))
-        return (self.first[image] + strip) % FOLDS
-
-    def within(self, image: int) -> np.ndarray:
-        """The folds that have a part of an image."""
-        return (self.first[image] + np.arange(len(self.cuts.get(image, [])) + 1)) % FOLDS
 
 
 def as_windows(source: int, places: Places, label: int, fold: np.ndarray | int = 0) -> np.ndarray:
@@ -133,26 +95,29 @@ def places_of(windows: np.ndarray, margin: int = 0) -> Places:
 
 
 def codebook_samples(
-    survey: Survey, targets: list[Target], rng: np.random.Generator
+    inventory: Inventory, targets: list[Target], rng: np.random.Generator
 ) -> Iterator[tuple[Pixels, Views]]:
     """Views of the objects of every target alike, and of a third as much background."""
     share = -(-_CODEBOOK_IMAGES // len(targets))
     for target in targets:
-        image = survey.image[target.boxes]
+        image = inventory.image[target.boxes]
         for index in rng.permutation(np.unique(image))[:share]:
-            box = survey.box[rng.permutation(target.boxes[image == index])[:_CODEBOOK_BOXES]]
+            box = inventory.box[rng.permutation(target.boxes[image == index])[:_CODEBOOK_BOXES]]
             views = _jittered(box, target.shape, 0, rng)
-            yield conform(survey.data[index].image, survey.channels), views
-        for index in rng.permutation(len(survey.data))[: max(1, share // 3)]:
+            yield conform(inventory.data[index].image, inventory), views
+        for index in rng.permutation(len(inventory.data))[: max(1, share // 3)]:
             pitch = (
-                np.sqrt(ops.box_area(survey.box[rng.choice(target.boxes, 2)])) / target.shape.side
+                np.sqrt(ops.box_area(inventory.box[rng.choice(target.boxes, 2)]))
+                / target.shape.side
             )
-            views = Views.around(rng.random((2, 2)) * survey.size[index], pitch, target.shape.cells)
-            yield conform(survey.data[index].image, survey.channels), views
+            views = Views.around(
+                rng.random((2, 2)) * inventory.size[index], pitch, target.shape.cells
+            )
+            yield conform(inventory.data[index].image, inventory), views
 
 
 def gather(
-    survey: Survey,
+    inventory: Inventory,
     encoder: Encoder,
     targets: list[Target],
     *,
@@ -167,30 +132,32 @@ def gather(
     maps: dict[int, WordMap] = {}
     positives: list[list[np.ndarray]] = [[] for _ in targets]
     used = 0
-    order = _fair_order(survey, targets, rng)
+    order = _fair_order(inventory, targets, rng)
     for index in progress_bar(order, "finding words", show=progress):
-        example, pixels = survey.data[index], None
-        scarce = not len(example.box) and survey.size[index].prod() <= _BACKGROUND_CROP
+        example, pixels = inventory.data[index], None
+        scarce = not len(example.box) and inventory.size[index].prod() <= _BACKGROUND_CROP
         for flip, chosen in drawn.items():
             room = used <= _MOST_BYTES or index in order[: len(targets) + 1]
             searched = room and (scarce or not flip)
             source, pyramid = ~index if flip else index, levels if searched else levels[:0]
             first, views = len(pyramid), []
             for target, boxes, windows in zip(targets, chosen, positives, strict=True):
-                box = survey.box[boxes[survey.image[boxes] == index]]
-                box = mirrored(box, survey.size[index, 0]) if flip else box
+                box = inventory.box[boxes[inventory.image[boxes] == index]]
+                box = mirrored(box, inventory.size[index, 0]) if flip else box
                 corner = np.full(len(box), margin)
                 places = Places(first + np.arange(len(box)), corner, corner)
                 windows.append(as_windows(source, places, 1))
                 views.append(_jittered(box, target.shape, margin, rng))
                 first += len(box)
             if first:
-                pixels = pixels or conform(example.image, encoder.channels)
+                pixels = pixels or conform(example.image, encoder)
                 seen = dataclasses.replace(pixels, values=pixels.values[:, :: -1 if flip else 1])
                 maps[source] = encoder.encode(seen, pyramid, *views).on_host()
                 used += sum(array.nbytes for array in maps[source].cells)
     joined = [np.concatenate(windows) for windows in positives]
-    return Corpus(survey=survey, encoder=encoder, maps=maps, targets=targets, positives=joined)
+    return Corpus(
+        inventory=inventory, encoder=encoder, maps=maps, targets=targets, positives=joined
+    )
 
 
 def mirrored(box: np.ndarray, width: float) -> np.ndarray:
@@ -204,11 +171,11 @@ def _draw(target: Target, rng: np.random.Generator) -> np.ndarray:
     return np.resize(rng.permutation(target.boxes), count)
 
 
-def _fair_order(survey: Survey, targets: list[Target], rng: np.random.Generator) -> list[int]:
+def _fair_order(inventory: Inventory, targets: list[Target], rng: np.random.Generator) -> list[int]:
     """The images at random, but with every target's among the first."""
-    turn = rng.permutation(len(survey.data)).astype(float)
+    turn = rng.permutation(len(inventory.data)).astype(float)
     for target in targets:
-        own = rng.permutation(np.unique(survey.image[target.boxes]))
+        own = rng.permutation(np.unique(inventory.image[target.boxes]))
         turn[own] = np.minimum(turn[own], np.arange(len(own)) * len(targets))
     return np.argsort(turn, kind="stable").tolist()
 

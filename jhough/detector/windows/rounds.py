@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from jhough import isk
-from jhough.detector import fitting
-from jhough.detector.corpus import FOLDS, MOST_POSITIVES
-from jhough.detector.fitting import Fit, Kernel, Learning
-from jhough.detector.mining import Miner
-from jhough.detector.model import Component, Settings
-from jhough.detector.survey import no_background
+from jhough.detector.folds import FOLDS
+from jhough.detector.inventory import no_background
+from jhough.detector.model import Component, Learning, Settings
+from jhough.detector.windows import fitting
+from jhough.detector.windows.corpus import MOST_POSITIVES
+from jhough.detector.windows.fitting import Fit, Kernel
+from jhough.detector.windows.mining import Miner
 
 # Rounds of mining. The settings are learned before the last.
 _ROUNDS = 3

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ import numpy as np
 
 from jhough import isk, ops
 from jhough.detector.model import Category, Rule
-from jhough.detector.scanning import Scanned
-from jhough.detector.views import Places
+from jhough.detector.windows.scanning import Scanned
+from jhough.detector.windows.views import Places
 from jhough.runtime.chunks import map_first
 from jhough.runtime.devices import on_cpu
 
@@ -60,11 +60,14 @@ class Limits:
 
 
 class Picked(NamedTuple):
-    """Boxes and their scores, -inf unless kept; and how many peaks passed the threshold."""
+    """Boxes and their scores, -inf unless kept; how many peaks passed the threshold; and the
+    windows of each component in turn.
+    """
 
     box: jax.Array
     score: jax.Array
     passing: jax.Array
+    places: list[Places]
 
     def kept(self, top: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The boxes and the scores of the hits, best first."""
@@ -79,7 +82,7 @@ class Picked(NamedTuple):
 
 def pick(scanned: list[Scanned], edges: list[isk.Votes], limits: Limits) -> Picked:
     """Fits the boxes of the best peaks of all a class's components, and suppresses."""
-    return jax.copy_to_host_async(_pick(scanned, edges, limits, on_cpu()))
+    return _pick(scanned, edges, limits, on_cpu())
 
 
 def best_boxes(
@@ -104,12 +107,13 @@ def _pick(scanned: list[Scanned], edges: list[isk.Votes], limits: Limits, singly
     score = jnp.concatenate([own for own, _ in best])
     ranked = score if len(best) == 1 else -jnp.sort(-score)
     bar = jnp.maximum(limits.least, ranked[jnp.minimum(limits.count, len(ranked)) - 1])
-    boxes = []
+    boxes, windows = [], []
     for part, votes, (own, index) in zip(scanned, edges, best, strict=True):
         places = part.sweep.windows(
             jnp.unravel_index(index, part.peaks.shape), votes.table.shape[1:3]
         )
-        fit = functools.partial(_fitted_box, part, votes)
+        windows.append(places)
+        fit = functools.partial(fitted_box, part, votes)
         boxes.append(map_first(fit, places, jnp.sum(own >= bar), singly=singly))
     box = jnp.concatenate(boxes)
     if limits.clipped:
@@ -117,14 +121,14 @@ def _pick(scanned: list[Scanned], edges: list[isk.Votes], limits: Limits, singly
     score = jnp.where((score >= bar) & (ops.box_area(box) > 0), score, -np.inf)
     keep = ops.suppress(box, score, threshold=limits.overlap, rule=limits.rule)
     passing = sum(jnp.sum(part.peaks >= limits.least) for part in scanned)
-    return Picked(box, jnp.where(keep, score, -np.inf), jnp.asarray(passing))
+    return Picked(box, jnp.where(keep, score, -np.inf), jnp.asarray(passing), windows)
 
 
-def _fitted_box(scanned: Scanned, edges: isk.Votes, place: Places) -> jax.Array:
+def fitted_box(scanned: Scanned, edges: isk.Votes, place: Places, more: Any = 0.0) -> jax.Array:
     """Moves the edges of a window's box to where its features vote for them."""
     views, shape = scanned.sweep.views, edges.table.shape[1:3]
     word, weight = map(jnp.asarray, views.cut(scanned.cells, place, shape))
     votes = jax.vmap(isk.feature_votes, (None, None, -1), -1)(word.astype(int), weight, edges.table)
-    move = votes.sum(axis=(0, 1)) + edges.bias
+    move = votes.sum(axis=(0, 1)) + edges.bias + more
     box = views.boxes(place, shape, scanned.sweep.extent)
     return box + move.clip(-_MOST_MOVE, _MOST_MOVE) * jnp.tile(box[2:] - box[:2], 2)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import Mesh
 
 from jhough import isk, svm
-from jhough.detector.corpus import DENSITY_CONTEXT, FOLDS
-from jhough.detector.encoder import Encoder
-from jhough.detector.model import Recipe, Settings
-from jhough.detector.views import Cells
+from jhough.detector.folds import FOLDS
+from jhough.detector.model import Learning, Recipe, Settings
+from jhough.detector.windows.corpus import DENSITY_CONTEXT
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.views import Cells
 from jhough.ops.sharding import everywhere
 from jhough.runtime.descent import Descent, descend
 from jhough.runtime.sizes import bucket, pad_to
@@ -211,27 +211,6 @@ def _baseline(
     else:
         table, bias = isk.max_margin_hough(gained, labels, c=jnp.exp(settings.log_c), **options)
     return isk.Votes(kernel.table(table, settings), bias)
-
-
-class Learning(NamedTuple):
-    """How to learn the settings. `free` is 1 for each that may move, and 0 for the others."""
-
-    free: Settings
-    steps: int
-    optimiser: optax.GradientTransformation
-
-
-def first_settings(encoder: Encoder, recipe: Recipe, bandwidth: Any, c: float | None) -> Settings:
-    """Where descent starts: at the usual settings, but for those that are given."""
-    given = {"log_bandwidth": bandwidth, "log_c": c}
-    logs = {name: np.log(np.float32(value)) for name, value in given.items() if value is not None}
-    return dataclasses.replace(Kernel.of(encoder, (1, 1), recipe).usual_settings(), **logs)
-
-
-def free_settings(start: Settings, *, bandwidth: bool, c: bool) -> Settings:
-    """Which settings may move. The first gain may not, since only the gains' ratios matter."""
-    gains = np.arange(len(start.log_gain)) > 0
-    return Settings(log_bandwidth=np.array(bandwidth), log_c=np.array(c), log_gain=gains)
 
 
 def context(kernel: Kernel) -> int:

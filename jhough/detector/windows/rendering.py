@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jhough.detector.views import TILE, Views
+from jhough.detector.pixels import unit_values
+from jhough.detector.windows.views import TILE, Views
 from jhough.ops import mipmap as mipmaps
 from jhough.ops.mipmap import BLOCK, Mipmap
 from jhough.records import MAX_PIXELS, JhoughError
 from jhough.runtime.chunks import room_for
-from jhough.runtime.images import Pixels, prepare_image
+from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket, pad_to
 
 # The pixels that a mipmap has room for. Each capacity compiles again, so there are few until the
@@ -43,37 +44,21 @@ class Tiled(NamedTuple):
     real: np.int32
 
 
-def conform(image: Any, channels: int) -> Pixels:
-    """Checks an image, and that it has this many channels or can be given them."""
-    pixels, _ = prepare_image(image)
-    if (own := pixels.values.shape[2]) != channels and 1 not in (own, channels):
-        raise JhoughError(f"the image has {own} channels, but the model is for {channels}")
-    return pixels
-
-
-def unit_values(pixels: Pixels, channels: int) -> Any:
-    """Values in 0..1 with the model's channels; NumPy outside `jit`. Missing ones are mid-grey."""
-    xp = (unit := pixels.unit()).__array_namespace__()
-    unit = xp.where(xp.isnan(unit), 0.5, unit).clip(0, 1)
-    if channels == 1:
-        return unit.mean(axis=-1, keepdims=True)
-    return xp.broadcast_to(unit, (*unit.shape[:-1], channels))
-
-
 def upload(pixels: Pixels, views: Views, channels: int) -> Tiled:
-    """Sends an image up band by band, so that no second copy of a large one is made."""
+    """Sends an image up band by band, so that no second copy of a large one is made.
+
+    The pixels may be traced.
+    """
     height, width, own = pixels.values.shape
     pitch = -(-width // BLOCK) * BLOCK
     if pitch * max(height, BLOCK) > 2 * MAX_PIXELS:
         raise JhoughError(f"the image is {width}x{height}, which is too long and thin; cut it")
     capacity, size, rows = _layout(height, pitch)
-    mipmap = _empty(height, width, channels, capacity)
+    mipmap, xp = _empty(height, width, channels, capacity), pixels.values.__array_namespace__()
     for top in range(0, height, rows):
-        real, band = pixels.values[top : top + rows], np.zeros((size, own), pixels.values.dtype)
-        padded = band[: len(real) * pitch].reshape(-1, pitch, own)
-        padded[:, :width] = real
         # Only in an image narrower than a block does the padding count.
-        padded[:, width:BLOCK] = real[:, -1:]
+        band = xp.pad(pixels.values[top : top + rows], [(0, 0), (0, pitch - width), (0, 0)], "edge")
+        band = xp.pad(band.reshape(-1, own), [(0, size - len(band) * pitch), (0, 0)])
         mipmap = _add_band(mipmap, dataclasses.replace(pixels, values=band), top)
     places = views.tiles()
     tiles = np.column_stack([views.corner(places), views.pitch[places.view]]).astype(np.float32)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.detector.front_ends import FrontEnd
-from jhough.detector.rendering import Source, in_image, render, unit_values, upload
-from jhough.detector.views import TILE, Views
+from jhough.detector.pixels import unit_values
+from jhough.detector.windows.rendering import Source, in_image, render, upload
+from jhough.detector.windows.views import TILE, Views
 from jhough.records import JhoughError
 from jhough.runtime.chunks import in_chunks, map_first
 from jhough.runtime.devices import on_cpu
@@ -39,7 +40,7 @@ class Keypoints(NamedTuple):
 def describe_tile(source: Source, tile: jax.Array, front_end: FrontEnd) -> tuple[jax.Array, ...]:
     """The ``[TILE², d]`` descriptors of each kind."""
     planes = render(source, tile, stride=front_end.stride, margin=front_end.margin or 0)
-    return _checked(front_end(jnp.moveaxis(planes, 0, -1)).descriptors, TILE**2)
+    return checked_descriptors(front_end(jnp.moveaxis(planes, 0, -1)).descriptors, TILE**2)
 
 
 def find_keypoints(pixels: Pixels, views: Views, front_end: FrontEnd, channels: int) -> Keypoints:
@@ -48,7 +49,9 @@ def find_keypoints(pixels: Pixels, views: Views, front_end: FrontEnd, channels: 
     if found.scale is None:
         raise JhoughError("a front end without a margin must give each feature a scale")
     xy, scale = np.asarray(found.xy), np.asarray(found.scale)
-    kinds = [np.asarray(kind, np.float32) for kind in _checked(found.descriptors, len(xy))]
+    kinds = [
+        np.asarray(kind, np.float32) for kind in checked_descriptors(found.descriptors, len(xy))
+    ]
     links = []
     for view, (origin, pitch) in enumerate(zip(views.origin, views.pitch, strict=True)):
         col, row = np.floor((xy - origin) / pitch).astype(int).T
@@ -87,7 +90,8 @@ def _describe_chunk(
     return map_first(one, tiles, count, singly=singly)
 
 
-def _checked(descriptors: Any, count: int) -> tuple[Any, ...]:
+def checked_descriptors(descriptors: Any, count: int) -> tuple[Any, ...]:
+    """The descriptors of each kind from a front end, which must have this many rows."""
     kinds = tuple(descriptors) if isinstance(descriptors, tuple | list) else (descriptors,)
     if any(np.ndim(kind) != 2 or len(kind) != count for kind in kinds):
         shapes = [np.shape(kind) for kind in kinds]

@@ -1,0 +1,1 @@
+"""The box detector: soft words on one map, and one vote table for boxes of every size and shape."""

@@ -1,0 +1,160 @@
+"""From a class's examples to its vote tables, and to the settings that suit them."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jhough import svm
+from jhough.detector.boxes.examples import NEAR_MISSES, Examples
+from jhough.detector.folds import FOLDS
+from jhough.detector.model import Learning, Settings
+from jhough.isk.box_kernel import BoxFeatures, BoxKernel
+from jhough.isk.box_search import BoxVotes
+from jhough.records import JhoughWarning
+from jhough.runtime.descent import descend
+from jhough.runtime.sizes import bucket, pad_to
+
+# The settings that suited the validation images of most sets: the bandwidth in model pixels, C,
+# and the gains of the tokens, the hand-made features and the box's shape.
+USUAL = Settings(
+    log_bandwidth=np.log(np.float32(6.75)),
+    log_c=np.log(np.float32(0.5)),
+    log_gain=np.log(np.array([1, 0.4, 0.1], np.float32)),
+)
+# The examples that a problem has space for, unless its positives need more.
+CAPACITY = 1024
+# The ridge of the regression of edges, in units of the kernel's size.
+_RIDGE = 0.3
+# What it costs to move a setting a factor of e from the usual, for each object that is held out.
+_PRIOR = 2.0
+# Mirror images are dropped if they raise the held-out loss by this much.
+_MIRROR_COST = 0.35
+
+
+class Problem(NamedTuple):
+    """The examples of one class, padded to one of a few sizes.
+
+    Attributes:
+        features: `isk.BoxFeatures`.
+        labels: +1, -1, or 0 for padding.
+        folds: the fold of each, by image.
+        weights: what each one's C is multiplied by, so that every object counts the same.
+        judged: those that count when held out, which are not in mirror images.
+    """
+
+    features: BoxFeatures
+    labels: np.ndarray
+    folds: np.ndarray
+    weights: np.ndarray
+    judged: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples, weight: float) -> "Problem":
+        """The problem in which each positive has this weight."""
+        weights = np.where(examples.label > 0, weight, 1).astype(np.float32)
+        whole = cls(examples.features, examples.label, examples.fold, weights, ~examples.mirrored)
+        size = bucket(len(weights), least=CAPACITY)
+        return jax.tree.map(lambda leaf: pad_to(leaf, size), whole)
+
+    @property
+    def foldable(self) -> bool:
+        """Whether both kinds of example are left when any fold is held out."""
+        return all(len(np.unique(self.folds[self.labels == label])) > 1 for label in (1, -1))
+
+    def kernel(self, settings: Settings) -> BoxKernel:
+        """The kernel on these examples."""
+        features = jax.tree.map(lambda leaf: leaf.astype(np.float32), self.features)
+        return BoxKernel(features, jnp.exp(settings.log_bandwidth), jnp.exp(settings.log_gain))
+
+
+class Fit(NamedTuple):
+    """SVMs on all the examples and then without each fold.
+
+    Attributes:
+        votes: with one output for each.
+        score: ``[1 + folds, n]``, the decision value of each example by each.
+    """
+
+    votes: BoxVotes
+    score: np.ndarray
+
+
+def fit_svms(problem: Problem, settings: Settings, label: str) -> Fit:
+    """Trains the SVMs, and warns if the first has not converged."""
+    fit, converged = jax.device_get(_fit_svms(problem, settings))
+    if not converged:
+        message = f"the SVM for {label} did not converge; give a smaller c"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+    return fit
+
+
+@jax.jit
+def _fit_svms(problem: Problem, settings: Settings) -> tuple[Fit, jax.Array]:
+    kernel = problem.kernel(settings)
+    gram, c = kernel.operator(), jnp.exp(settings.log_c) / kernel.size(problem.labels > 0)
+
+    def solve(start: jax.Array, fold: jax.Array) -> tuple[jax.Array, Any]:
+        labels = problem.labels * (problem.folds != fold)
+        solution = svm.solve(gram, labels, c=c * problem.weights, init=start)
+        score = svm.multiply(gram, solution.coefficients) + solution.bias
+        return solution.coefficients, (solution, score)
+
+    start = jnp.zeros_like(problem.weights)
+    solutions, score = jax.lax.scan(solve, start, np.arange(-1, FOLDS))[1]
+    return Fit(kernel.votes(solutions.coefficients, solutions.bias), score), solutions.converged[0]
+
+
+def fit_moves(examples: Examples, settings: Settings, outputs: int) -> BoxVotes:
+    """Kernel ridge regression of the moves of the edges and, as a fifth output, of the angle."""
+    examples = examples.take(np.s_[:NEAR_MISSES])
+    count, features = len(examples.label), examples.features
+    features = jax.tree.map(lambda leaf: pad_to(leaf, NEAR_MISSES).astype(np.float32), features)
+    kernel = BoxKernel(features, settings.bandwidth, np.exp(settings.log_gain))
+    gram = np.asarray(_gram(kernel), float)[:count, :count]
+    # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
+    system = np.pad(
+        gram + _RIDGE * gram.diagonal().mean() * np.eye(count), (0, 1), constant_values=1
+    )
+    system[-1, -1] = 0
+    solved = np.linalg.solve(system, pad_to(examples.move[:, :outputs], count + 1)).astype(
+        np.float32
+    )
+    return jax.device_get(_votes(kernel, pad_to(solved[:-1], NEAR_MISSES).T, solved[-1]))
+
+
+_gram, _votes = jax.jit(BoxKernel.gram), jax.jit(BoxKernel.votes)
+
+
+def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
+    """One output of some SVMs, followed by the moves."""
+    return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, moves)
+
+
+def _loss(settings: Settings, batch: tuple[Problem, Settings, Any]) -> jax.Array:
+    problem, free, objects = batch
+    settings = jax.tree.map(jnp.where, free, settings, jax.lax.stop_gradient(settings))
+    c = jnp.exp(settings.log_c) * problem.weights
+    loss = problem.kernel(settings).held_out_loss(
+        problem.labels, problem.folds, c=c, judged=problem.judged, num_folds=FOLDS
+    )
+    apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, USUAL)
+    return loss + _PRIOR / objects * sum(jax.tree.leaves(apart))
+
+
+def learn_settings(
+    problem: Problem, start: Settings, learning: Learning, objects: int, *, progress: bool
+) -> tuple[Settings, np.ndarray]:
+    """Descends the held-out loss, and gives the best settings and the loss at each step."""
+    descent = descend(
+        _loss,
+        start,
+        [jax.device_put((problem, learning.free, np.float32(objects)))],
+        optimiser=learning.optimiser,
+        steps=learning.steps,
+        description="learning the settings",
+        progress=progress,
+    )
+    return jax.device_get(descent.best), descent.loss

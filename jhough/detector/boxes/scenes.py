@@ -1,0 +1,187 @@
+"""The training images as maps of soft words, with their mirrored and turned copies."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import jax
+import numpy as np
+
+from jhough.detector.boxes import layout
+from jhough.detector.boxes.encoder import MapEncoder, Maps, learn_projections
+from jhough.detector.inventory import Inventory
+from jhough.detector.pixels import conform, unit_values
+from jhough.isk.box_search import corner_poses, pose_corners
+from jhough.metrics.overlap import as_corners
+from jhough.runtime.images import Pixels
+from jhough.runtime.progress import progress_bar
+
+# The copies of each image for objects that turn. Their tokens change with the angle.
+_TURNED_COPIES = 6
+# No copies are made once every class has this many boxes.
+_ENOUGH_BOXES = 300
+# The principal axes come from the first views that fill this many bytes, and so many features.
+_SAMPLE_BYTES, _SAMPLES = 2**28, 16384
+
+
+class Labels(NamedTuple):
+    """The labelled objects of a scene.
+
+    Attributes:
+        pose: ``[n, 5]``, as `Frame.poses` gives them.
+        label: their classes.
+        usable: which can be learned from. No box on any of the others is background.
+        crowd: which are regions of many objects.
+    """
+
+    pose: np.ndarray
+    label: np.ndarray
+    usable: np.ndarray
+    crowd: np.ndarray
+
+
+class Scene(NamedTuple):
+    """One view of a training image, or of a copy of it.
+
+    Attributes:
+        image: its index.
+        mirrored, radians: how the copy was made from the image: mirrored first, and then turned.
+        view: the part of the copy.
+        maps: of the view, in float16.
+        labels: all those of the copy.
+    """
+
+    image: int
+    mirrored: bool
+    radians: float
+    view: layout.View
+    maps: Maps
+    labels: Labels
+
+    @property
+    def original(self) -> bool:
+        """Whether this is the image as it was given."""
+        return not (self.mirrored or self.radians)
+
+    def source_xy(self, pose: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """Where the centres of some boxes lie in the image as it was given."""
+        matrix = _copying(size, self.mirrored, self.radians)
+        return (pose[:, :2] - matrix[:, 2]) @ matrix[:, :2]
+
+
+def labels_of(inventory: Inventory, index: int) -> Labels:
+    """The labels of an image as it was given."""
+    example = inventory.data[index]
+    corners = as_corners(example.box if example.corners is None else example.corners)
+    return Labels(corner_poses(corners), example.label, inventory.usable[index], example.crowd)
+
+
+def copies(
+    inventory: Inventory, angles: tuple[float, float] | None, mirror: bool
+) -> list[tuple[bool, float]]:
+    """Whether each copy of an image is mirrored, and its radians. The first is the image itself."""
+    scarce = np.unique(inventory.label, return_counts=True)[1].min() < _ENOUGH_BOXES
+    if angles is None:
+        return [(False, 0.0), (True, 0.0)][: 1 + (mirror and scarce)]
+    low, high = np.radians(angles)
+    if inventory.turned:  # its objects lie at all those angles already
+        low, high = (low - high) / 2, (high - low) / 2
+    # Uneven steps keep a symmetric object from looking the same in two copies.
+    turns = low + (high - low) * (np.arange(1, _TURNED_COPIES + 1) * 0.618034 % 1)
+    turns = turns[: _TURNED_COPIES * (scarce or not inventory.turned)]
+    return [(False, 0.0), *((mirror and k % 2 == 1, float(a)) for k, a in enumerate(turns))]
+
+
+def describe_scenes(
+    inventory: Inventory,
+    encoder: MapEncoder,
+    sizes: Sequence[layout.Sizes],
+    made: Sequence[tuple[bool, float]],
+    rng: np.random.Generator,
+    *,
+    progress: bool,
+) -> tuple[MapEncoder, Iterator[Scene]]:
+    """The encoder, with projections if it had none, and then the scenes in random order."""
+    order = progress_bar(rng.permutation(len(inventory.data)), "describing images", show=progress)
+    raw = (s for index in order for s in _described(inventory, int(index), encoder, sizes, made))
+    first: list[Scene] = []
+    if not encoder.projections:
+        for scene in raw:
+            first.append(scene)
+            if sum(part.nbytes for one in first for part in one.maps) > _SAMPLE_BYTES:
+                break
+        samples = [
+            [_sample(s, kind, _SAMPLES // len(first), rng) for s in first] for kind in (0, 1)
+        ]
+        projections = learn_projections([np.concatenate(own, dtype=np.float32) for own in samples])
+        encoder = dataclasses.replace(encoder, projections=projections)
+    waiting = itertools.chain((first.pop(0) for _ in range(len(first))), raw)
+    return encoder, (scene._replace(maps=_halved(encoder.maps(scene.maps))) for scene in waiting)
+
+
+def _halved(maps: Maps) -> Maps:
+    return jax.tree.map(lambda own: np.asarray(own).astype(np.float16), maps)
+
+
+def _sample(scene: Scene, kind: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Features at random, half of them on objects, so that small ones shape the axes too."""
+    features, (start, end) = scene.maps[kind], scene.view.box.reshape(2, 2)
+    pose = scene.labels.pose[scene.labels.usable & scene.view.answers_for(scene.labels.pose)]
+    at = rng.random((count, 2))
+    if len(pose):
+        some, half = pose[rng.integers(len(pose), size=count // 2)], np.s_[: count // 2]
+        at[half] = (some[:, :2] + (at[half] - 0.5) * some[:, 2:4] - start) / (end - start)
+    x, y = (at.clip(0, 0.999) * features.shape[1::-1]).astype(int).T
+    return features[y, x]
+
+
+def _described(
+    inventory: Inventory,
+    index: int,
+    encoder: MapEncoder,
+    sizes: Sequence[layout.Sizes],
+    made: Sequence[tuple[bool, float]],
+) -> Iterator[Scene]:
+    pixels, given = conform(inventory.data[index].image, encoder), labels_of(inventory, index)
+    size = pixels.size.tolist()
+    # An image without objects gains little from copies.
+    for mirrored, radians in made if given.usable.any() else made[:1]:
+        copy, labels = _copy(pixels, given, mirrored, radians)
+        for view in layout.views(size, encoder.zoom.reference(size), encoder.zoom, sizes):
+            yield Scene(
+                index, mirrored, radians, view, _halved(encoder.describe(copy, view)), labels
+            )
+
+
+def _copying(size: np.ndarray, mirrored: bool, radians: float) -> np.ndarray:
+    """The ``[2, 3]`` matrix from an image's points to its copy's."""
+    cos, sin = math.cos(radians), math.sin(radians)
+    linear = np.array([[cos, sin], [-sin, cos]]) * [-1 if mirrored else 1, 1]
+    return np.column_stack([linear, size / 2 - linear @ size / 2])
+
+
+def _copy(pixels: Pixels, labels: Labels, mirrored: bool, radians: float) -> tuple[Pixels, Labels]:
+    """A mirrored and turned image of the same size. Objects that leave it are not learned from."""
+    matrix, pose = _copying(pixels.size, mirrored, radians), labels.pose.copy()
+    pose[:, :2] = pose[:, :2] @ matrix[:, :2].T + matrix[:, 2]
+    # A turned label's first edge is its heading, which a mirror reverses. An upright one has none.
+    heading = np.pi * np.any(np.abs(pose[:, 4]) > 1e-6) - pose[:, 4]
+    pose[:, 4] = (heading if mirrored else pose[:, 4]) + radians
+    if not radians:
+        values = pixels.values[:, :: -1 if mirrored else 1]
+        return dataclasses.replace(pixels, values=values), labels._replace(pose=pose)
+    # OpenCV has pixels' centres at whole numbers.
+    matrix[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
+    planes = [
+        cv2.warpAffine(plane, matrix, pixels.size.tolist(), borderValue=float(np.median(plane)))
+        for plane in np.moveaxis(unit_values(pixels, pixels.values.shape[2]), -1, 0)
+    ]
+    corners, slack = pose_corners(pose), 0.1 * pose[:, 2:4].max(axis=1)[:, None, None]
+    inside = np.all((corners >= -slack) & (corners <= pixels.size + slack), axis=(1, 2))
+    copy = Pixels(
+        values=np.dstack(planes), low=np.zeros(1, np.float32), gain=np.ones(1, np.float32)
+    )
+    return copy, labels._replace(pose=pose, usable=labels.usable & inside)

@@ -1,0 +1,241 @@
+"""The box detector's search of a whole image: its hits, its map of scores and a hit's votes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from jhough import ops
+from jhough.detector.boxes import layout, views
+from jhough.detector.boxes.encoder import MapEncoder
+from jhough.detector.hits import as_hits
+from jhough.detector.model import Category, Model, Rule
+from jhough.detector.pixels import conform
+from jhough.isk.box_search import BoxGrid, BoxVotes, Frame, pose_corners, score_grid, shape_features
+from jhough.isk.boxes import entry_votes, vote_maps
+from jhough.ops.resample import turn
+from jhough.records import Hits
+from jhough.runtime.images import Pixels
+from jhough.runtime.sizes import bucket, pad_to
+
+# The best few hits are sought among this many candidates for each, and at least this many.
+_CANDIDATES_PER_HIT, _LEAST_CANDIDATES = 16, 512
+# A map of scores has this many points to a token. A box counts this share of its side from its centre.
+_MAP_POINTS, _MAP_REACH = 4, 0.13
+
+
+@functools.partial(jax.jit, static_argnames=("rule", "most", "turned"))
+def best_hits(
+    pose: Float[Array, "n 5"],
+    score: Float[Array, " n"],
+    overlap: Any,
+    *,
+    rule: Rule,
+    most: int,
+    turned: bool,
+) -> tuple[Float[Array, "most 5"], Float[Array, " most"]]:
+    """The best distinct candidates of a class in order; then -inf."""
+    score, index = jax.lax.top_k(
+        score, min(len(score), max(_CANDIDATES_PER_HIT * most, _LEAST_CANDIDATES))
+    )
+    corners = pose_corners(pose := pose[index])
+    boxes = corners if turned else ops.bounding_box(corners)
+    score = jnp.where(
+        ops.suppress(boxes, score, threshold=overlap, rule=rule, most=most), score, -jnp.inf
+    )
+    score, index = jax.lax.top_k(jnp.pad(score, (0, most), constant_values=-jnp.inf), most)
+    return pose.take(index, axis=0, mode="clip"), score
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxSearch:
+    """Some classes of a model, with the least score of each, how many hits to keep, and the scales."""
+
+    encoder: MapEncoder
+    categories: list[Category]
+    thresholds: list[float]
+    top: int | None
+    scales: tuple[float, float] | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        categories: list[Category],
+        thresholds: list[float],
+        top: int | None,
+        scales: tuple[float, float] | None,
+    ) -> "BoxSearch":
+        """The search for some classes."""
+        assert isinstance(model.encoder, MapEncoder)
+        return cls(
+            encoder=model.encoder,
+            categories=categories,
+            thresholds=thresholds,
+            top=top,
+            scales=scales,
+        )
+
+    @functools.cached_property
+    def votes(self) -> BoxVotes:
+        """Those of all the classes, stacked."""
+        return views.stacked([category.components[0].votes for category in self.categories])
+
+    def conform(self, image: Any) -> Pixels:
+        """Checks an image."""
+        return conform(image, self.encoder)
+
+    def see(self, pixels: Pixels) -> Iterator[views.Seen]:
+        """The described views of an image."""
+        return views.see(pixels, self.encoder, self.categories, self.scales)
+
+    def start(self, pixels: Pixels) -> Callable[[], Hits]:
+        """Sets the device to work, and returns the function that reads each class's hits back."""
+        seen = self.see(pixels)
+        first = next(seen)
+
+        def finish() -> Hits:
+            least = np.array(self.thresholds)
+            # With `top`, a view has candidates enough for those hits.
+            needed = least if self.top is None else np.full(len(least), np.inf)
+            count = views.candidate_count(self.encoder, self.top)
+            search = functools.partial(
+                views.search_view_fully,
+                encoder=self.encoder,
+                votes=self.votes,
+                thresholds=needed,
+                count=count,
+            )
+            found = [search(first), *map(search, seen)]
+            poses, scores = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
+            return Hits.joined(list(map(self._hits, self.categories, poses, scores, least)))
+
+        return finish
+
+    def start_on(self, mesh: Mesh, frames: list[Pixels]) -> Callable[[], list[Hits]]:
+        """The same for one frame on each of this process's devices of a mesh."""
+        searches = self._copies(mesh) * len(frames)
+        started = [search.start(pixels) for search, pixels in zip(searches, frames, strict=False)]
+        return lambda: [finish() for finish in started]
+
+    def locate(self, pixels: Pixels, count: int) -> tuple[Array, Array, Array]:
+        """The ``[k, count, 5]`` poses and the scores of each class's best hits, as a pure function,
+        and whether the candidates held all that pass their thresholds.
+        """
+        least = jnp.stack([category.min_score for category in self.categories])
+        candidates = views.candidate_count(self.encoder, self.top)
+        found = [
+            views.search_view(s, self.encoder, self.votes, least, candidates)
+            for s in self.see(pixels)
+        ]
+        poses, scores, complete = zip(*found, strict=True)
+        pairs = zip(
+            self.categories, jnp.concatenate(poses, 1), jnp.concatenate(scores, 1), strict=True
+        )
+        pose, score = zip(*(self._best(*own, count) for own in pairs), strict=True)
+        return jnp.stack(pose), jnp.stack(score), jnp.stack(complete).all()
+
+    def score_map(self, pixels: Pixels) -> Float[Array, "h w"]:
+        """The best score of the boxes that are centred near each pixel; -inf where there is none."""
+        best = jnp.full(pixels.values.shape[:2], -jnp.inf)
+        for seen in self.see(pixels):
+            (x0, y0), (x1, y1) = (
+                np.round(seen.view.core).astype(int).reshape(2, 2).clip(0, pixels.size)
+            )
+            x, y = (
+                np.arange(x0, x1, dtype=np.float32) + 0.5,
+                np.arange(y0, y1, dtype=np.float32) + 0.5,
+            )
+            scores = functools.partial(_scores_at, votes=self.votes, grids=seen.grids, x=x, y=y)
+            own = views.each_angle(scores, seen, self.encoder, self.votes).max(axis=0)
+            best = best.at[y0:y1, x0:x1].set(jnp.maximum(best[y0:y1, x0:x1], own))
+        return best
+
+    def explain(self, pixels: Pixels, hit: Hits) -> tuple[np.ndarray, np.ndarray] | None:
+        """The places and the votes of the features of a hit, if its one class finds it."""
+        (category,), count = self.categories, views.candidate_count(self.encoder, len(hit))
+        for seen in self.see(pixels):
+            for radians in layout.search_angles(self.encoder.angles):
+                frame = self.encoder.frame(seen.maps, seen.view, radians)
+                found = jax.device_get(
+                    views.search_classes(frame, self.votes, seen.grids, count=4 * count)
+                )
+                off = (
+                    np.abs(found.score[0] - hit.score[0])
+                    + np.hypot(*(found.pose[0, :, :2] - hit.xy[0]).T) / 100
+                )
+                if off.min() < 1e-3:
+                    return _voters(
+                        frame,
+                        category.components[0].votes,
+                        found.box[0, off.argmin()],
+                        seen.grids.usual[0],
+                    )
+        return None
+
+    def _best(self, category: Category, pose: Any, score: Any, most: int) -> tuple[Array, Array]:
+        turned = self.encoder.angles is not None
+        return best_hits(
+            pose, score, category.overlap, rule=category.suppression, most=most, turned=turned
+        )
+
+    def _hits(self, category: Category, pose: np.ndarray, score: np.ndarray, least: float) -> Hits:
+        pose, score = pose[passing := score.astype(float) >= least], score[passing]
+        size = bucket(len(score), least=_LEAST_CANDIDATES, steps=1)
+        most = size if self.top is None else min(bucket(self.top, steps=1), size)
+        padded = pad_to(pose, size), pad_to(score, size, fill=-np.inf)
+        pose, score = jax.device_get(self._best(category, *padded, most))
+        return as_hits(category, pose[score > -np.inf], score[score > -np.inf])[: self.top]
+
+    def _copies(self, mesh: Mesh) -> list["BoxSearch"]:
+        return [
+            dataclasses.replace(self, encoder=jax.device_put(self.encoder, device))
+            for device in mesh.local_devices
+        ]
+
+
+@jax.jit
+def _scores_at(frame: Frame, votes: BoxVotes, grids: BoxGrid, x: Array, y: Array) -> Array:
+    """The best score of any class at each pair of some columns and rows of the image."""
+    points = _MAP_POINTS * np.array(frame.maps[0].shape[1::-1])
+
+    def near(intervals: Array, count: int) -> Array:
+        apart = jnp.abs(
+            intervals.mean(axis=1) - (np.arange(count, dtype=np.float32)[:, None] + 0.5) / count
+        )
+        return jnp.where(apart <= _MAP_REACH * jnp.diff(intervals).T + 1 / count, 0, -jnp.inf)
+
+    def on_lattice(own: tuple[BoxVotes, BoxGrid]) -> Array:
+        columns = jnp.max(score_grid(frame, *own) + near(own[1].xs, points[0])[:, None], axis=2)
+        return jnp.max(columns + near(own[1].ys, points[1])[:, None], axis=2)
+
+    lattice = jax.lax.map(jax.checkpoint(on_lattice), (votes, grids)).max(axis=0)
+    shifts = turn(x - frame.centre[0], y[:, None] - frame.centre[1], -frame.radians)
+    column, row = (
+        ((shift / extent + 0.5) * count).astype(int).clip(0, count - 1)
+        for shift, extent, count in zip(shifts, frame.extent, points, strict=True)
+    )
+    return lattice[row, column]
+
+
+def _voters(
+    frame: Frame, votes: BoxVotes, box: np.ndarray, usual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's place and its vote on a box. The box's own shape votes from its centre."""
+    pose = frame.poses(box)
+    xy, cast = (
+        [pose[None, :2]],
+        [np.array([np.dot(shape_features(pose[2], pose[3], usual), votes.shape[0])])],
+    )
+    for features, table in zip(frame.maps, votes.tables, strict=True):
+        own = np.asarray(entry_votes(vote_maps(features, table[:1])[0], box))
+        at = (np.argwhere(own)[:, ::-1] + 0.5) / own.shape[::-1]
+        xy.append(frame.poses(np.tile(at, 2))[:, :2])
+        cast.append(own[own != 0])
+    return np.concatenate(xy), np.concatenate(cast)

@@ -1,0 +1,112 @@
+"""Describes the views of an image, and searches each. The pixels may be traced."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jhough.detector.boxes import layout
+from jhough.detector.boxes.encoder import MapEncoder, Maps
+from jhough.detector.model import Category
+from jhough.isk.box_search import BoxGrid, BoxVotes, Candidates, Frame, search_frame
+from jhough.records import JhoughError
+from jhough.runtime.images import Pixels
+from jhough.runtime.sizes import bucket
+
+# The candidates of one class in one view: at first, and at the most. Each angle has a quarter.
+_COUNT, _MOST_COUNT, _EACH_ANGLE = 128, 2048, 4
+# Moving a box seldom raises its score by more than this.
+_MOST_GAIN = 0.3
+# A 100 Mpx image with objects of 20 px has about a tenth of this.
+MAX_TOKENS = 2**24
+
+
+class Seen(NamedTuple):
+    """A view with its maps, and the stacked grids of the classes in it."""
+
+    view: layout.View
+    maps: Maps
+    grids: BoxGrid
+
+
+def see(
+    pixels: Pixels,
+    encoder: MapEncoder,
+    categories: Sequence[Category],
+    scales: tuple[float, float] | None = None,
+) -> Iterator[Seen]:
+    """Describes the views that a search for these classes needs, one after another."""
+    size, sizes = pixels.size.tolist(), [one.components[0].sizes for one in categories]
+    wanted = None if scales is None else np.log(np.outer([one.size for one in categories], scales))
+    zooms = list(layout.references(size, encoder.zoom, sizes, wanted))
+    tokens = sum(math.prod(size) / (own * encoder.zoom.pitch) ** 2 for own, _ in zooms)
+    if tokens > MAX_TOKENS:
+        raise JhoughError(
+            f"a {size[0]}x{size[1]} image at these scales has {tokens:,.0f} tokens, past the limit "
+            f"of {MAX_TOKENS:,}; leave out the smallest scales, or cut the image"
+        )
+    clipped, turns = [one.clipped for one in categories], encoder.angles is not None
+    for reference, ranges in zooms:
+        for view in layout.views(size, reference, encoder.zoom, sizes):
+            grids = layout.box_grids(view, sizes, ranges, clipped, turns=turns)
+            yield Seen(view, encoder.maps(encoder.describe(pixels, view)), grids)
+
+
+def stacked(votes: Sequence[BoxVotes]) -> BoxVotes:
+    """The votes of several classes along a first axis."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(votes))
+    return jax.tree.map(lambda *own: (jnp if traced else np).stack(own), *votes)
+
+
+def candidate_count(encoder: MapEncoder, top: int | None) -> int:
+    """How many candidates a class has in each frame, if so many hits are wanted."""
+    count = min(bucket(top or 0, least=_COUNT, steps=1), _MOST_COUNT)
+    return count // _EACH_ANGLE if len(layout.search_angles(encoder.angles)) > 1 else count
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def search_classes(frame: Frame, votes: BoxVotes, grids: BoxGrid, *, count: int) -> Candidates:
+    """`search_frame` for the stacked votes and grids of several classes."""
+    search = jax.checkpoint(lambda own: search_frame(frame, *own, count=count))
+    return jax.lax.map(search, (votes, grids))
+
+
+def each_angle(function: Any, seen: Seen, encoder: MapEncoder, *also_traced: Any) -> Any:
+    """The results of a function of a frame, stacked over the angles of a view."""
+    angles = layout.search_angles(encoder.angles)
+
+    def at(radians: Any) -> Any:
+        return function(encoder.frame(seen.maps, seen.view, radians))
+
+    if any(isinstance(v, jax.core.Tracer) for v in jax.tree.leaves((seen.maps, also_traced))):
+        return jax.lax.map(at, angles)
+    return jax.tree.map(lambda *own: np.stack(own), *map(at, angles))
+
+
+def search_view(
+    seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: Any, count: int
+) -> tuple[Array, Array, Array]:
+    """The ``[k, n, 5]`` poses and ``[k, n]`` scores of each class, and whether they hold all that
+    pass its threshold.
+    """
+    search = functools.partial(search_classes, votes=votes, grids=seen.grids, count=count)
+    found = each_angle(search, seen, encoder, votes)
+    complete = (found.first_score[..., -1] < thresholds - _MOST_GAIN).all()
+    classes = found.score.shape[1]
+    pose, score = found.pose.swapaxes(0, 1), found.score.swapaxes(0, 1)
+    return pose.reshape(classes, -1, 5), score.reshape(classes, -1), complete
+
+
+def search_view_fully(
+    seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: np.ndarray, count: int
+) -> tuple[Array, Array]:
+    """`search_view` on the host, again with more candidates while it is not complete."""
+    pose, score, complete = search_view(seen, encoder, votes, thresholds, count)
+    if complete or count >= _MOST_COUNT:
+        return pose, score
+    return search_view_fully(seen, encoder, votes, thresholds, 4 * count)

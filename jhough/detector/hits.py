@@ -1,0 +1,44 @@
+"""From a class's boxes to the fields of its hits. A pose is x, y, width, height and radians."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jhough import ops
+from jhough.detector.model import Category
+from jhough.isk.box_search import pose_corners
+from jhough.records import Hits
+
+
+def box_poses(box: Float[Any, "n 4"]) -> Float[Any, "n 5"]:
+    """The poses of upright boxes. NumPy stays NumPy."""
+    parts = (box[:, :2] + box[:, 2:]) / 2, box[:, 2:] - box[:, :2], 0 * box[:, :1]
+    return box.__array_namespace__().concat(parts, axis=1)
+
+
+def geometry(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
+    """The fields that say where hits lie, for a class of this size. NumPy stays NumPy."""
+    xp, corners = pose.__array_namespace__(), pose_corners(pose)
+    cos, sin, (x, y) = xp.cos(pose[:, 4]), xp.sin(pose[:, 4]), corners[:, 0].T
+    rows = [cos, sin, x], [-sin, cos, y], [0 * x, 0 * x, 0 * x + 1]
+    return {
+        "xy": pose[:, :2],
+        "box": ops.bounding_box(corners),
+        "corners": corners,
+        "angle": 180 - (180 - pose[:, 4] * (180 / np.pi)) % 360,
+        "scale": xp.sqrt(pose[:, 2] * pose[:, 3]) / size,
+        "contrast": xp.full(len(pose), np.nan),
+        "transform": xp.stack([xp.stack(row, axis=-1) for row in rows], axis=1),
+    }
+
+
+def as_hits(category: Category, pose: np.ndarray, score: np.ndarray) -> Hits:
+    """The hits of one class."""
+    score = score.astype(float)
+    return Hits(
+        **geometry(pose.astype(float), category.size),
+        score=score,
+        probability=np.asarray(category.calibration.probability(score)),
+        label=np.full(len(score), category.label),
+    )

@@ -1,0 +1,167 @@
+"""The window detector's search as a pure function, with gradients through its hard words.
+
+Values are those of the hard words, and so are the gradients in the tables. The gradients in the
+pixels and the codebooks are a surrogate's: each word is replaced by a softmax over its group.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jhough import isk
+from jhough.detector.hits import box_poses
+from jhough.detector.model import Component
+from jhough.detector.pixels import unit_values
+from jhough.detector.windows.describing import checked_descriptors
+from jhough.detector.windows.encoder import Encoder
+from jhough.detector.windows.regression import fitted_box, pick
+from jhough.detector.windows.scanning import Scanned, Sweep, hough_tiles, scan
+from jhough.detector.windows.searching import WindowSearch
+from jhough.detector.windows.views import TILE, Cells, Places
+from jhough.records import JhoughError
+from jhough.runtime.images import Pixels
+
+# The softmax's temperature, as a share of the mean squared distance to the nearest word.
+_TEMPERATURE = 0.5
+
+
+def locate_windows(search: WindowSearch, pixels: Pixels, count: int) -> tuple[Array, Array, Array]:
+    """The ``[k, count, 5]`` poses and the scores of each class's best hits, and whether the
+    candidates held all that pass their thresholds.
+    """
+    cells, sweeps, image = _words(search, pixels)
+    poses, scores, complete = [], [], []
+    for category, limits, own in zip(search.categories, search.limits, sweeps, strict=True):
+        fixed = lax.stop_gradient(category)
+        scanned = [
+            scan(s, cells, part.votes) for s, part in zip(own, fixed.components, strict=True)
+        ]
+        picked = pick(scanned, fixed.edges, limits.for_count(limits.room))
+        score, index = lax.top_k(jnp.pad(picked.score, (0, count), constant_values=-jnp.inf), count)
+        box, again, first = jnp.ones((count, 4)).at[:, :2].set(0), jnp.zeros(count), 0
+        for part, one, places in zip(category.components, scanned, picked.places, strict=True):
+            mine = (index >= first) & (index < first + len(places.view))
+            some = Places(*(column.take(index - first, mode="clip") for column in places))
+            measure = functools.partial(_measured, search.encoder, image, part, one)
+            found = lax.map(jax.checkpoint(measure), some)
+            box, again = jnp.where(mine[:, None], found[0], box), jnp.where(mine, found[1], again)
+            first += len(places.view)
+        poses.append(box_poses(box.clip(0, np.tile(pixels.size, 2)) if category.clipped else box))
+        scores.append(jnp.where(score > -jnp.inf, again, -jnp.inf))
+        passing = sum(jnp.sum(one.peaks >= category.min_score) for one in scanned)
+        complete.append(passing <= limits.room)
+    return jnp.stack(poses), jnp.stack(scores), jnp.stack(complete).all()
+
+
+def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"]:
+    """The best score of the windows that are centred nearest each pixel."""
+    cells, sweeps, image = _words(search, pixels)
+    best, views = (
+        jnp.full(pixels.values.shape[:2], -jnp.inf),
+        search.encoder.views(pixels, search.levels),
+    )
+    parts = (part for category in search.categories for part in category.components)
+    for part, sweep in zip(parts, (sweep for own in sweeps for sweep in own), strict=True):
+        levels, shape = part.shape.levels, np.array(part.shape.cells)
+        own = np.flatnonzero((search.levels >= levels[0]) & (search.levels <= levels[1]))
+        number = np.flatnonzero(np.isin(views.tiles().view, own))
+
+        def cast(tile: Cells, table: Array = part.table) -> Array:
+            weight = jnp.broadcast_to(tile.weight.astype(table.dtype), tile.word.shape)
+            return isk.vote(tile.word.astype(int), weight, table, full=True)
+
+        pieces = lax.map(cast, Cells(*(array[number] for array in cells)))
+        pieces = jnp.pad(pieces, [(0, len(sweep.number) - len(number)), (0, 0), (0, 0)])
+        hough = hough_tiles(sweep, pieces).ravel() + part.bias
+        for view in own:
+            (rows, cols), origin, pitch = views.shape[view], views.origin[view], views.pitch[view]
+            level = hough[
+                views.index(view, *np.indices((rows, cols), sparse=True)) - number[0] * TILE**2
+            ]
+            corner, table = origin - pitch * (shape[::-1] // 2), part.table[..., None]
+            level += _surrogate((rows, cols), search.encoder, image, table, corner, pitch)[..., 0]
+            x, y = (
+                np.floor((np.arange(n) + 0.5 - at) / pitch + 0.5 * (1 - side % 2))
+                .astype(int)
+                .clip(0, most - 1)
+                for n, at, side, most in zip(
+                    pixels.size, origin, shape[::-1], (cols, rows), strict=True
+                )
+            )
+            best = jnp.maximum(best, level[y][:, x])
+    return best
+
+
+def _words(search: WindowSearch, pixels: Pixels) -> tuple[Cells, list[list[Sweep]], Array]:
+    """An image's hard words, the sweeps of each class, and the image as the front end sees it."""
+    if not search.encoder.dense:
+        raise JhoughError(
+            "this model's keypoints are found on the host, so it cannot be traced; use detect, or "
+            "train with another front end"
+        )
+    tiled, sweeps = jax.tree.map(jnp.asarray, search.upload(lax.stop_gradient(pixels)))
+    image = (unit_values(pixels, search.encoder.channels) - tiled.source.low) * tiled.source.gain
+    return lax.stop_gradient(search.encoder).dense_cells(tiled), sweeps, image
+
+
+def _measured(
+    encoder: Encoder, image: Array, part: Component, scanned: Scanned, place: Places
+) -> tuple[Array, Array]:
+    """The box and the score of one window, as differentiable functions."""
+    views, tables = (
+        scanned.sweep.views,
+        jnp.concatenate([part.table[..., None], part.edge_table], axis=-1),
+    )
+    zero = _surrogate((1, 1), encoder, image, tables, views.corner(place), views.pitch[place.view])[
+        0, 0
+    ]
+    word, weight = map(jnp.asarray, views.cut(scanned.cells, place, part.shape.cells))
+    score = isk.feature_votes(word.astype(int), weight, part.table).sum() + part.bias + zero[0]
+    return fitted_box(scanned, isk.Votes(part.edge_table, part.edge_bias), place, zero[1:]), score
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _surrogate(
+    windows: tuple[int, int], encoder: Encoder, image: Array, tables: Array, corner: Any, pitch: Any
+) -> Float[Array, "rows cols outputs"]:
+    """Zeros with the gradient of soft words' votes, for a block of windows from a corner on."""
+    return jnp.zeros((*windows, tables.shape[-1]), tables.dtype)
+
+
+@_surrogate.defjvp
+def _surrogate_jvp(windows: tuple[int, int], primals: Any, tangents: Any) -> Any:
+    _, _, tables, corner, pitch = primals
+    rows, cols = np.add(windows, tables.shape[1:3]) - 1
+
+    def soft_votes(encoder: Encoder, image: Array) -> Array:
+        stride, margin, side = (
+            encoder.front_end.stride,
+            encoder.front_end.margin or 0,
+            max(rows, cols),
+        )
+        shape, scale = (side * stride + 2 * margin,) * 2, jnp.full(2, stride / pitch, image.dtype)
+        patch = jax.image.scale_and_translate(
+            image,
+            (*shape, image.shape[2]),
+            (1, 0),
+            scale,
+            (margin - corner * scale).astype(image.dtype),
+            "linear",
+        )
+        kinds = checked_descriptors(encoder.front_end(patch).descriptors, side**2)
+        words = jnp.hstack(
+            [
+                book.soft(kind, _TEMPERATURE)
+                for book, kind in zip(encoder.codebooks, kinds, strict=True)
+            ]
+        )
+        words = words.reshape(1, side, side, -1)[:, :rows, :cols].astype(tables.dtype)
+        layout = "NHWC", "IHWO", "NHWC"
+        return lax.conv_general_dilated(words, tables, (1, 1), "VALID", dimension_numbers=layout)[0]
+
+    return _surrogate(windows, *primals), jax.jvp(soft_votes, primals[:2], tangents[:2])[1]

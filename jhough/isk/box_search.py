@@ -1,0 +1,190 @@
+"""The search over boxes of every size and shape in one set of feature maps, for several classes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jhough.isk.boxes import score_all_boxes, score_boxes, vote_maps
+from jhough.ops.suppression import suppress
+
+# Intervals come in blocks of three lengths at three places. Each pair of blocks gives its best box.
+BLOCK = 9
+# Of two candidates with this IoU, only the better one is moved and scored again.
+_SAME = 0.55
+# An edge moves by at most this share of the box's side, so that no box turns inside out.
+_MOST_MOVE = 0.35
+
+
+class Frame(NamedTuple):
+    """Feature maps that cover a rectangle of an image, which may be turned.
+
+    Attributes:
+        maps: one for each kind of feature, at any resolution.
+        centre, extent: the rectangle's middle in the image, and its width and height.
+        radians: how far it is turned, counter-clockwise on screen.
+        core: the upright box of the image in which a hit's centre must lie.
+    """
+
+    maps: tuple[Float[Any, "_h _w _d"], ...]
+    centre: Float[Any, " 2"]
+    extent: Float[Any, " 2"]
+    radians: Float[Any, ""]
+    core: Float[Any, " 4"]
+
+    def poses(self, boxes: Float[Any, "... 4"]) -> Float[Any, "... 5"]:
+        """The x, y, width, height and radians in the image of boxes in shares of the frame."""
+        xp = boxes.__array_namespace__()
+        middle = ((boxes[..., :2] + boxes[..., 2:]) / 2 - 0.5) * self.extent
+        cos, sin = xp.cos(self.radians), xp.sin(self.radians)
+        xy = (
+            self.centre
+            + middle[..., :1] * xp.stack([cos, -sin])
+            + middle[..., 1:] * xp.stack([sin, cos])
+        )
+        sides = (boxes[..., 2:] - boxes[..., :2]) * self.extent
+        return xp.concat([xy, sides, xp.zeros_like(xy[..., :1]) + self.radians], axis=-1)
+
+    def boxes(self, poses: Float[np.ndarray, "n 5"]) -> Float[np.ndarray, "n 4"]:
+        """The boxes of the frame that have the centres and the sides of some poses."""
+        cos, sin = np.cos(self.radians), np.sin(self.radians)
+        middle = (poses[:, :2] - self.centre) @ np.array([[cos, sin], [-sin, cos]])
+        ends = [(middle + side * poses[:, 2:4] / 2) / self.extent + 0.5 for side in (-1, 1)]
+        return np.hstack(ends, dtype=np.float32)
+
+
+class BoxVotes(NamedTuple):
+    """A class's linear functions of a box: its score, and the moves of its edges and its angle.
+
+    Attributes:
+        tables: for each kind of feature, each soft word's vote from each cell.
+        shape: the weights of `shape_features`.
+        bias: the constant terms.
+    """
+
+    tables: tuple[Float[Any, "outputs cells cells _d"], ...]
+    shape: Float[Any, "outputs 4"]
+    bias: Float[Any, " outputs"]
+
+
+class BoxGrid(NamedTuple):
+    """The boxes that one class searches in a frame.
+
+    Attributes:
+        xs, ys: intervals in shares of the frame, in blocks. Padding has length 0.
+        limits: the least and the greatest logarithm of a box's size, aspect ratio and longer side.
+        usual: the mean and the spread of the first two in training.
+        clipped: whether boxes stop at the frame.
+    """
+
+    xs: Float[Any, "nx 2"]
+    ys: Float[Any, "ny 2"]
+    limits: Float[Any, "2 3"]
+    usual: Float[Any, "2 2"]
+    clipped: Bool[Any, ""]
+
+
+class Candidates(NamedTuple):
+    """The best boxes of one class in a frame, as they were found and after their edges moved.
+
+    Attributes:
+        first_box, first_score: on the grid, best first; -inf for padding.
+        box, score: moved, and scored again.
+        pose: of that box in the image, with its angle moved too.
+    """
+
+    first_box: Float[Any, "n 4"]
+    first_score: Float[Any, " n"]
+    box: Float[Any, "n 4"]
+    score: Float[Any, " n"]
+    pose: Float[Any, "n 5"]
+
+
+def shape_features(width: Any, height: Any, usual: Any) -> list[Any]:
+    """A box's standardised log size and log aspect ratio, and half their squares."""
+    xp = width.__array_namespace__()
+    x, y = xp.log(xp.maximum(width, 1e-3)), xp.log(xp.maximum(height, 1e-3))
+    size, aspect = ((x + y) / 2 - usual[0, 0]) / usual[1, 0], (x - y - usual[0, 1]) / usual[1, 1]
+    return [size, aspect, size**2 / 2, aspect**2 / 2]
+
+
+def score_grid(frame: Frame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny nx"]:
+    """The SVM's decision value for every box of the grid; -inf for those outside its limits."""
+    score = votes.bias[0] + sum(
+        score_all_boxes(vote_maps(features, table[:1])[0], grid.xs, grid.ys)
+        for features, table in zip(frame.maps, votes.tables, strict=True)
+    )
+    width, height = jnp.diff(grid.xs).T * frame.extent[0], jnp.diff(grid.ys) * frame.extent[1]
+    score += sum(map(jnp.multiply, shape_features(width, height, grid.usual), votes.shape[0]))
+    x, y = jnp.log(width), jnp.log(height)
+    allowed = (width > 0) & (height > 0)
+    for value, (least, most) in zip(
+        ((x + y) / 2, x - y, jnp.maximum(x, y)), grid.limits.T, strict=True
+    ):
+        allowed &= (value >= least) & (value <= most)
+    return jnp.where(allowed, score, -jnp.inf)
+
+
+def score_given(
+    frame: Frame, votes: BoxVotes, grid: BoxGrid, boxes: Array, outputs: slice
+) -> Array:
+    """Some of the linear functions for ``[n, 4]`` boxes of the frame, as ``[n, outputs]``."""
+    width, height = ((boxes[:, 2:] - boxes[:, :2]) * frame.extent).T
+    shape = jnp.stack(shape_features(width, height, grid.usual), axis=1)
+    total = votes.bias[outputs] + jnp.sum(shape[:, None] * votes.shape[outputs], axis=2)
+    for features, table in zip(frame.maps, votes.tables, strict=True):
+        total += score_boxes(vote_maps(features, table[outputs]), boxes)
+    return total
+
+
+def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) -> Candidates:
+    """The `count` best distinct boxes, moved to where their features vote for them.
+
+    Scores and poses are differentiable in the maps and the votes, but the first choice is not.
+    """
+    first_box, first_score = _best_boxes(*lax.stop_gradient((frame, votes, grid)), count)
+    move = score_given(frame, votes, grid, first_box, np.s_[1:]).clip(-_MOST_MOVE, _MOST_MOVE)
+    free = first_box + move[:, :4] * jnp.tile(first_box[:, 2:] - first_box[:, :2], 2)
+    # Unlike `clip`, this keeps the gradient of an edge that lies exactly on the frame.
+    box = jnp.where(free < 0, 0, jnp.where(free > 1, 1, free))
+    score = score_given(frame, votes, grid, box, np.s_[:1])[:, 0]
+    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(move[:, 4:].sum(axis=1))
+    return Candidates(
+        first_box, first_score, box, jnp.where(first_score > -jnp.inf, score, -jnp.inf), pose
+    )
+
+
+def _best_boxes(frame: Frame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
+    scores = score_grid(frame, votes, grid).reshape(-1, BLOCK, len(grid.xs))
+    rows = jax.tree.reduce(jnp.maximum, list(jnp.unstack(scores, axis=1)))
+    best = rows.reshape(len(rows), -1, BLOCK)
+    column = best.argmax(axis=2) + np.arange(0, len(grid.xs), BLOCK)
+    row = jnp.take_along_axis(scores, column[:, None], 2).argmax(axis=1)
+    row += np.arange(0, len(grid.ys), BLOCK)[:, None]
+    boxes = jnp.stack([grid.xs[column.ravel()], grid.ys[row.ravel()]], axis=2).reshape(-1, 4)
+    xy, score = frame.poses(boxes)[:, :2], best.max(axis=2).ravel()
+    wanted = jnp.all((xy >= frame.core[:2]) & (xy <= frame.core[2:]), axis=1)
+    score = jnp.where(wanted, score, -jnp.inf)
+    score = jnp.where(suppress(boxes, score, threshold=_SAME, most=count), score, -jnp.inf)
+    score, index = lax.top_k(jnp.pad(score, (0, count), constant_values=-jnp.inf), count)
+    whole = np.array([0, 0, 1, 1], np.float32)
+    return jnp.where(score[:, None] > -jnp.inf, boxes.take(index, 0, mode="clip"), whole), score
+
+
+def pose_corners(pose: Float[Any, "... 5"]) -> Float[Any, "... 4 2"]:
+    """The corners of turned boxes, clockwise from the top left. NumPy stays NumPy."""
+    xp = pose.__array_namespace__()
+    x, y, width, height, radians = (pose[..., k, None] for k in range(5))
+    across, down = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]], np.float32) / 2
+    cos, sin, u, v = xp.cos(radians), xp.sin(radians), across * width, down * height
+    return xp.stack([x + cos * u + sin * v, y + cos * v - sin * u], axis=-1)
+
+
+def corner_poses(corners: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 5"]:
+    """The inverse of `pose_corners`. Other quadrilaterals give a box of their mean sides."""
+    a, b, c, d = (corners @ [1, 1j]).T
+    across, down = (b - a + c - d) / 2, (d - a + c - b) / 2
+    return np.column_stack([corners.mean(axis=1), abs(across), abs(down), -np.angle(across)])
