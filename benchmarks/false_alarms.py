@@ -21,6 +21,8 @@ POSES = {
     "all angles": {"angles": (-180, 180)},
     "scales 0.25 to 2": {"scales": (0.25, 2)},
     "all angles, scales 0.25 to 4": {"angles": (-180, 180), "scales": (0.25, 4)},
+    "tilt 40": {"tilt": 40},
+    "all angles, tilt 60, mirror": {"angles": (-180, 180), "tilt": 60, "mirror": True},
 }
 SEARCHES = 100
 

@@ -87,9 +87,9 @@ def tile_spectra(
 
 
 def template_spectra(
-    picture: Raster, channels: int, pose: Float[Array, " 2"], settings: Settings, tiling: Tiling
+    picture: Raster, channels: int, pose: Float[Array, " n"], settings: Settings, tiling: Tiling
 ) -> list[Complex[Array, "c u v"]]:
-    """The spectra of the five terms' weights, at some radians and log scale."""
+    """The spectra of the five terms' weights, at some radians, log scale and perhaps stretch."""
     side, centre = 2 * tiling.margin + _ENERGY_RADIUS, picture.size / 2
     planes = jnp.broadcast_to(picture.cut((0, 0), side, side), (channels, side, side))
     if tiling.radius:
@@ -98,7 +98,10 @@ def template_spectra(
         # As in `gradient_field`, the picture is continued by its border pixels.
         x, y = (jnp.minimum(np.arange(side), length - 1) for length in picture.size)
         mu = gradient_planes(planes[:, y[:, None], x]).times(~jnp.isnan(planes))
-    posed = posed_field(mu, centre, pose[0], jnp.exp(pose[1]), tiling.margin + 1, tiling.shape)
+    stretch = pose[2:] if len(pose) > 2 else None
+    posed = posed_field(
+        mu, centre, pose[0], jnp.exp(pose[1]), tiling.margin + 1, tiling.shape, stretch
+    )
     return spectra(template_terms(posed, mu_a=settings.mu_a, **settings.alphas), tiling.shape)
 
 

@@ -26,11 +26,13 @@ from jhough.ops.resample import folded_sum, pixel_offsets, sample
 PATCH = 8
 # Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
-# No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's.
-_LEAST_MISFIT, _LEAST_NOISE = 0.02, 0.002
+# No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's. A tilted
+# pose can fit one part of a template and leave the rest, unless that still pulls.
+_LEAST_MISFIT, _LEAST_NOISE = {warps.PLAIN: 0.02, warps.TILTED: 0.15}, 0.002
 # Holds still along a direction that the template does not fix, such as along a straight edge;
-# and, as a share of the patches' energy, if it fixes none, as with an edge on its last row.
-_DAMPING, _STILL = 1e-3, 1e-5
+# and, as a share of the patches' energy, if it fixes none, as with an edge on its last row. Some
+# directions of a tilted pose are weak and yet fixed.
+_DAMPING, _STILL = {warps.PLAIN: 1e-3, warps.TILTED: 1e-4}, 1e-5
 # A colour is darker if it is within 63 degrees of black; any other counts as bright.
 _DARKER = 0.45
 # The x and the y of a pixel itself, and of the next and the one before along each axis.
@@ -137,13 +139,14 @@ def fit_patches(
     sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
-    misfit = energy * (1 + _LEAST_MISFIT - rho**2) + _LEAST_NOISE * energy.mean()
+    misfit = energy * (1 + _LEAST_MISFIT[len(free)] - rho**2) + _LEAST_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(len(free), -1)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)
     system = jnp.column_stack([normal * free, pull]) * free[:, None]
     diagonal = np.eye(*system.shape, dtype=np.float32)
-    damping = _DAMPING * jnp.sum(system * diagonal) + _STILL * jnp.sum(trust * energy) + TINY**2
+    damping = _DAMPING[len(free)] * jnp.sum(system * diagonal)
+    damping += _STILL * jnp.sum(trust * energy) + TINY**2
     return Fit(_solve(system + damping * diagonal), correlation)
 
 

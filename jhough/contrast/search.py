@@ -26,8 +26,8 @@ from jhough.ops.resample import take, turn
 
 _LOG_2 = np.float32(np.log(2))
 # Steps of refinement at the coarsest level, with two more for angle or one for scale. Each finer
-# level has one, and the finest two.
-_FIRST_STEPS = 2
+# level has one, and the finest two. A tilted pose takes this many at every level.
+_FIRST_STEPS, _TILTED_STEPS = 2, 3
 # The shares of its floor that a fit needs: before any step, if the level is steady; then at the
 # coarsest level, at the next, at those below and at the finest. Blur spoils the fine ones.
 _FLOOR_SHARES = np.array([0.8, 1.0, 1.0, 0.75, 0.35], np.float32)
@@ -40,8 +40,10 @@ _STRONG = 0.9
 _MORE_STEPS, _SETTLED, _GAIN = 3, 0.15, 0.05
 # A level moves a pose only if it fits this share as well as the coarse ones.
 _SHARP = 0.7
-# A candidate that fits worse than this is too noisy to settle, and gets two steps at full size.
+# The steps at full size for a candidate that fits better than this, and for one that does not,
+# which is too noisy to settle.
 _WORTH_POLISH = 0.7
+_POLISH_STEPS = {warps.PLAIN: (hits.LAST_STEPS, 2), warps.TILTED: (20, 10)}
 # Below this fit a candidate is scored roughly first, on this many pixels along each cell. That
 # score may be too low by this share.
 _SURE_FIT, _ROUGH_PHASES, _ROUGH_ERROR = 0.9, 2, 0.2
@@ -287,6 +289,7 @@ class Sweep(NamedTuple):
             fits = jax.vmap(lambda seen: fit_patches(seen, patches, own_free, either))(seen)
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
             steps = jnp.where(depth == 0, first_steps, 1 + finest)
+            steps = jnp.where(len(free) == warps.TILTED, _TILTED_STEPS, steps)
             moving = strong & before.alive & (jnp.abs(fits.step).max(1) > _SETTLED * (1 << level))
             moving &= (done == 0) | (own > previous + _GAIN)
             poses = jax.vmap(
@@ -325,7 +328,7 @@ class Sweep(NamedTuple):
         target, query, image = self.target, self.query, self.pyramid.image
         poses, correlation, sharp, alive = candidates
         fits = jnp.where(target.either, jnp.abs(correlation), correlation)
-        steps = sharp * jnp.where(fits > _WORTH_POLISH, hits.LAST_STEPS, 2)
+        steps = sharp * jnp.where(fits > _WORTH_POLISH, *_POLISH_STEPS[target.numbers])
         signs = jnp.where(target.either & (correlation < 0), np.float32(-1), 1)
         phases = jnp.ceil(target.cell).astype(jnp.int32)
 

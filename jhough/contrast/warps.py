@@ -128,9 +128,9 @@ def composed(pose: Array, step: Array, bounds: Array, radius: ArrayLike) -> Arra
     size = _size(after.real, after.imag)
     after *= jnp.minimum(bounds[1, 4] / size, 1)
     zoom += crossed.real - jnp.log((1 + size) / (1 + _size(pose[4], pose[5])))
-    moved = (after - before).real, (after - before).imag
-    change = [*shift, spin - crossed.imag, zoom, -moved[0], -moved[1], p / radius, q / radius]
-    return jnp.clip(pose - jnp.stack(change), bounds[0], bounds[1])
+    moved = before - after
+    changes = [*shift, spin - crossed.imag, zoom, moved.real, moved.imag, p / radius, q / radius]
+    return jnp.clip(pose - jnp.stack(changes), bounds[0], bounds[1])
 
 
 def turned_about(pose: Array, pivot: Array, radians: Array) -> Array:

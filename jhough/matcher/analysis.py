@@ -39,7 +39,8 @@ _MOST_COARSE_AREA = 64**2
 _LEAST_HALVED = 6
 # A pixel of a halving is masked unless known ones carry this share of it.
 _LEAST_KNOWN = 0.85
-# The pixels that a tilted template's level keeps: each halving saves 63 in 64 of the dense search.
+# The pixels that a tilted template's level keeps. Nothing else stops its halving, since each one
+# saves 63 in 64 of the dense search.
 _TILTED_AREA = 100
 # A tilted template has this many times the patches, at each level and for the final pose.
 _MORE_PATCHES = (1, 2)
@@ -137,7 +138,7 @@ def analyse(
         if level == k - 1 and not exhaustive:
             weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
             steady = steadiness[k] >= _LEAST_STEADINESS and weakest >= _LEAST_ACROSS * strongest
-            level += bool(steady and edges.inner >= area)
+            level += bool((steady or tilt) and edges.inner >= area)
     order, pivot, aliases = (
         symmetry.symmetry(picture, planes[level], 2**level) if turns or tilt else symmetry.NONE
     )
@@ -149,7 +150,7 @@ def analyse(
         steadiness=steadiness,
         radius=np.float32(radius),
         colour=colour,
-        chance=chance.chance_scores(cells, tilt),
+        chance=chance.chance_scores(cells),
         order=np.float32(order),
         pivot=pivot,
         aliases=aliases,
@@ -174,11 +175,12 @@ def _views(
             frontal, middle = frontal or len(row), len(edges.plane) // 2
             weights *= min(len(row) / frontal, 1) ** _FEWER_POINTS
             own[:, : len(row)] = column - middle, row - middle, *weights
+    column, row = pixels
     final = cut_patches(
-        planes[0].ravel().take, size, size / 2, *pixels, radius, blur=True, numbers=warps.TILTED
+        planes[0].ravel().take, size, size / 2, column, row, radius, blur=True, numbers=warps.TILTED
     )
     perspective = _MOST_PERSPECTIVE * 2 / size.sum() * views.fixes_perspective(final, size)
-    limits = np.float32([warps.stretch_of(tilt + _TILT_SLACK), perspective])
+    limits = np.array([warps.stretch_of(tilt + _TILT_SLACK), perspective], np.float32)
     return Views(pad_to(stretch, views.MOST_VIEWS), points, limits)
 
 

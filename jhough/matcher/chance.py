@@ -1,5 +1,6 @@
 """The score that a template reaches by chance, which sets its default threshold."""
 
+import math
 from typing import Any
 
 import cv2
@@ -8,14 +9,20 @@ import numpy as np
 from jhough.contrast.verification import CHANCE_BLURS
 
 # The offset, the factor and the power of the degrees of freedom that give the score of chance.
-# `python -m benchmarks.false_alarms fit` shows them beside the data. All angles add too little to
-# need a term.
+# `python -m benchmarks.false_alarms fit` shows them beside the data.
 _CURVE = (0.325, 0.98, -0.45)
 # Below this, a partial likeness would pass as the object.
 _LOWEST = 0.53
 # Above the second score a real object would fail for noise alone, so only what is hardly more than
 # a straight edge, by its degrees of freedom, goes on to the first.
 _HIGHEST = (1.8, 2.7), (0.97, 0.88)
+# The threshold goes this share of the way to 1 for each factor of e in the poses, for a picture of
+# this many pixels. The share is in inverse proportion to the pixels, down to the last number.
+_PER_POSES, _PIXELS, _FEWEST_PIXELS = 0.045, 32**2, 22**2
+# The curve itself has this much to spare, which is enough for all angles from about 80 px on.
+_SPARE = 0.02
+# Beyond this share of the way, small copies would fail for being resampled.
+_MOST_RAISED = 0.4
 
 
 def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
@@ -59,7 +66,7 @@ def _blur(size: int, sigmas: Any) -> np.ndarray:
     return bell / bell.sum(axis=2, keepdims=True)
 
 
-def chance_scores(cells: np.ndarray, tilt: float = 0.0) -> np.ndarray:
+def chance_scores(cells: np.ndarray) -> np.ndarray:
     """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
     freedom = degrees_of_freedom(cells)
     scores = np.clip(
@@ -68,3 +75,13 @@ def chance_scores(cells: np.ndarray, tilt: float = 0.0) -> np.ndarray:
         np.interp(freedom, *_HIGHEST),
     )
     return np.maximum.accumulate(scores).astype(np.float32)
+
+
+def threshold(chance: float, poses: int, pixels: float) -> float:
+    """The default threshold of a picture with this score of chance, at so many poses.
+
+    Each pose gives chance another try. That matters for a small picture, since a small window of a
+    photograph has little detail to disagree with.
+    """
+    share = _PER_POSES * math.log(poses) * _PIXELS / max(pixels, _FEWEST_PIXELS) - _SPARE
+    return round(chance + min(max(share, 0), _MOST_RAISED) * (1 - chance), 3)

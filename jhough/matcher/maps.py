@@ -41,7 +41,11 @@ def score_map(image: Any, template: Template | Sequence[Template], *, valid: Any
     templates = checks.as_templates(template, image)
     leaves = [image, valid, *(jax.tree.leaves((one.picture, one.settings)) for one in templates)]
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(leaves))
-    maps = (_traced_maps if traced else _maps)(image, templates, valid)
+    sides = targets.sides(dict(enumerate(templates)))
+    maps = (_traced_maps if traced else _maps)(image, list(sides.values()), valid)
+    if len(sides) > len(templates):
+        xp, owner = maps.__array_namespace__(), np.array(list(sides)) // 2
+        maps = xp.stack([maps[owner == k].max(axis=0) for k in range(len(templates))])
     maps = maps if isinstance(template, list | tuple) else maps[0]
     return jnp.asarray(maps) if isinstance(image, jax.Array) else maps
 
@@ -135,16 +139,16 @@ def _sharing(templates: list[Template]) -> list[list[int]]:
     groups: dict[Any, list[int]] = {}
     for k, one in enumerate(templates):
         own = one.settings.log_alpha_a, one.settings.log_alpha_beta, one.settings.log_scale
-        single = np.ptp(one.angles) == np.ptp(one.scales) == 0
+        single = np.ptp(one.angles) == np.ptp(one.scales) == one.tilt == 0
         groups.setdefault((*map(float, own), one.own_units) if single else k, []).append(k)
     return list(groups.values())
 
 
 def _pose_groups(template: Template) -> np.ndarray:
-    """The ``[groups, size, 2]`` poses, of which some come twice to fill the last group."""
+    """The ``[groups, size, numbers]`` poses, of which some come twice to fill the last group."""
     poses = targets.dense_poses(template)
     size = 1 if len(poses) == 1 else _POSES
-    return np.resize(poses, (-(-len(poses) // size), size, 2))
+    return np.resize(poses, (-(-len(poses) // size), size, poses.shape[1]))
 
 
 def _kernels(

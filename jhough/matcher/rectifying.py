@@ -39,19 +39,24 @@ def rectify(image: Any, hits: Any, frame: Any, *, zoom: float = 1, fill: float =
     """
     shape, transform = _shape(frame, zoom), _transforms(hits)
     on_host = not any(isinstance(given, jax.Array) for given in (image, transform))
-    if isinstance(image, jax.Array):
-        check_layout(image)
-        pixels = jnp.atleast_3d(image)
-        values = pixels.reshape(-1, pixels.shape[2])
-    else:
-        pixels = check_image(image)
-        kind = np.uint8 if pixels.dtype == np.uint8 else jnp.result_type(pixels, np.float32)
-        # In a buffer of one of a few sizes, the image's size compiles nothing.
-        values = rasters.flat_buffer(pixels, rasters.whole_capacity(pixels), kind)
-    size, matrices = np.int32(pixels.shape[1::-1]), transform.reshape(-1, 3, 3)
-    cut = functools.partial(_cut, jnp.asarray(values), size, zoom=zoom, fill=fill, shape=shape)
+    values, size = _flat(image)
+    matrices = transform.reshape(-1, 3, 3)
+    cut = functools.partial(_cut, values, size, zoom=zoom, fill=fill, shape=shape)
     cuts = np.array([cut(one) for one in matrices]) if on_host else jax.vmap(cut)(matrices)
     return cuts.reshape(*transform.shape[:-2], *shape, *np.shape(image)[2:])
+
+
+def _flat(image: Any) -> tuple[Array, np.ndarray]:
+    """An image's pixels row after row, and its width and height."""
+    if isinstance(image, jax.Array):
+        check_layout(image)
+        values = image.reshape(image.shape[0] * image.shape[1], -1)
+        return values, np.array(image.shape[1::-1], np.int32)
+    pixels = check_image(image)
+    kind = np.uint8 if pixels.dtype == np.uint8 else jnp.result_type(pixels, np.float32)
+    # In a buffer of one of a few sizes, the image's size compiles nothing.
+    values = jnp.asarray(rasters.flat_buffer(pixels, rasters.whole_capacity(pixels), kind))
+    return values, np.array(pixels.shape[1::-1], np.int32)
 
 
 def _shape(frame: Any, zoom: float) -> tuple[int, int]:

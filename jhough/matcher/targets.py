@@ -15,7 +15,8 @@ from jhough.contrast.score import Settings
 from jhough.contrast.target import Target
 from jhough.matcher.analysis import grey_weights, has_edges, least_level
 from jhough.matcher.symmetry import wrap
-from jhough.matcher.template import Template
+from jhough.matcher.template import Template, pose_count
+from jhough.matcher.views import stretches
 from jhough.ops.boxes import bounding_box, box_corners
 from jhough.ops.pyramid import Raster
 from jhough.records import JhoughError
@@ -104,11 +105,10 @@ def tiling(templates: list[Template]) -> Tiling:
     """The tiles in which L is computed for all of some templates."""
 
     def margin(template: Template) -> float:
-        side = np.hypot(*template.size) if any(template.angles) else template.size.max()
+        turned = any(template.angles) or template.tilt > 0
+        side = np.hypot(*template.size) if turned else template.size.max()
         # Resampling reaches a pixel further than the picture does.
-        return side / 2 * max(template.scales[1], 1) + (
-            any(template.angles) or template.scales != (1, 1)
-        )
+        return side / 2 * max(template.scales[1], 1) + (turned or template.scales != (1, 1))
 
     scales = [one.settings.log_scale for one in templates]
     widest = max(_TRACED_SCALE if isinstance(s, jax.core.Tracer) else math.exp(s) for s in scales)
@@ -117,22 +117,24 @@ def tiling(templates: list[Template]) -> Tiling:
 
 
 def dense_poses(template: Template) -> np.ndarray:
-    """The ``[n, 2]`` radians and log scales that a map at full size tries."""
+    """Rows of the radians, the log scale and any stretch that a map at full size tries."""
     ranges = np.array([np.radians(template.angles), np.log(template.scales)])
-    counts = pose_counts(np.ptp(ranges, axis=1), np.hypot(*template.size) / 3 * template.scales[1])
-    _check_poses(int(counts.prod(dtype=np.int64)))
+    radius = np.hypot(*template.size) / 3 * template.scales[1]
+    counts = pose_counts(np.ptp(ranges, axis=1), radius)
+    views = stretches(template.tilt, radius, math.inf) if template.tilt else np.zeros((1, 0))
+    _check_poses(len(views) * int(counts.prod(dtype=np.int64)))
     axes = [np.linspace(a, b, 2 * n + 1)[1::2] for (a, b), n in zip(ranges, counts, strict=True)]
     for axis, (low, high) in zip(axes, ranges, strict=True):
         if low <= 0 <= high:  # the upright pose is one of them
             axis -= axis[np.abs(axis).argmin()]
-    return np.array(list(itertools.product(*axes)), np.float32)
+    return np.array([(*pose, *m) for m in views for pose in itertools.product(*axes)], np.float32)
 
 
 def _check_poses(count: int) -> None:
     if count > MAX_POSES:
         raise JhoughError(
             f"the search needs {count:,} poses, past the limit of {MAX_POSES:,}; "
-            "narrow the angles or the scales"
+            "narrow the angles, the scales or the tilt"
         )
 
 
@@ -205,12 +207,8 @@ def extent(template: Template) -> Extent:
         template.shrink.bit_length() - 1,
     )
     if not traced and (template.turns or template.scales[0] < template.scales[1]):
-        views = 1 + (np.any(analysis.views.stretch, axis=1).sum() if template.tilt else 0)
-        widths = np.ptp(pose_bounds(template), axis=0) / [max(analysis.order, 1), 1]
-        factor = template.scales[1] if template.score == "likelihood" else 1.42 / 2**level
-        _check_poses(
-            int(views * pose_counts(widths, factor * analysis.radius).prod(dtype=np.int64))
-        )
+        zoom = template.scales[1] if template.score == "likelihood" else 1.42 / 2**level
+        _check_poses(pose_count(template, zoom))
     # A scale on the border of two octaves may fall in either, by rounding.
     first -= abs(math.log2(template.scales[0]) + 0.5 - first) < 1e-4
     half = math.hypot(height, width) / 2 * (_NEARER if template.tilt else 1)

@@ -13,8 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jhough.contrast.proposals import pose_counts
 from jhough.contrast.score import Settings
 from jhough.io import read_picture
+from jhough.matcher import chance
 from jhough.matcher.analysis import analyse, checksum, has_edges
 from jhough.matcher.symmetry import is_own_mirror_image
 from jhough.ops.boxes import box_corners
@@ -209,8 +211,22 @@ def make_template(
         score=score,
     )
     template = analysed(template)
-    template = dataclasses.replace(template, min_score=round(float(template.analysis.chance[0]), 3))
+    poses = pose_count(template, 2.0**-template.analysis.level) * (
+        1 + bool(template.mirror_analysis)
+    )
+    area = size.prod() * max(scales[0], 1) ** 2
+    min_score = chance.threshold(float(template.analysis.chance[0]), poses, float(area))
+    template = dataclasses.replace(template, min_score=min_score)
     return _for_likelihood(template, constants) if score == "likelihood" else template
+
+
+def pose_count(template: Template, zoom: float) -> int:
+    """The poses that tell apart an analysed template's edges at this zoom, in all its views."""
+    analysis, (low, high) = template.analysis, template.angles
+    radians = math.radians(min(high - low, 360 / analysis.order)) if analysis.order else 0
+    widths = np.array([radians, math.log(template.scales[1] / template.scales[0])])
+    views = 1 if analysis.views is None else 1 + np.any(analysis.views.stretch, axis=1).sum()
+    return int(views * pose_counts(widths, zoom * analysis.radius).prod(dtype=np.int64))
 
 
 def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> Template:
@@ -303,7 +319,8 @@ def _scale_range(scales: Any) -> tuple[float, float]:
 def _tilt(tilt: Any) -> float:
     if tilt is None:
         return 0.0
-    if isinstance(tilt, bool) or not isinstance(tilt, numbers.Real) or not 0 <= tilt <= _MOST_TILT:
+    number = isinstance(tilt, numbers.Real) and not isinstance(tilt, bool)
+    if not (number and 0 <= float(tilt) <= _MOST_TILT):
         raise JhoughError(f"tilt must be one number from 0 to {_MOST_TILT} degrees, not {tilt!r}")
     return float(tilt)
 

@@ -37,7 +37,7 @@ def stretches(tilt: float, radius: float, most: float = MOST_VIEWS) -> np.ndarra
                 own / (2 - own) * np.exp(2j * np.pi * (np.arange(count) + ring / 2) / count)
             )
         if len(m := np.concatenate(views)) <= most:
-            return np.float32([m.real, m.imag]).T
+            return np.array([m.real, m.imag], np.float32).T
         step *= 1.05
 
 

@@ -263,3 +263,13 @@ def test_an_exact_crop_of_brickwork_is_found_upside_down():
     found = match(data.brick(), template, top=1)
     assert_allclose(found.xy, [[218, 138]], atol=0.01)
     assert len(match(data.brick(), template, min_score=1)) == 1
+
+
+def test_exact_crops_of_dense_text_at_odd_offsets_are_their_own_best_hit():
+    rng, page = np.random.default_rng(0), np.full((360, 480), 245, np.uint8)
+    for y in range(12, 360, 13):
+        words = "".join(rng.choice(list("abcdefghiklmnoprstuw    "), 110))
+        cv2.putText(page, words, (2, y), 0, 0.4, 20, 1, cv2.LINE_AA)
+    for x, y, side in rng.integers((0, 0, 112), (340, 220, 136), (24, 3)) | 1:
+        found = match(page, make_template(page[y : y + side, x : x + side]))
+        assert_allclose(found.box[:1], [[x, y, x + side, y + side]], atol=0.01)
