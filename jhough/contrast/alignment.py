@@ -26,9 +26,10 @@ from jhough.ops.resample import folded_sum, pixel_offsets, sample
 PATCH = 8
 # Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
-# No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's. A tilted
-# pose can fit one part of a template and leave the rest, unless that still pulls.
-_LEAST_MISFIT, _LEAST_NOISE = {warps.PLAIN: 0.02, warps.TILTED: 0.15}, 0.002
+# No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's.
+_LEAST_MISFIT, _LEAST_NOISE = 0.02, 0.002
+# The first, while a tilted pose is still far off. It could fit one part and leave the rest.
+_LEAST_COARSE_MISFIT = 0.2
 # Holds still along a direction that the template does not fix, such as along a straight edge;
 # and, as a share of the patches' energy, if it fixes none, as with an edge on its last row. Some
 # directions of a tilted pose are weak and yet fixed.
@@ -121,7 +122,11 @@ class Fit(NamedTuple):
 
 
 def fit_patches(
-    seen: Float[Array, "samples patches"], patches: Patches, free: Array, either: ArrayLike
+    seen: Float[Array, "samples patches"],
+    patches: Patches,
+    free: Array,
+    either: ArrayLike,
+    coarse: bool = False,
 ) -> Fit:
     """One inverse-compositional step, from the image's values under the patches."""
     own, length = patches.samples[2], patches.moments[0]
@@ -139,7 +144,8 @@ def fit_patches(
     sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
-    misfit = energy * (1 + _LEAST_MISFIT[len(free)] - rho**2) + _LEAST_NOISE * energy.mean()
+    least = _LEAST_COARSE_MISFIT if coarse and len(free) == warps.TILTED else _LEAST_MISFIT
+    misfit = energy * (1 + least - rho**2) + _LEAST_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(len(free), -1)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)

@@ -284,9 +284,13 @@ class Sweep(NamedTuple):
             x, y = jax.vmap(patches.placed)(poses)
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
-            # The coarsest level is too small to show perspective.
-            own_free = free & ((np.arange(len(free)) < warps.AFFINE) | (depth > 0))
-            fits = jax.vmap(lambda seen: fit_patches(seen, patches, own_free, either))(seen)
+            # Perspective waits until the rest of the pose is near.
+            own_free = free & (
+                (np.arange(len(free)) < warps.AFFINE) | (depth + done > 1) | (depth > 0)
+            )
+            fits = jax.vmap(lambda seen: fit_patches(seen, patches, own_free, either, coarse=True))(
+                seen
+            )
             own, fit = (jnp.where(either, jnp.abs(v), v) for v in (fits.correlation, before.fit))
             steps = jnp.where(depth == 0, first_steps, 1 + finest)
             steps = jnp.where(len(free) == warps.TILTED, _TILTED_STEPS, steps)
@@ -328,7 +332,9 @@ class Sweep(NamedTuple):
         target, query, image = self.target, self.query, self.pyramid.image
         poses, correlation, sharp, alive = candidates
         fits = jnp.where(target.either, jnp.abs(correlation), correlation)
-        steps = sharp * jnp.where(fits > _WORTH_POLISH, *_POLISH_STEPS[target.numbers])
+        steps = (sharp | (target.numbers == warps.TILTED)) * jnp.where(
+            fits > _WORTH_POLISH, *_POLISH_STEPS[target.numbers]
+        )
         signs = jnp.where(target.either & (correlation < 0), np.float32(-1), 1)
         phases = jnp.ceil(target.cell).astype(jnp.int32)
 

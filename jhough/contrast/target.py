@@ -24,12 +24,12 @@ class Views(NamedTuple):
     Attributes:
         stretch: of each, as in `warps`.
         points: at each level, the edge points of each, from its centre. Padding has weights of 0.
-        limits: the greatest stretch and perspective of a pose; the second is 0 for an affine map.
+        limits: of the stretch and the perspective of a pose; the last two are 0 for an affine map.
     """
 
     stretch: Float[Values, "views 2"]
     points: Float[Values, "levels views 4 n"]
-    limits: Float[Values, " 2"]
+    limits: Float[Values, " 4"]
 
 
 class Analysis(NamedTuple):
@@ -121,9 +121,7 @@ class Target(NamedTuple):
         if self.analysis.views is None:
             return bounds
         slack = TILT_SLACK * jnp.stack([self.analysis.order > 0, True])
-        more = jnp.concatenate(
-            [np.zeros(2, np.float32), slack, self.analysis.views.limits.repeat(2)]
-        )
+        more = jnp.concatenate([np.zeros(2, np.float32), slack, self.analysis.views.limits])
         return jnp.pad(bounds, [(0, 0), (0, 4)]) + np.sign(_ENDLESS) * more
 
     @property

@@ -24,7 +24,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The edge points of the dense search, and the patches of refinement at each level.
 POINTS, _PATCHES, _COARSE_PATCH = 128, 16, 4
 # The patches that fix the final pose. Its error falls as their root.
-_FINAL_PATCHES = 32
+_FINAL_PATCHES = {warps.PLAIN: 32, warps.TILTED: 64}
 # The dense search's level keeps at least this many pixels inside its border, so that a cover leaves
 # enough. An upright colour template with no mask takes fewer: its score knows a bent object.
 _COARSE_AREA, _COLOUR_AREA = 170, 80
@@ -39,18 +39,14 @@ _MOST_COARSE_AREA = 64**2
 _LEAST_HALVED = 6
 # A pixel of a halving is masked unless known ones carry this share of it.
 _LEAST_KNOWN = 0.85
-# The pixels that a tilted template's level keeps. Nothing else stops its halving, since each one
-# saves 63 in 64 of the dense search.
-_TILTED_AREA = 100
-# A tilted template has this many times the patches, at each level and for the final pose.
-_MORE_PATCHES = (1, 2)
+# The pixels that a tilted template's level keeps, and that its narrowest view does. Nothing else
+# stops its halving, since each one saves 63 in 64 of the dense search.
+_TILTED_AREA, _VIEW_AREA = 120, 50
 # A view's coarse score is scaled by this power of its share of the frontal view's points, since
 # chance agrees with few points more easily.
 _FEWER_POINTS = 0.2
 # A pose may be tilted by this many degrees more than was asked.
 _TILT_SLACK = 5
-# Perspective changes the size by this share at most, between the centre and a corner.
-_MOST_PERSPECTIVE = 0.3
 _TINY = np.float32(1e-12)
 
 
@@ -97,15 +93,14 @@ def analyse(
         planes.append(_halved(planes[-1]))
     whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
     area = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
-    area, numbers, more = (
-        (_TILTED_AREA, warps.TILTED, _MORE_PATCHES) if tilt else (area, warps.PLAIN, (1, 1))
-    )
+    area = max(_TILTED_AREA, _VIEW_AREA / math.cos(math.radians(tilt))) if tilt else area
+    numbers = warps.TILTED if tilt else warps.PLAIN
     exhaustive &= not tilt
     count = 32 * POINTS if exhaustive else POINTS
     points = np.zeros((LEVELS, 4, count), np.float32)
     patches = Patches(
         *(
-            np.zeros((LEVELS, *shape, more[0] * _PATCHES), np.float32)
+            np.zeros((LEVELS, *shape, _PATCHES), np.float32)
             for shape in ((4 + numbers, _COARSE_PATCH**2), (1 + numbers**2,))
         )
     )
@@ -115,14 +110,14 @@ def analyse(
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
-                np.stack(edges.patches(PATCH, edges.softness(), more[1] * _FINAL_PATCHES)),
+                np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES[numbers])),
                 max(edges.radius(centre), 1.0),
             )
         own = cut_patches(
             plane.ravel().take,
             plane.shape[::-1],
             (size / 2).tolist(),
-            *edges.patches(_COARSE_PATCH, 1, more[0] * _PATCHES),
+            *edges.patches(_COARSE_PATCH, 1, _PATCHES),
             radius,
             2**k,
             numbers=numbers,
@@ -150,7 +145,7 @@ def analyse(
         steadiness=steadiness,
         radius=np.float32(radius),
         colour=colour,
-        chance=chance.chance_scores(cells),
+        chance=chance.chance_scores(cells, tilt),
         order=np.float32(order),
         pivot=pivot,
         aliases=aliases,
@@ -179,9 +174,10 @@ def _views(
     final = cut_patches(
         planes[0].ravel().take, size, size / 2, column, row, radius, blur=True, numbers=warps.TILTED
     )
-    perspective = _MOST_PERSPECTIVE * 2 / size.sum() * views.fixes_perspective(final, size)
-    limits = np.array([warps.stretch_of(tilt + _TILT_SLACK), perspective], np.float32)
-    return Views(pad_to(stretch, views.MOST_VIEWS), points, limits)
+    limits = np.append(
+        [warps.stretch_of(tilt + _TILT_SLACK)] * 2, views.perspective_limits(final, size)
+    )
+    return Views(pad_to(stretch, views.MOST_VIEWS), points, limits.astype(np.float32))
 
 
 def on_grid(picture: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ _LOWEST = 0.53
 # Above the second score a real object would fail for noise alone, so only what is hardly more than
 # a straight edge, by its degrees of freedom, goes on to the first.
 _HIGHEST = (1.8, 2.7), (0.97, 0.88)
+# A tilted pose fits this many of a picture's degrees of freedom away, from these degrees on.
+_FITTED, _FULL_TILT = 3, 40
 # The threshold goes this share of the way to 1 for each factor of e in the poses, for a picture of
 # this many pixels. The share is in inverse proportion to the pixels, down to the last number.
 _PER_POSES, _PIXELS, _FEWEST_PIXELS = 0.045, 32**2, 22**2
@@ -66,11 +68,12 @@ def _blur(size: int, sigmas: Any) -> np.ndarray:
     return bell / bell.sum(axis=2, keepdims=True)
 
 
-def chance_scores(cells: np.ndarray) -> np.ndarray:
+def chance_scores(cells: np.ndarray, tilt: float) -> np.ndarray:
     """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
     freedom = degrees_of_freedom(cells)
+    left = np.maximum(freedom - _FITTED * min(tilt / _FULL_TILT, 1), 0)
     scores = np.clip(
-        _CURVE[0] + _CURVE[1] * (freedom + 0.01) ** _CURVE[2],
+        _CURVE[0] + _CURVE[1] * (left + 0.01) ** _CURVE[2],
         _LOWEST,
         np.interp(freedom, *_HIGHEST),
     )

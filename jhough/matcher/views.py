@@ -7,15 +7,18 @@ import numpy as np
 
 from jhough.contrast import warps
 from jhough.contrast.alignment import Patches
+from jhough.contrast.score import TINY
 
 # The views that an analysis has space for, so that their number compiles nothing.
 MOST_VIEWS = 64
 # Pixels that a typical edge moves between two views.
-_VIEW_STEP = 1.1
+_VIEW_STEP = 1.0
 # The variance of a pixel's own blur, in its own widths.
 _PIXEL_VARIANCE = 0.25
-# Perspective moves the corners of a template smaller than this by less than noise does.
-_LEAST_SIDE = 40
+# Along either axis, perspective changes the size by this share at most, from centre to corner.
+_MOST_PERSPECTIVE = 0.4
+# Along a side of fewer pixels than this, it moves the corners by less than noise does.
+_LEAST_SIDE = 32
 # Nor is it fixed if an affine map explains all but this share of what it does to the edges. It
 # explains all for a triangle or an ellipse.
 _LEAST_UNEXPLAINED = 0.02
@@ -66,10 +69,16 @@ def render(plane: np.ndarray, centre: np.ndarray, stretch: np.ndarray, factor: i
     return total / np.where(weight > 0.5, weight, np.float32(np.nan))
 
 
-def fixes_perspective(patches: Patches, size: np.ndarray) -> bool:
-    """Whether the final patches of a picture of this size fix a homography."""
+def perspective_limits(patches: Patches, size: np.ndarray) -> np.ndarray:
+    """The greatest perspective along x and y; 0 where a picture's final patches do not fix it."""
     normal = patches.moments[1:].sum(1, dtype=float).reshape(warps.TILTED, warps.TILTED)
     affine, mixed, own = normal[:-2, :-2], normal[:-2, -2:], normal[-2:, -2:]
-    left = own - mixed.T @ np.linalg.pinv(affine, 1e-6) @ mixed
-    large = math.sqrt(size.prod()) >= _LEAST_SIDE
-    return bool(large and np.linalg.eigvalsh(left)[0] > _LEAST_UNEXPLAINED * own.trace() / 2)
+    lengths = np.sqrt(own.diagonal()) + TINY
+    unexplained = (own - mixed.T @ np.linalg.pinv(affine, 1e-6) @ mixed) / np.outer(
+        lengths, lengths
+    )
+    long = size >= _LEAST_SIDE
+    for axes in (long, long & (np.arange(2) == size.argmax())):
+        if axes.any() and np.linalg.eigvalsh(unexplained[axes][:, axes])[0] > _LEAST_UNEXPLAINED:
+            return axes * _MOST_PERSPECTIVE * 2 / math.hypot(*size)
+    return np.zeros(2)
