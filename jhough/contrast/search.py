@@ -56,6 +56,8 @@ _EXACT = 1e-4
 _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
     [[0.65, 1.0], [0.08, -0.35], [0.4, 0.2], [0.66, 0.48], [0.14, 0.38]], np.float32
 )
+# With so many poses to choose from, chance passes the lowest ones nearly everywhere.
+_LOWEST_IF_TILTED = np.array([0.55, 0.28], np.float32)
 # They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
 _FOR_A_COPY, _FALL = np.array([[0.66, 0.55], [0.9, 2.0]], np.float32)
 # Hits below the threshold are looked for among this many peaks, and four more for each one wanted.
@@ -206,9 +208,9 @@ class Sweep(NamedTuple):
         sure = jnp.maximum(ranking.bars[1], sure)
         needed = jnp.where(spare, jnp.minimum(ranking.bars[0], sure), sure)
         above, below = ramp(needed, analysis.chance[0], 1), ramp(needed, analysis.chance[0], 0)
-        usual = jnp.clip(_SLOPE * self.chance + _OFFSET, _LOWEST, _HIGHEST) + _IF_PLAIN * plainness(
-            self.chance
-        )
+        lowest = _LOWEST if analysis.views is None else _LOWEST_IF_TILTED
+        usual = jnp.clip(_SLOPE * self.chance + _OFFSET, lowest, _HIGHEST)
+        usual += _IF_PLAIN * plainness(self.chance)
         floors = usual + jnp.maximum(_FOR_A_COPY - usual, 0) * above - _FALL * below
         lenient = jnp.where(spare & (needed < _CONVINCING) & (floors[1] > 0), _LENIENT, 1)
         floors *= jnp.stack([analysis.steadiness[self.coarsest], lenient.astype(np.float32)])
@@ -285,9 +287,8 @@ class Sweep(NamedTuple):
             shrink = 1 / (1 << (level + self.octave)).astype(jnp.float32)
             seen = self.pyramid.sample(level + self.octave, x * shrink, y * shrink)
             # Perspective waits until the rest of the pose is near.
-            own_free = free & (
-                (np.arange(len(free)) < warps.AFFINE) | (depth + done > 1) | (depth > 0)
-            )
+            near = (depth > 0) | (done >= _FIRST_STEPS)
+            own_free = free & ((np.arange(len(free)) < warps.AFFINE) | near)
             fits = jax.vmap(lambda seen: fit_patches(seen, patches, own_free, either, coarse=True))(
                 seen
             )

@@ -22,7 +22,7 @@ from jhough.runtime.sizes import pad_to
 # Rec. 601, as image libraries make grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The edge points of the dense search, and the patches of refinement at each level.
-POINTS, _PATCHES, _COARSE_PATCH = 128, 16, 4
+POINTS, _PATCHES, _COARSE_PATCH = 128, {warps.PLAIN: 16, warps.TILTED: 32}, 4
 # The patches that fix the final pose. Its error falls as their root.
 _FINAL_PATCHES = {warps.PLAIN: 32, warps.TILTED: 64}
 # The dense search's level keeps at least this many pixels inside its border, so that a cover leaves
@@ -44,7 +44,7 @@ _LEAST_KNOWN = 0.85
 _TILTED_AREA, _VIEW_AREA = 120, 50
 # A view's coarse score is scaled by this power of its share of the frontal view's points, since
 # chance agrees with few points more easily.
-_FEWER_POINTS = 0.2
+_FEWER_POINTS = 0.12
 # A pose may be tilted by this many degrees more than was asked.
 _TILT_SLACK = 5
 _TINY = np.float32(1e-12)
@@ -92,7 +92,7 @@ def analyse(
     while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
         planes.append(_halved(planes[-1]))
     whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
-    area = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
+    area: float = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
     area = max(_TILTED_AREA, _VIEW_AREA / math.cos(math.radians(tilt))) if tilt else area
     numbers = warps.TILTED if tilt else warps.PLAIN
     exhaustive &= not tilt
@@ -100,7 +100,7 @@ def analyse(
     points = np.zeros((LEVELS, 4, count), np.float32)
     patches = Patches(
         *(
-            np.zeros((LEVELS, *shape, _PATCHES), np.float32)
+            np.zeros((LEVELS, *shape, _PATCHES[numbers]), np.float32)
             for shape in ((4 + numbers, _COARSE_PATCH**2), (1 + numbers**2,))
         )
     )
@@ -117,7 +117,7 @@ def analyse(
             plane.ravel().take,
             plane.shape[::-1],
             (size / 2).tolist(),
-            *edges.patches(_COARSE_PATCH, 1, _PATCHES),
+            *edges.patches(_COARSE_PATCH, 1, _PATCHES[numbers]),
             radius,
             2**k,
             numbers=numbers,

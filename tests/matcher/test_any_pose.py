@@ -12,8 +12,9 @@ from skimage import data
 
 import jhough
 from jhough import JhoughError, make_template, match, rectify
-from jhough.contrast import warps
-from jhough.matcher import mining
+from jhough.contrast import hits, warps
+from jhough.matcher import mining, targets
+from jhough.ops.pyramid import Raster
 from tests import reference
 from tests.matcher.drawn import by_position, camera, mapped, noisy, paste, project, texture
 
@@ -25,7 +26,14 @@ TILTED = make_template(PICTURE, angles=ALL, scales=(0.9, 1.2), tilt=60, mirror=T
 VIEWS = np.array(
     [camera(SIZE, (64.3, 80.6), 45, 20, 130, 1.1), camera(SIZE, (190.8, 91.2), 30, 100, -25) @ FLIP]
 )
-SCENE = noisy(project(project(GROUND, PICTURE, VIEWS[0]), PICTURE, VIEWS[1]))
+
+
+def photographed(scene):
+    """With noise and in 8 bits, so that all tilted searches share one program."""
+    return np.uint8(np.round(20 + 200 * noisy(scene)).clip(0, 255))
+
+
+SCENE = photographed(project(project(GROUND, PICTURE, VIEWS[0]), PICTURE, VIEWS[1]))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +41,7 @@ SCENE = noisy(project(project(GROUND, PICTURE, VIEWS[0]), PICTURE, VIEWS[1]))
 )
 def test_a_tilted_copy_has_the_homography_of_its_camera(tilt, axis, angle, scale):
     view = camera(SIZE, (120.4, 83.7), tilt, axis, angle, scale)
-    found = match(noisy(project(GROUND, PICTURE, view)), TILTED)
+    found = match(photographed(project(GROUND, PICTURE, view)), TILTED)
     assert found.mirrored.tolist() == [False]
     assert_allclose(found.corners[0], mapped(view, CORNERS), atol=0.15)
     assert_allclose(found.corners[0], mapped(found.transform[0], CORNERS), atol=1e-6)
@@ -89,7 +97,7 @@ def test_a_picture_that_is_its_own_mirror_image_is_never_reported_as_mirrored():
 def test_a_picture_that_cannot_fix_a_homography_gets_an_affine_map(picture):
     size = np.array(picture.shape[::-1])
     view = camera(size, (70.2, 60.7), 40, 65, focal=1e9)
-    scene = noisy(project(np.zeros((120, 150)), np.asarray(picture), view))
+    scene = photographed(project(np.zeros((120, 150)), np.asarray(picture), view))
     found = match(scene, make_template(picture, tilt=45))
     assert_allclose(found.transform[:, 2], [[0, 0, 1]], atol=0)
     assert_allclose(
@@ -100,7 +108,7 @@ def test_a_picture_that_cannot_fix_a_homography_gets_an_affine_map(picture):
 def test_a_symmetric_shape_at_a_tilt_reports_the_angle_nearest_0():
     picture = np.pad(np.asarray(jhough.rectangle(64, 40)), ((0, 6), (10, 0)))
     view = camera(picture.shape[::-1], (80.3, 70.1), 25, 0, 40, focal=300)
-    scene = noisy(project(np.zeros((140, 170)), picture, view))
+    scene = photographed(project(np.zeros((140, 170)), picture, view))
     found = match(scene, make_template(picture, angles=(20, 240), tilt=30))
     assert_allclose(found.angle, [40], atol=0.5)
     points = np.array([[0, 0], picture.shape[::-1]])
@@ -111,7 +119,7 @@ def test_unrelated_photographs_give_no_tilted_hit():
     crops = [data.astronaut()[y : y + 64, x : x + 64, 1] for y, x in ((90, 180), (340, 130))]
     templates = [make_template(crop, angles=ALL, tilt=60, mirror=True) for crop in crops]
     for photograph in (data.camera(), data.coins()):
-        assert len(match(photograph / 255, templates)) == 0
+        assert len(match(photograph, templates)) == 0
 
 
 def test_the_map_of_a_tilted_template_is_higher_at_a_tilted_copy():
@@ -122,18 +130,38 @@ def test_the_map_of_a_tilted_template_is_higher_at_a_tilted_copy():
     assert tilted.max() > 1.5 * plain[78:83, 98:103].max()
 
 
-def test_locate_gives_the_same_transforms_and_the_cut_has_a_gradient_through_them():
-    def loss(image):
+def test_locate_gives_the_transforms_of_match_and_rectify_takes_them_under_jit():
+    @jax.jit
+    def cuts(image):
         rows = jhough.locate(image, TILTED, count=2)
-        cuts = rectify(jnp.asarray(GROUND, image.dtype), rows, TILTED)
-        return jnp.mean(cuts * (PICTURE - 0.5)) * 1e3 + rows.corners[:, 0].sum(), rows
+        return rows, rectify(image, rows, TILTED)
 
-    both = jax.jit(jax.value_and_grad(loss, has_aux=True))
-    (_, rows), gradient = both(np.float32(SCENE))
-    assert_allclose(rows.corners, match(SCENE, TILTED).corners, atol=5e-3)
+    (rows, found_cuts), found = cuts(SCENE), match(SCENE, TILTED)
     assert rows.index.tolist() == [0, 0]
-    direction = np.asarray(gradient / jnp.abs(gradient).max())
-    wanted = reference.slope(lambda a: both(np.float32(a))[0][0], [SCENE], [direction], 1e-2)
+    assert_allclose(rows.corners, found.corners, atol=5e-3)
+    assert_allclose(found_cuts, rectify(SCENE, found, TILTED), atol=0.2)
+
+
+def test_the_gradient_of_a_cut_through_a_tilted_pose_equals_finite_differences():
+    target = jax.tree.map(
+        jnp.asarray, targets.as_target(TILTED, TILTED.picture.reshape(-1, 1), 0, 1, 1)
+    )
+    centred = np.array([[1, 0, SIZE[0] / 2], [0, 1, SIZE[1] / 2], [0, 0, 1]])
+    start = np.float32(warps.pose_of(VIEWS[:1] @ centred)[:, 0])
+
+    def loss(pixels):
+        image = Raster(pixels.reshape(-1, 1), jnp.array(SCENE.shape[::-1]), *jnp.arange(2.0))
+        patches, bounds = hits.final_patches(target), target.pose_bounds
+        pose = hits.polish(image, target, patches, jnp.ones(1), start, bounds, 20)
+        transform = warps.homography(pose[:, None]) @ np.linalg.inv(centred)
+        cut = rectify(jnp.float32(GROUND), transform, SIZE)
+        return jnp.sum(cut * (PICTURE - 0.5))
+
+    both, pixels = jax.jit(jax.value_and_grad(loss)), np.float32(SCENE / 255)
+    gradient = np.asarray(both(pixels)[1])
+    direction = gradient / np.abs(gradient).max()
+    wanted = reference.slope(lambda moved: both(moved)[0], [pixels], [direction], 1e-2)
+    assert wanted > 1
     assert_allclose(np.sum(gradient * direction), wanted, rtol=0.05)
 
 
@@ -141,7 +169,9 @@ def test_tuning_learns_from_the_windows_at_tilted_and_mirrored_hits():
     found = match(SCENE, TILTED)
     example = jhough.make_dataset([SCENE], [found.box])[0]
     windows = mining.mine(TILTED, example, example.label[0], np.random.default_rng(0))
-    assert np.nanmax(np.nanstd(windows.window[:2] - windows.picture[:2], axis=(1, 2, 3))) < 0.03
+    seen, wanted = (a[:2] / np.nanstd(a[:2]) for a in (windows.window, windows.picture))
+    residuals = seen - wanted
+    assert np.nanmax(np.nanstd(residuals, axis=(1, 2, 3))) < 0.15
 
 
 def test_a_pose_and_its_homography_agree_both_ways():
@@ -166,7 +196,7 @@ def test_the_cut_at_a_crop_is_the_crop():
 def test_the_cut_equals_spline_interpolation_and_shows_the_template():
     found = match(SCENE, TILTED)
     cuts = rectify(SCENE, found, TILTED)
-    assert np.abs(cuts - PICTURE)[:, 3:-3, 3:-3].max() < 0.04
+    assert np.abs((cuts - 20) / 200 - PICTURE)[:, 3:-3, 3:-3].max() < 0.04
     assert rectify(SCENE, found[:0], TILTED).shape == (0, *PICTURE.shape)
     y, x = (np.indices((2 * SIZE[1], 2 * SIZE[0])) + 0.5) / 2
     u, v = mapped(VIEWS[0], np.column_stack([x.ravel(), y.ravel()])).T - 0.5
@@ -177,7 +207,7 @@ def test_the_cut_equals_spline_interpolation_and_shows_the_template():
 def test_a_row_past_the_last_hit_is_filled_and_has_a_finite_gradient():
     rows = jnp.stack([VIEWS[0], np.zeros((3, 3))])
     assert not rectify(GROUND, rows, SIZE, fill=0)[1].any()
-    gradient = jax.grad(lambda rows: rectify(GROUND, rows, SIZE, fill=0).sum())(rows)
+    gradient = jax.jit(jax.grad(lambda rows: rectify(GROUND, rows, SIZE, fill=0).sum()))(rows)
     assert np.isfinite(gradient).all()
     assert gradient[0].any()
 
