@@ -47,6 +47,8 @@ _POLISH_STEPS = {warps.PLAIN: (hits.LAST_STEPS, 2), warps.TILTED: (20, 10)}
 # Below this fit a candidate is scored roughly first, on this many pixels along each cell. That
 # score may be too low by this share.
 _SURE_FIT, _ROUGH_PHASES, _ROUGH_ERROR = 0.9, 2, 0.2
+# The score leaps where a covered copy has enough exact edges, so this share of them is near too.
+_ROUGH_EXACT = 0.35
 _NO_FLOORS = np.array([-1, -1, -np.inf], np.float32)
 # A score this close to 1 is an exact copy's, less rounding.
 _EXACT = 1e-4
@@ -359,7 +361,8 @@ class Sweep(NamedTuple):
             score += query.bias(image.size, pose[0], pose[1])
             verdict = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
             ranking = hits.rank(ranking, target, query, pose, verdict, self.colour)
-            fit = jnp.where(rough & (score >= floors.score), fits[best], -jnp.inf)
+            near = (score >= floors.score) | (verdict.exact >= _ROUGH_EXACT)
+            fit = jnp.where(rough & near, fits[best], -jnp.inf)
             left = fits.at[best].set(fit), doubtful.at[best].set(False)
             return *left, ranking, self.floors(ranking, taken)
 

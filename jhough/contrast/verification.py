@@ -64,10 +64,11 @@ class Broad(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A hit's score, its contrast, and the cells on or beside the template's edges."""
+    """A hit's score, its contrast, its share of exact edges, and the cells near the template's."""
 
     score: Float[Array, ""]
     contrast: Float[Array, ""]
+    exact: Float[Array, ""]
     edges: Bool[Array, "G G"]
 
 
@@ -197,4 +198,4 @@ def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: Array
     score = sharp + settings.tolerance * (tolerant - sharp)
     score -= settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
     prior = looks_term(cells.window, cells.picture, settings, log_size)
-    return Verdict(score + prior, found.gain, near_edges(found))
+    return Verdict(score + prior, found.gain, found.exact, near_edges(found))
