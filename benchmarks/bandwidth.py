@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from benchmarks import sets
 from benchmarks.variations import NAMES, Bench
 from jhough import isk, svm
-from jhough.detector import DenseSift, fitting, training
-from jhough.detector.windows.corpus import FOLDS
+from jhough.detector import DenseSift, training
+from jhough.detector.folds import FOLDS
 from jhough.detector.tuning import STEPS as TUNING_STEPS
+from jhough.detector.windows import fitting
 from jhough.runtime.sizes import pad_to
 
 STARTS = {"small": 1 / 4, "large": 4}

@@ -22,7 +22,9 @@ CROP = np.s_[150:214, 700:764]
 
 @functools.cache
 def horse_model():
-    return jhough.train(sets.read("horses", "train")[::3], steps=0, progress=False)
+    return jhough.train(
+        sets.read("horses", "train")[::3], front_end="dense", steps=0, progress=False
+    )
 
 
 def enlarged(image, height, width):
@@ -46,7 +48,7 @@ def detecting(model, times=1, classes=1):
 
 def training(times):
     data = jhough.Dataset(tuple(sets.read("horses", "train")[::2]) * times)
-    return lambda: len(jhough.train(data, steps=0, progress=False).labels)
+    return lambda: len(jhough.train(data, front_end="dense", steps=0, progress=False).labels)
 
 
 def tenfold():

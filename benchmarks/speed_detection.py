@@ -1,4 +1,4 @@
-"""Training and detection, from NumPy images to NumPy results, beside dlib.
+"""The window detector's training and detection, from NumPy images to NumPy results, beside dlib.
 
     python -m benchmarks.speed_detection [horses] [bccd]
 
@@ -40,7 +40,7 @@ def their_three(saved, doublings, images):
 
 def trained(name, scratch):
     data, path = sets.folder() / name / "train.json", f"{scratch}/model.npz"
-    seconds = timing.command(scratch, "train", data, "-o", path)
+    seconds = timing.command(scratch, "train", data, "-o", path, "--front-end", "dense")
     sets.row(f"`jhough train`, {name}", "the command", f"{seconds:.0f}", "", "", "")
     return path
 

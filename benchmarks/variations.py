@@ -16,19 +16,17 @@ import scipy.sparse
 
 from benchmarks import sets
 from jhough import isk, metrics, svm
-from jhough.detector import DenseSift, KeypointSift, fitting, training
-from jhough.detector.windows.categories import learn_category
-from jhough.detector.model import Recipe
+from jhough.detector import DenseSift, KeypointSift
+from jhough.detector.inventory import take_inventory
+from jhough.detector.model import Learning, Recipe, free_settings
+from jhough.detector.pixels import conform
+from jhough.detector.windows import fitting, training
 from jhough.detector.windows.regression import Limits, best_boxes
-from jhough.detector.windows.rendering import conform
 from jhough.detector.windows.searching import scan_category
 from jhough.detector.windows.shapes import pyramid_levels
 from jhough.runtime.sizes import pad_to
 
 NAMES = ("uiuc", "horses")
-DEFAULT = Recipe(
-    method="isk", window="gaussian", scale_window="gaussian", normalise=True, mirror=None
-)
 WORDS, HITS = 512, 100
 # Bins along each side, and the weight of that level, as in Lazebnik, Schmid and Ponce.
 BAG, PYRAMID = {1: 1.0}, {1: 0.25, 2: 0.25, 4: 0.5}
@@ -40,23 +38,29 @@ class Bench:
     def __init__(self, name, front_end):
         data, rng = sets.read(name, "train"), np.random.default_rng(0)
         self.name, (self.label,), self.data = name, data.labels, sets.read(name, "test")
+        inventory = take_inventory(data, [self.label], progress=False)
         self.corpus = training.prepare(
-            data, [self.label], front_end, words=WORDS, rng=rng, progress=False
+            inventory, [self.label], front_end, words=WORDS, rng=rng, progress=False
         )
         self.encoder = self.corpus.encoder
         levels = pyramid_levels([target.shape for target in self.corpus.targets])
-        images = (conform(example.image, self.encoder.channels) for example in self.data)
+        images = (conform(example.image, self.encoder) for example in self.data)
         self.words = [self.encoder.encode(image, levels) for image in images]
 
     def train(self, *, bandwidth=None, c=None, steps=0, **changes):
-        recipe = dataclasses.replace(DEFAULT, **changes)
-        start = fitting.first_settings(self.encoder, recipe, bandwidth, c)
-        free = fitting.free_settings(start, bandwidth=True, c=True)
-        learning = fitting.Learning(free, steps, isk.HELD_OUT_OPTIMISER)
-        starts = [start] * len(self.corpus.targets)
-        return recipe, learn_category(self.corpus, self.label, recipe, starts, learning, 0, False)[
-            0
-        ]
+        recipe, given = Recipe(**changes), {"log_bandwidth": bandwidth, "log_c": c}
+        start = dataclasses.replace(
+            fitting.Kernel.of(self.encoder, (1, 1), recipe).usual_settings(),
+            **{key: np.log(np.float32(value)) for key, value in given.items() if value},
+        )
+        learning = Learning(
+            free_settings(start, bandwidth=True, c=True), steps, isk.HELD_OUT_OPTIMISER
+        )
+        starts, rng = {self.label: [start] * len(self.corpus.targets)}, np.random.default_rng(0)
+        learned = training.learn_categories(
+            self.corpus, recipe, starts, learning, rng=rng, progress=False
+        )
+        return recipe, learned[0][0]
 
     def test(self, recipe, category):
         """EER on uiuc, and AP on horses."""

@@ -8,7 +8,7 @@ from jhough.detector import explain
 
 rng = np.random.default_rng(0)
 images, boxes = zip(*(pond_scene(rng) for _ in range(12)), strict=True)
-model = jhough.train(jhough.make_dataset(images, boxes, "fish"), steps=0)
+model = jhough.train(jhough.make_dataset(images, boxes, "fish"), front_end="dense", steps=0)
 
 image, _ = pond_scene(rng)
 found = jhough.detect(image, model)

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from jhough.detector.windows.describing import signature
 from jhough.features.pretrained import DEFAULT_NETWORK, Network, checksum, load_network
 from jhough.io.files import PathLike, reading, replacing
 from jhough.matcher import Template, schema
@@ -44,6 +45,8 @@ _CLASSES = {
     "network": "jhough.features.Network",
     "keypoint_sift": "jhough.detector.KeypointSift",
 }
+# A front end is the same if its signature is, to this share. Devices round differently.
+_SAME = 2e-3
 _HEADER = "header.npy"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -59,6 +62,8 @@ def save(path: PathLike, saved: Any) -> None:
         content = {"template": _encode_record(schema.as_record(saved), "template", members)}
     elif _short_name(saved) == "model":
         content = _encode(saved, "", members)
+        if not isinstance(front_end := saved.encoder.front_end, str) and not _short_name(front_end):
+            content["front_end_signature"] = signature(front_end, saved.encoder.channels)
     else:
         raise JhoughError(f"save takes a path and a template or model, not {type(saved).__name__}")
     header = {"format": "jhough", "version": VERSION, "sha256": _digest(content, members)}
@@ -179,7 +184,13 @@ def _decode(
 
     if form["class"] != "model":
         raise ValueError("it holds neither a template nor a model")
-    return decode(form)
+    model, saved = decode(form), form.get("front_end_signature")
+    if saved and not np.allclose(signature(front_end, model.encoder.channels), saved, rtol=_SAME):
+        raise JhoughError(
+            f"{path} was trained with a {_own_name(front_end)} that gave other descriptors than "
+            "this one: give it the weights and the settings that it had in training"
+        )
+    return model
 
 
 def _own_front_end(path: PathLike, name: str, front_end: Any) -> Any:

@@ -67,7 +67,7 @@ def _match_keys(folder: Path, save: Save) -> None:
 def _detect_fish(folder: Path, save: Save) -> None:
     print(f"Detection: training on {sum(_FISH['train'])} boxes of fish", flush=True)
     # Learning the settings would double the time, and these fish do not need it.
-    model = detector.train(read_dataset(folder / "train.csv"), steps=0)
+    model = detector.train(read_dataset(folder / "train.csv"), front_end="dense", steps=0)
     print(f"  {'true box in a new scene':<34}{'found':<34}IoU")
     for number, example in enumerate(read_dataset(folder / "test.csv"), 1):
         image, truth = example.image, example.box

@@ -41,10 +41,7 @@ class Inventory:
         checksum: of each image's pixels, whatever their type and range.
         channels: the most that an image has.
         balanced: whether the channels are separate stains or bands, each with a range of its own.
-        image: for each usable box, the index of its image.
-        box: those boxes.
-        label: their labels.
-        usable: for each image, which of its boxes these are.
+        usable: for each image, which of its boxes can be learned from.
     """
 
     data: Dataset
@@ -52,10 +49,22 @@ class Inventory:
     checksum: np.ndarray
     channels: int
     balanced: bool
-    image: np.ndarray
-    box: np.ndarray
-    label: np.ndarray
     usable: list[np.ndarray]
+
+    @functools.cached_property
+    def image(self) -> np.ndarray:
+        """For each usable box, the index of its image."""
+        return np.repeat(np.arange(len(self.data)), [own.sum() for own in self.usable])
+
+    @functools.cached_property
+    def box(self) -> np.ndarray:
+        """The usable boxes."""
+        return np.concatenate([e.box for e in self.data], dtype=float)[np.concatenate(self.usable)]
+
+    @functools.cached_property
+    def label(self) -> np.ndarray:
+        """Their labels."""
+        return np.concatenate([e.label for e in self.data])[np.concatenate(self.usable)]
 
     @property
     def turned(self) -> bool:
@@ -107,13 +116,6 @@ def take_inventory(data: Dataset, labels: list[str], *, progress: bool) -> Inven
         usable.append(wanted)
     for fault, names in skipped.items():
         warnings.warn(_skipping(fault, names), JhoughWarning, stacklevel=3)
-    pairs = list(zip(data, usable, strict=True))
-    label = np.concatenate([example.label[wanted] for example, wanted in pairs])
-    if lost := sorted(set(labels) - set(label)):
-        raise JhoughError(
-            f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
-            "or tiny; give them in pixels, or choose the other labels with labels= (--label)"
-        )
     channels = _channels(data, [shape[2] for shape in shapes])
     inventory = Inventory(
         data=data,
@@ -121,11 +123,13 @@ def take_inventory(data: Dataset, labels: list[str], *, progress: bool) -> Inven
         checksum=np.array(checksums, np.uint32),
         channels=channels,
         balanced=bool(np.median(alike) < _COLOUR_EDGES if channels == 3 else channels > 1),
-        image=np.repeat(np.arange(len(data)), [wanted.sum() for wanted in usable]),
-        box=np.concatenate([example.box[wanted] for example, wanted in pairs]).astype(float),
-        label=label,
         usable=usable,
     )
+    if lost := sorted(set(labels) - set(inventory.label)):
+        raise JhoughError(
+            f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
+            "or tiny; give them in pixels, or choose the other labels with labels= (--label)"
+        )
     if lacking := [name for name in labels if not len(inventory.roomy(name))]:
         raise no_background(lacking[0])
     return inventory

@@ -31,22 +31,22 @@ def _static() -> Any:
 class Recipe:
     """The choices of `train` that are not learned, and that detection and tuning must repeat."""
 
-    method: Method
-    window: WindowKind
-    scale_window: ScaleWindowKind
-    normalise: bool
-    mirror: bool | None
+    method: Method = "isk"
+    window: WindowKind = "gaussian"
+    scale_window: ScaleWindowKind = "gaussian"
+    normalise: bool = True
+    mirror: bool | None = None
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What gradient descent learns for one window.
+    """What gradient descent learns for one component.
 
     Attributes:
         log_bandwidth: of the window function, in model pixels; one number, or ``(x, y)``.
-        log_c: the SVM's C, in units of one over `isk.kernel_size`.
-        log_gain: the weight of each kind of descriptor.
+        log_c: the SVM's C, in units of one over the kernel's size.
+        log_gain: the weight of each kind of feature.
     """
 
     log_bandwidth: Float[Array | np.ndarray, "*axes"]

@@ -36,6 +36,8 @@ WORDS = 512
 _RESOLUTIONS = (20, 320)
 # The window detector is kept in place of the network if its held-out AP is at most this much lower.
 _NETWORK_GAIN = 0.01
+# It is tried if the box detector has this held-out AP, on this many boxes of each class.
+_EASY, _ENOUGH_TO_COMPARE = 0.94, 15
 
 
 def train(
@@ -64,8 +66,8 @@ def train(
 
     There are two detectors. The box detector votes with a pretrained network's features, and suits
     anything. The window detector votes with hand-made words, is far quicker to run, and suits rigid
-    things. `words`, `resolution`, `method`, `window`, `shapes` and `mesh` are its options alone, and
-    choose it.
+    things. `words`, `resolution`, `method`, `window`, `shapes` and `mesh` are its options alone,
+    and choose it.
 
     Args:
         data: from `read_dataset` or `make_dataset`.
@@ -137,14 +139,14 @@ def train(
     else:
         angles = angles or labelled_angles(inventory)
         try:
-            model = job.train_boxes(inventory, load_network(weights), angles)
+            model, easy = job.train_boxes(inventory, load_network(weights), angles)
         except NetworkUnavailableError as error:
             if for_boxes:
                 raise
             warnings.warn(f"{error}. Training with hand-made features", JhoughWarning, stacklevel=2)
             model = windows(inventory)
         else:
-            if not for_boxes and angles is None and _windows_may_do(model):
+            if not for_boxes and angles is None and easy:
                 model = max(windows(inventory), model, key=_merit)
     validation.report(model.categories, show=progress)
     return model
@@ -152,7 +154,7 @@ def train(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Job:
-    """The options that both detectors share. `given` has the settings that are not to be learned."""
+    """The options that both detectors share. `given` has the settings that stay fixed."""
 
     names: list[str]
     recipe: Recipe
@@ -172,7 +174,8 @@ class _Job:
 
     def train_boxes(
         self, inventory: Inventory, network: Network, angles: tuple[float, float] | None
-    ) -> Model:
+    ) -> tuple[Model, bool]:
+        """The box detector, and whether the task is so easy that the network may be needless."""
         start, learning = self.start(box_fitting.USUAL)
         training = Training(
             inventory,
@@ -184,7 +187,10 @@ class _Job:
         )
         training.run(learning)
         categories = tuple(category for category, _ in training.categories())
-        return Model(recipe=self.recipe, encoder=training.encoder, categories=categories)
+        model = Model(recipe=self.recipe, encoder=training.encoder, categories=categories)
+        fewest = np.unique(inventory.label, return_counts=True)[1].min()
+        guessed = len(training.inventory.label) > len(inventory.label)
+        return model, _merit(model) >= _EASY and fewest >= _ENOUGH_TO_COMPARE and not guessed
 
     def train_windows(self, inventory: Inventory, *, mesh: Mesh | None, **options: Any) -> Model:
         rng, recipe, progress = np.random.default_rng(self.seed), self.recipe, self.progress
@@ -216,11 +222,6 @@ def _check_angles(angles: Any) -> tuple[float, float] | None:
         if low or high
         else None
     )
-
-
-def _windows_may_do(model: Model) -> bool:
-    """Whether the window detector is worth training beside this box detector."""
-    return False
 
 
 def _merit(model: Model) -> float:

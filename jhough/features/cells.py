@@ -53,7 +53,7 @@ def steering(radians: ArrayLike, length: int) -> Float[Array, "d d"]:
     def shift(bins: int, radians: ArrayLike) -> Array:
         angles, order = np.arange(bins) * (2 * np.pi / bins), np.arange(bins // 2 + 1)
         weights = np.where((order == 0) | (order == bins // 2), 1, 2) / bins
-        apart = (angles[:, None] - angles)[..., None] + jnp.asarray(radians)
+        apart = (angles - angles[:, None])[..., None] + jnp.asarray(radians)
         return jnp.sum(weights * jnp.cos(order * apart), axis=-1)
 
     signed, unsigned = np.s_[:_DIRECTIONS], np.s_[_DIRECTIONS : _DIRECTIONS * 3 // 2]

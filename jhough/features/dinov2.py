@@ -18,13 +18,10 @@ _EPSILON = 1e-6
 Weights = dict[str, Any]
 
 
-def tokens(
-    weights: Weights, image: Float[Array, "h w 3"], *, blocks: tuple[int, ...] = (-1,)
-) -> Float[Array, "rows cols d"]:
-    """The token of each 14 × 14 patch of an RGB image in 0..1, whose sides are multiples of 14.
+def tokens(weights: Weights, image: Float[Array, "h w 3"]) -> Float[Array, "rows cols width"]:
+    """The last block's token for each 14 × 14 patch of an RGB image in 0..1.
 
-    The outputs of the `blocks` pass through the last normalisation, and are joined end to end.
-    Differentiable in the pixels and the weights.
+    The image's sides must be multiples of 14. Differentiable in the pixels and the weights.
     """
     rows, cols = image.shape[0] // PATCH, image.shape[1] // PATCH
     patches = ((image - _MEAN) / _STD).reshape(rows, PATCH, cols, PATCH, 3)
@@ -32,11 +29,8 @@ def tokens(
     x = _linear(weights, "embeddings.patch_embeddings.projection", patches)
     x = jnp.concatenate([weights["embeddings.cls_token"][0], x])
     x += _positions(weights["embeddings.position_embeddings"][0], rows, cols)
-    outputs = lax.scan(lambda x, own: (jax.checkpoint(_block)(own, x),) * 2, x, weights["blocks"])[
-        1
-    ]
-    chosen = jnp.stack([outputs[block % len(outputs), 1:] for block in blocks], axis=1)
-    return _normalised(weights, "layernorm", chosen).reshape(rows, cols, -1)
+    x = lax.scan(lambda x, own: (jax.checkpoint(_block)(own, x), None), x, weights["blocks"])[0]
+    return _normalised(weights, "layernorm", x)[1:].reshape(rows, cols, -1)
 
 
 def _block(weights: Weights, x: Float[Array, "n width"]) -> Float[Array, "n width"]:

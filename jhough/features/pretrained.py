@@ -63,7 +63,7 @@ def load_network(
 
 
 def _from_hub(name: str) -> Path:
-    import huggingface_hub
+    import huggingface_hub.constants
 
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, _FILE), str):
         return Path(cached)

@@ -1,18 +1,21 @@
 """The search over boxes of every size and shape in one set of feature maps, for several classes."""
 
+import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jhough.isk.boxes import score_all_boxes, score_boxes, vote_maps
+from jhough.ops.fusion import stored
 from jhough.ops.suppression import suppress
 
 # Intervals come in blocks of three lengths at three places. Each pair of blocks gives its best box.
 BLOCK = 9
+# The best blocks that are read for each box that is wanted. One object leads in up to nine.
+_BLOCKS_PER_BOX = 12
 # Of two candidates with this IoU, only the better one is moved and scored again.
 _SAME = 0.55
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
@@ -91,7 +94,7 @@ class Candidates(NamedTuple):
     """The best boxes of one class in a frame, as they were found and after their edges moved.
 
     Attributes:
-        first_box, first_score: on the grid, best first; -inf for padding.
+        first_box, first_score: on the grid, by the coarse map alone, best first; -inf for padding.
         box, score: moved, and scored again.
         pose: of that box in the image, with its angle moved too.
     """
@@ -106,24 +109,26 @@ class Candidates(NamedTuple):
 def shape_features(width: Any, height: Any, usual: Any) -> list[Any]:
     """A box's standardised log size and log aspect ratio, and half their squares."""
     xp = width.__array_namespace__()
-    x, y = xp.log(xp.maximum(width, 1e-3)), xp.log(xp.maximum(height, 1e-3))
-    size, aspect = ((x + y) / 2 - usual[0, 0]) / usual[1, 0], (x - y - usual[0, 1]) / usual[1, 1]
+    return _shape_features(*(xp.log(xp.maximum(side, 1e-3)) for side in (width, height)), usual)
+
+
+def _shape_features(x: Any, y: Any, usual: Any) -> list[Any]:
+    gain = 1 / usual[1]
+    size, aspect = ((x + y) / 2 - usual[0, 0]) * gain[0], (x - y - usual[0, 1]) * gain[1]
     return [size, aspect, size**2 / 2, aspect**2 / 2]
 
 
 def score_grid(frame: Frame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny nx"]:
     """The SVM's decision value for every box of the grid; -inf for those outside its limits."""
-    score = votes.bias[0] + sum(
-        score_all_boxes(vote_maps(features, table[:1])[0], grid.xs, grid.ys)
-        for features, table in zip(frame.maps, votes.tables, strict=True)
-    )
+    maps = [
+        vote_maps(own, table[:1])[0] for own, table in zip(frame.maps, votes.tables, strict=True)
+    ]
     width, height = jnp.diff(grid.xs).T * frame.extent[0], jnp.diff(grid.ys) * frame.extent[1]
-    score += sum(map(jnp.multiply, shape_features(width, height, grid.usual), votes.shape[0]))
-    x, y = jnp.log(width), jnp.log(height)
-    allowed = (width > 0) & (height > 0)
-    for value, (least, most) in zip(
-        ((x + y) / 2, x - y, jnp.maximum(x, y)), grid.limits.T, strict=True
-    ):
+    x, y = stored([jnp.log(jnp.maximum(side, 1e-3)) for side in (width, height)])
+    score = sum(map(jnp.multiply, _shape_features(x, y, grid.usual), votes.shape[0]), votes.bias[0])
+    score += sum(score_all_boxes(own, grid.xs, grid.ys) for own in maps)
+    allowed, values = (width > 0) & (height > 0), ((x + y) / 2, x - y, jnp.maximum(x, y))
+    for value, (least, most) in zip(values, grid.limits.T, strict=True):
         allowed &= (value >= least) & (value <= most)
     return jnp.where(allowed, score, -jnp.inf)
 
@@ -157,15 +162,36 @@ def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) ->
     )
 
 
+def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:
+    """All kinds of feature as one map, as coarse as the first, which is searched five times sooner."""
+    rows, cols, _ = frame.maps[0].shape
+
+    def shrunk(own: Array) -> Array:
+        step = len(own) // rows
+        return (
+            sum(
+                (own[i::step, j::step] for i, j in np.ndindex(step, step)),
+                jnp.zeros((rows, cols, 1)),
+            )
+            / step**2
+        )
+
+    merged = jnp.concatenate(list(map(shrunk, frame.maps)), axis=-1)
+    return frame._replace(maps=(merged,)), votes._replace(
+        tables=(jnp.concatenate(votes.tables, axis=-1),)
+    )
+
+
 def _best_boxes(frame: Frame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
-    scores = score_grid(frame, votes, grid).reshape(-1, BLOCK, len(grid.xs))
-    rows = jax.tree.reduce(jnp.maximum, list(jnp.unstack(scores, axis=1)))
-    best = rows.reshape(len(rows), -1, BLOCK)
-    column = best.argmax(axis=2) + np.arange(0, len(grid.xs), BLOCK)
-    row = jnp.take_along_axis(scores, column[:, None], 2).argmax(axis=1)
-    row += np.arange(0, len(grid.ys), BLOCK)[:, None]
-    boxes = jnp.stack([grid.xs[column.ravel()], grid.ys[row.ravel()]], axis=2).reshape(-1, 4)
-    xy, score = frame.poses(boxes)[:, :2], best.max(axis=2).ravel()
+    scores = stored(score_grid(*_on_one_grid(frame, votes), grid)).reshape(-1, BLOCK, len(grid.xs))
+    rows = stored(functools.reduce(jnp.maximum, jnp.unstack(scores, axis=1)))
+    best = functools.reduce(jnp.maximum, (rows[:, k::BLOCK] for k in range(BLOCK)))
+    score, block = lax.top_k(best.ravel(), min(best.size, _BLOCKS_PER_BOX * count))
+    down, across = jnp.divmod(block, best.shape[1])
+    within = scores.reshape(len(best), BLOCK, -1, BLOCK)[down, :, across].reshape(len(block), -1)
+    row, column = jnp.divmod(within.argmax(axis=1), BLOCK)
+    ends = grid.xs[across * BLOCK + column], grid.ys[down * BLOCK + row]
+    xy = frame.poses(boxes := jnp.stack(ends, axis=2).reshape(-1, 4))[:, :2]
     wanted = jnp.all((xy >= frame.core[:2]) & (xy <= frame.core[2:]), axis=1)
     score = jnp.where(wanted, score, -jnp.inf)
     score = jnp.where(suppress(boxes, score, threshold=_SAME, most=count), score, -jnp.inf)

@@ -9,9 +9,9 @@ import pytest
 
 import jhough
 from jhough import isk
+from jhough.detector.pixels import conform
 from jhough.detector.windows import fitting
 from jhough.detector.windows.density import weighted
-from jhough.detector.windows.rendering import conform
 from jhough.detector.windows.scanning import scan_each
 from jhough.detector.windows.shapes import pyramid_levels
 from jhough.detector.windows.views import Places, Views
@@ -38,7 +38,7 @@ def trained(request):
 
 
 def pyramid(model, component, image):
-    words = model.encoder.encode(conform(image, 1), np.array([-1, 0, 3])).on_host()
+    words = model.encoder.encode(conform(image, model.encoder), np.array([-1, 0, 3])).on_host()
     return weighted(words, model.encoder, model.recipe, component.settings)
 
 
@@ -105,7 +105,7 @@ def test_a_training_view_holds_the_words_that_detection_sees_there(trained):
     whole = pyramid(model, component, image).views
     own = Views(origin=whole.corner(place), pitch=whole.pitch[:1], shape=np.array([cells]))
     words = model.encoder.encode(
-        conform(image, 1), pyramid_levels([component.shape]), own
+        conform(image, model.encoder), pyramid_levels([component.shape]), own
     ).on_host()
     both = Places(np.array([0, len(words.levels)]), np.array([9, 0]), np.array([11, 0]))
     word, weight = words.cut(both, cells)

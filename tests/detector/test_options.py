@@ -36,17 +36,20 @@ class Patches:
 
     stride: int = 5
     margin: int = 0
+    power: float = 1
 
     def __call__(self, image):
         cells = len(image) // self.stride
         patches = image.reshape(cells, self.stride, cells, -1).swapaxes(1, 2)
         xy = (jnp.indices((cells, cells))[::-1].reshape(2, -1).T + 0.5) * self.stride
-        return isk.LocalFeatures(xy, (patches.reshape(cells**2, -1),))
+        return isk.LocalFeatures(xy, (jnp.abs(patches.reshape(cells**2, -1)) ** self.power,))
 
 
 def test_a_front_end_of_the_users_own_trains_and_is_saved_by_name(tmp_path):
     jhough.save(tmp_path / "own.npz", scenes.train(scenes.scenes(range(6)), front_end=Patches()))
     assert scenes.held_out_ap(jhough.load(tmp_path / "own.npz", front_end=Patches())) > 0.9
+    with pytest.raises(jhough.JhoughError, match="other descriptors"):
+        jhough.load(tmp_path / "own.npz", front_end=Patches(power=1.1))
 
 
 def test_keypoints_lie_on_a_blob_at_its_size():

@@ -9,8 +9,8 @@ import pytest
 
 import jhough
 from jhough import JhoughError, JhoughWarning, ops
-from jhough.detector.windows import corpus
 from jhough.detector.inventory import take_inventory
+from jhough.detector.windows import corpus
 from tests.detector import scenes
 
 

@@ -21,8 +21,6 @@ from jhough.ops.resample import turn
 from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket
 
-# The tokens of these blocks are used, counting from the end. The earlier one places things better.
-_BLOCKS = (-4, -1)
 # The principal axes that are kept of each kind of feature.
 _AXES = (160, 24)
 # Each is divided by its variance to this power, down to this share of the first one's variance.
@@ -146,7 +144,7 @@ def _render(pixels: Pixels, box: Array, channels: int, tokens: tuple[int, int]) 
 @jax.jit
 def _describe(weights: dinov2.Weights, colours: Array, image: Array) -> tuple[Array, Array]:
     rgb = jnp.sum(image[..., None] * colours, axis=-2)
-    return dinov2.tokens(weights, rgb, blocks=_BLOCKS), cell_features(image)
+    return dinov2.tokens(weights, rgb), cell_features(image)
 
 
 @jax.jit

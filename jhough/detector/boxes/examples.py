@@ -33,7 +33,7 @@ NEAR_MISSES, _FIRST_NEGATIVES = 600, 600
 # Of the negatives mined from one frame, no two have a greater IoU.
 _ALIKE = 0.5
 # A negative that scores less than this would be no support vector.
-_EASY = -1.1
+EASY = -1.1
 # The boxes that one call pools.
 _POOLED_AT_ONCE = 16
 
@@ -156,7 +156,7 @@ class Sampler:
             np.vstack([found.first_box, found.box]),
             np.append(found.first_score, found.score),
         )
-        boxes, score = boxes[score > _EASY], score[score > _EASY]
+        boxes, score = boxes[score > EASY], score[score > EASY]
         pose = frame.poses(boxes)
         score = np.where(self.background(pose, scene.labels), score, -np.inf)
         return self._examples(scene, frame, boxes[best_distinct(pose, score, _ALIKE, most)], -1)
@@ -174,7 +174,7 @@ class Sampler:
         )
 
     def _objects(self, scene: Scene, frame: Frame, steps: float) -> tuple[np.ndarray, np.ndarray]:
-        """The view's objects within so many steps of the frame's angle, and their radians from it."""
+        """The view's objects within so many steps of the frame's angle, and their offsets."""
         pose, label, usable, _ = scene.labels
         turn = (pose[:, 4] - frame.radians + np.pi) % (2 * np.pi) - np.pi
         near = np.abs(turn) <= (steps * self.angle_step + 1e-6 if self.angle_step else np.inf)

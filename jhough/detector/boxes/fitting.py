@@ -22,16 +22,14 @@ from jhough.runtime.sizes import bucket, pad_to
 USUAL = Settings(
     log_bandwidth=np.log(np.float32(6.75)),
     log_c=np.log(np.float32(0.5)),
-    log_gain=np.log(np.array([1, 0.4, 0.1], np.float32)),
+    log_gain=np.log(np.array([1, 0.33, 0.1], np.float32)),
 )
 # The examples that a problem has space for, unless its positives need more.
 CAPACITY = 1024
 # The ridge of the regression of edges, in units of the kernel's size.
 _RIDGE = 0.3
 # What it costs to move a setting a factor of e from the usual, for each object that is held out.
-_PRIOR = 2.0
-# Mirror images are dropped if they raise the held-out loss by this much.
-_MIRROR_COST = 0.35
+_PRIOR = 8.0
 
 
 class Problem(NamedTuple):

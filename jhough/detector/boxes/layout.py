@@ -39,13 +39,13 @@ _SIZES_DIFFER = 0.15
 # more zooms that are at most this far apart.
 _OTHER_ZOOM, _ZOOM_STEP = 1.5, 4
 # Boxes of one octave lie this share of their length apart, but no closer than this many tokens.
-_STRIDE, _LEAST_STRIDE = 0.2, 0.35
+_STRIDE, _LEAST_STRIDE = 0.2, 0.4
 # The shortest side of a box, in tokens.
-_SHORTEST = 0.7
+_SHORTEST = 0.9
 # A view keeps hits whose centres lie this many tokens into its neighbour's share.
 _SEAM = 1.5
 # Degrees between the angles that are searched. Regression finds the rest.
-ANGLE_STEP = 15
+ANGLE_STEP = 22.5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

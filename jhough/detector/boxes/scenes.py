@@ -21,6 +21,8 @@ from jhough.runtime.progress import progress_bar
 
 # The copies of each image for objects that turn. Their tokens change with the angle.
 _TURNED_COPIES = 6
+# An object may pass the edge of such a copy by this share of its length.
+_PAST_THE_COPY = 0.1
 # No copies are made once every class has this many boxes.
 _ENOUGH_BOXES = 300
 # The principal axes come from the first views that fill this many bytes, and so many features.
@@ -72,11 +74,24 @@ class Scene(NamedTuple):
         return (pose[:, :2] - matrix[:, 2]) @ matrix[:, :2]
 
 
-def labels_of(inventory: Inventory, index: int) -> Labels:
-    """The labels of an image as it was given."""
-    example = inventory.data[index]
-    corners = as_corners(example.box if example.corners is None else example.corners)
-    return Labels(corner_poses(corners), example.label, inventory.usable[index], example.crowd)
+def labels_of(
+    inventory: Inventory, index: int, mirrored: bool = False, radians: float = 0
+) -> Labels:
+    """The labels of an image, or of a copy. Objects that leave a turned one are not usable."""
+    example, size = inventory.data[index], inventory.size[index]
+    pose = corner_poses(as_corners(example.box if example.corners is None else example.corners))
+    matrix, usable = _copying(size, mirrored, radians), inventory.usable[index]
+    pose[:, :2] = pose[:, :2] @ matrix[:, :2].T + matrix[:, 2]
+    # A turned label's first edge is its heading, which a mirror reverses. An upright one has none.
+    heading = np.pi * (example.corners is not None) - pose[:, 4]
+    pose[:, 4] = (heading if mirrored else pose[:, 4]) + radians
+    if radians:
+        corners, slack = (
+            pose_corners(pose),
+            _PAST_THE_COPY * pose[:, 2:4].max(axis=1)[:, None, None],
+        )
+        usable = usable & np.all((corners >= -slack) & (corners <= size + slack), axis=(1, 2))
+    return Labels(pose, example.label, usable, example.crowd)
 
 
 def copies(
@@ -145,11 +160,12 @@ def _described(
     sizes: Sequence[layout.Sizes],
     made: Sequence[tuple[bool, float]],
 ) -> Iterator[Scene]:
-    pixels, given = conform(inventory.data[index].image, encoder), labels_of(inventory, index)
+    pixels = conform(inventory.data[index].image, encoder)
     size = pixels.size.tolist()
     # An image without objects gains little from copies.
-    for mirrored, radians in made if given.usable.any() else made[:1]:
-        copy, labels = _copy(pixels, given, mirrored, radians)
+    for mirrored, radians in made if inventory.usable[index].any() else made[:1]:
+        copy = _copied(pixels, mirrored, radians)
+        labels = labels_of(inventory, index, mirrored, radians)
         for view in layout.views(size, encoder.zoom.reference(size), encoder.zoom, sizes):
             yield Scene(
                 index, mirrored, radians, view, _halved(encoder.describe(copy, view)), labels
@@ -163,25 +179,15 @@ def _copying(size: np.ndarray, mirrored: bool, radians: float) -> np.ndarray:
     return np.column_stack([linear, size / 2 - linear @ size / 2])
 
 
-def _copy(pixels: Pixels, labels: Labels, mirrored: bool, radians: float) -> tuple[Pixels, Labels]:
-    """A mirrored and turned image of the same size. Objects that leave it are not learned from."""
-    matrix, pose = _copying(pixels.size, mirrored, radians), labels.pose.copy()
-    pose[:, :2] = pose[:, :2] @ matrix[:, :2].T + matrix[:, 2]
-    # A turned label's first edge is its heading, which a mirror reverses. An upright one has none.
-    heading = np.pi * np.any(np.abs(pose[:, 4]) > 1e-6) - pose[:, 4]
-    pose[:, 4] = (heading if mirrored else pose[:, 4]) + radians
+def _copied(pixels: Pixels, mirrored: bool, radians: float) -> Pixels:
+    """A mirrored and turned image of the same size."""
     if not radians:
-        values = pixels.values[:, :: -1 if mirrored else 1]
-        return dataclasses.replace(pixels, values=values), labels._replace(pose=pose)
-    # OpenCV has pixels' centres at whole numbers.
-    matrix[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
+        return dataclasses.replace(pixels, values=pixels.values[:, :: -1 if mirrored else 1])
+    matrix = _copying(pixels.size, mirrored, radians)
+    matrix[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV has centres at whole numbers
     planes = [
         cv2.warpAffine(plane, matrix, pixels.size.tolist(), borderValue=float(np.median(plane)))
         for plane in np.moveaxis(unit_values(pixels, pixels.values.shape[2]), -1, 0)
     ]
-    corners, slack = pose_corners(pose), 0.1 * pose[:, 2:4].max(axis=1)[:, None, None]
-    inside = np.all((corners >= -slack) & (corners <= pixels.size + slack), axis=(1, 2))
-    copy = Pixels(
-        values=np.dstack(planes), low=np.zeros(1, np.float32), gain=np.ones(1, np.float32)
-    )
-    return copy, labels._replace(pose=pose, usable=labels.usable & inside)
+    low, gain = np.array([[0], [1]], np.float32)
+    return Pixels(values=np.dstack(planes), low=low, gain=gain)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,8 +26,8 @@ from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket, pad_to
 
 # The best few hits are sought among this many candidates for each, and at least this many.
-_CANDIDATES_PER_HIT, _LEAST_CANDIDATES = 16, 512
-# A map of scores has this many points to a token. A box counts this share of its side from its centre.
+_CANDIDATES_PER_HIT, _LEAST_CANDIDATES = 16, 2048
+# A map of scores has this many points to a token. A box reaches this share of its side.
 _MAP_POINTS, _MAP_REACH = 4, 0.13
 
 
@@ -53,9 +54,26 @@ def best_hits(
     return pose.take(index, axis=0, mode="clip"), score
 
 
+def distinct_hits(
+    pose: np.ndarray,
+    score: np.ndarray,
+    overlap: float,
+    rule: Rule,
+    top: int | None,
+    *,
+    turned: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`best_hits` for any number of candidates in NumPy, with few compiled programs."""
+    size = bucket(math.ceil(math.sqrt(len(score))), least=32, steps=1) ** 2
+    most = size if top is None else min(bucket(top, least=128, steps=1), size)
+    padded = pad_to(pose, size), pad_to(score, size, fill=-np.inf)
+    pose, score = jax.device_get(best_hits(*padded, overlap, rule=rule, most=most, turned=turned))
+    return pose[score > -np.inf][:top], score[score > -np.inf][:top]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxSearch:
-    """Some classes of a model, with the least score of each, how many hits to keep, and the scales."""
+    """Some classes of a model, with the threshold of each, and the limits on the hits."""
 
     encoder: MapEncoder
     categories: list[Category]
@@ -125,8 +143,8 @@ class BoxSearch:
         return lambda: [finish() for finish in started]
 
     def locate(self, pixels: Pixels, count: int) -> tuple[Array, Array, Array]:
-        """The ``[k, count, 5]`` poses and the scores of each class's best hits, as a pure function,
-        and whether the candidates held all that pass their thresholds.
+        """The ``[k, count, 5]`` poses and the scores of each class's best hits, and whether the
+        candidates held all that pass their thresholds. A pure function.
         """
         least = jnp.stack([category.min_score for category in self.categories])
         candidates = views.candidate_count(self.encoder, self.top)
@@ -138,7 +156,10 @@ class BoxSearch:
         pairs = zip(
             self.categories, jnp.concatenate(poses, 1), jnp.concatenate(scores, 1), strict=True
         )
-        pose, score = zip(*(self._best(*own, count) for own in pairs), strict=True)
+        best = functools.partial(best_hits, most=count, turned=self.encoder.angles is not None)
+        pose, score = zip(
+            *(best(*own, c.overlap, rule=c.suppression) for c, *own in pairs), strict=True
+        )
         return jnp.stack(pose), jnp.stack(score), jnp.stack(complete).all()
 
     def score_map(self, pixels: Pixels) -> Float[Array, "h w"]:
@@ -179,19 +200,12 @@ class BoxSearch:
                     )
         return None
 
-    def _best(self, category: Category, pose: Any, score: Any, most: int) -> tuple[Array, Array]:
-        turned = self.encoder.angles is not None
-        return best_hits(
-            pose, score, category.overlap, rule=category.suppression, most=most, turned=turned
-        )
-
     def _hits(self, category: Category, pose: np.ndarray, score: np.ndarray, least: float) -> Hits:
-        pose, score = pose[passing := score.astype(float) >= least], score[passing]
-        size = bucket(len(score), least=_LEAST_CANDIDATES, steps=1)
-        most = size if self.top is None else min(bucket(self.top, steps=1), size)
-        padded = pad_to(pose, size), pad_to(score, size, fill=-np.inf)
-        pose, score = jax.device_get(self._best(category, *padded, most))
-        return as_hits(category, pose[score > -np.inf], score[score > -np.inf])[: self.top]
+        passing, turned = score.astype(float) >= least, self.encoder.angles is not None
+        rule = category.overlap, category.suppression
+        return as_hits(
+            category, *distinct_hits(pose[passing], score[passing], *rule, self.top, turned=turned)
+        )
 
     def _copies(self, mesh: Mesh) -> list["BoxSearch"]:
         return [

@@ -2,19 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
 
 from jhough import ops
 from jhough.detector import validation
-from jhough.detector.boxes import fitting, layout
+from jhough.detector.boxes import fitting, layout, unlabelled
 from jhough.detector.boxes.encoder import MapEncoder, colour_weights
-from jhough.detector.boxes.examples import Examples, Sampler, best_distinct, joined
-from jhough.detector.boxes.fitting import Fit, Problem
+from jhough.detector.boxes.examples import Examples, Sampler, joined
+from jhough.detector.boxes.learner import Learner
 from jhough.detector.boxes.scenes import Scene, copies, describe_scenes, labels_of
+from jhough.detector.boxes.searching import distinct_hits
 from jhough.detector.boxes.views import (
     Seen,
     candidate_count,
@@ -27,7 +28,8 @@ from jhough.detector.inventory import Inventory, no_background
 from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, Learning, Settings
 from jhough.detector.validation import Found
 from jhough.features.pretrained import Network
-from jhough.isk.box_search import BoxVotes, Frame, pose_corners
+from jhough.isk.box_search import Frame, pose_corners
+from jhough.records import JhoughWarning
 from jhough.runtime.progress import progress_bar
 
 # Rounds of mining. The settings are learned before the last.
@@ -35,76 +37,11 @@ _ROUNDS = 3
 # A round adds about this many negatives, and at least this many may come from one frame.
 _MINED, _FEW = 700, 4
 # The frames that a round searches, at the most.
-_MOST_FRAMES = 160
-# Each object's positives together have this many times a negative's C.
-_OBJECT_WEIGHT = 4
+_MOST_FRAMES = 96
 # Turned labels that keep within this many degrees of their mean are searched there alone.
 _NARROW = 75
 # Once the maps take this many bytes, further images give their first examples and are let go.
 _MOST_BYTES = 2**30
-
-
-@dataclasses.dataclass
-class Learner:
-    """One class in training.
-
-    Attributes:
-        sampler: draws its examples.
-        examples: its positives and its hardest negatives so far.
-        near_misses: for the regression of edges.
-        settings: its bandwidth, C and gains.
-        fit, moves: its SVMs and its regression, from `refit`.
-        loss_curve: from `learn`.
-    """
-
-    sampler: Sampler
-    examples: Examples
-    near_misses: Examples
-    settings: Settings
-    fit: Fit = dataclasses.field(init=False)
-    moves: BoxVotes = dataclasses.field(init=False)
-    loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
-
-    def problem(self, some: Any = np.s_[:]) -> Problem:
-        """The SVM's problem on some of the examples."""
-        return Problem.of(self.examples.take(some), _OBJECT_WEIGHT / self.sampler.jitters)
-
-    def votes(self, without: int = -1) -> BoxVotes:
-        """The tables that were trained without a fold; by default on all."""
-        return fitting.with_moves(self.fit.votes, 1 + without, self.moves)
-
-    def refit(self, *, moves: bool = False) -> None:
-        """Trains the SVMs again, and with `moves` the regression too."""
-        self.fit = fitting.fit_svms(self.problem(), self.settings, self.sampler.label)
-        if moves:
-            outputs = 4 + bool(self.sampler.angle_step)
-            self.moves = fitting.fit_moves(self.near_misses, self.settings, outputs)
-
-    def add(self, mined: list[Examples]) -> None:
-        """Adds negatives, and keeps as many of the hardest as there is space for."""
-        self.examples = examples = joined([self.examples, *mined])
-        own = jax.tree.map(lambda table: table[0], self.fit.votes)
-        pairs = zip(
-            (*examples.features.cells, examples.features.shape),
-            (*own.tables, own.shape),
-            strict=True,
-        )
-        score = sum(np.tensordot(a.astype(np.float32), b, b.ndim) for a, b in pairs)
-        capacity = max(fitting.CAPACITY, 3 * np.count_nonzero(examples.label > 0))
-        self.examples = examples.take(
-            np.argsort(np.where(examples.label > 0, -np.inf, -score))[:capacity]
-        )
-
-    def learn(self, start: Settings, learning: Learning, *, progress: bool) -> None:
-        """Learns the settings on a sample of the examples."""
-        problem = self.problem(
-            self.sampler.rng.permutation(len(self.examples.label))[: fitting.CAPACITY]
-        )
-        self.settings = start
-        if learning.steps and problem.foldable:
-            self.settings, self.loss_curve = fitting.learn_settings(
-                problem, start, learning, len(self.sampler.sides), progress=progress
-            )
 
 
 def new_encoder(
@@ -155,58 +92,35 @@ class Training:
         progress: bool,
     ) -> None:
         """Describes the images, and draws each class's first examples."""
-        self.inventory, self.rng, self.progress, self.mirror = inventory, rng, progress, mirror
+        self.inventory, self.encoder, self.starts = inventory, encoder, starts
+        self.mirror, self.rng, self.progress = mirror, rng, progress
         self.angles = layout.search_angles(encoder.angles)
-        made = copies(inventory, encoder.angles, mirror is not False)
-        samplers = [self._sampler(label, encoder, len(made)) for label in starts]
-        self.sizes = [sampler.sizes for sampler in samplers]
+        self.copies = copies(inventory, encoder.angles, mirror is not False)
+        self.sizes = [layout.Sizes.of(self._sides(label)) for label in starts]
         self.encoder, scenes = describe_scenes(
-            inventory, encoder, self.sizes, made, rng, progress=progress
+            inventory, encoder, self.sizes, self.copies, rng, progress=progress
         )
-        self.scenes: list[Scene] = []
-        drawn: list[list[tuple[Examples | None, ...]]] = [[] for _ in samplers]
-        used = 0
-        for scene in scenes:
-            if (used := used + sum(part.nbytes for part in scene.maps)) <= _MOST_BYTES:
-                self.scenes.append(scene)
-            for radians in self.angles:
-                frame = self.encoder.frame(scene.maps, scene.view, radians)
-                for one, own in zip(samplers, drawn, strict=True):
-                    draws = one.positives, one.first_negatives, one.near_misses
-                    own.append(tuple(draw(scene, frame) for draw in draws))
-        self.learners = []
-        for sampler, start in zip(samplers, starts.values(), strict=True):
-            positives, negatives, near = (
-                list(filter(None, kind)) for kind in zip(*drawn.pop(0), strict=True)
-            )
-            if not negatives:
-                raise no_background(sampler.label)
-            near_misses = joined(near or positives)
-            shuffled = near_misses.take(rng.permutation(len(near_misses.label)))
-            self.learners.append(Learner(sampler, joined(positives + negatives), shuffled, start))
+        self._draw(scenes)
 
-    def run(self, learning: Learning, rounds: int = _ROUNDS) -> None:
+    def run(self, learning: Learning) -> None:
         """Each round adds the false positives of the last, from the images or from their copies."""
-        starts = [learner.settings for learner in self.learners]
-        for learner in self.learners:
-            if learning.steps:  # negatives that were mined under a bad start would mislead descent
-                learner.settings = jax.tree.map(
-                    np.where, learning.free, fitting.USUAL, learner.settings
-                )
-            learner.refit(moves=True)
-        for turn in range(rounds):
+        self._fit_first(learning)
+        self._label_the_rest(learning)
+        for turn in range(_ROUNDS):
             mined = self._mine(
                 [s for s in self.scenes if s.original == (turn % 2 == 0)] or self.scenes
             )
-            for learner, own, start in zip(self.learners, mined, starts, strict=True):
+            for learner, own, start in zip(self.learners, mined, self.starts.values(), strict=True):
                 learner.add(own)
-                if learns := turn == rounds - 2:
+                if learns := turn == _ROUNDS - 2:
                     learner.learn(start, learning, progress=self.progress)
                 learner.refit(moves=learns and len(learner.loss_curve) > 0)
+                if turn == 0 and self.mirror is None:
+                    learner.decide_on_mirroring()
 
     def categories(self) -> list[tuple[Category, dict[int, Found]]]:
         """The trained classes, calibrated on their held-out hits, with those hits."""
-        found, trained = self._held_out(), []
+        found, trained = self._search(self._hits_to_judge, held_out=True), []
         sides = _labelled_poses(self.inventory)[:, 2:4]
         for learner, own in zip(self.learners, found, strict=True):
             label, examples = learner.sampler.label, learner.examples
@@ -240,21 +154,105 @@ class Training:
             layout.box_grids(scene.view, self.sizes, ranges, clipped, turns=turns),
         )
 
-    def _sampler(self, label: str, encoder: MapEncoder, copies: int) -> Sampler:
+    def _sides(self, label: str) -> np.ndarray:
+        """The width and the height of a class's boxes, in shares of their images' references."""
         inventory, own = self.inventory, self.inventory.label == label
-        references = [encoder.zoom.reference(size) for size in inventory.size[inventory.image[own]]]
-        sides = _labelled_poses(inventory)[own, 2:4] / np.array(references)[:, None]
+        references = [
+            self.encoder.zoom.reference(size) for size in inventory.size[inventory.image[own]]
+        ]
+        return _labelled_poses(inventory)[own, 2:4] / np.array(references)[:, None]
+
+    def _sampler(self, label: str, sizes: layout.Sizes) -> Sampler:
+        inventory, sides, copies = self.inventory, self._sides(label), len(self.copies)
         return Sampler(
             label=label,
-            sizes=layout.Sizes.of(sides),
+            sizes=sizes,
             folds=Folds.of(inventory, label, self.rng),
             sides=sides,
             image_size=inventory.size,
             objects=len(sides) * copies,
             frames=len(inventory.data) * copies * len(self.angles),
-            angle_step=0.0 if encoder.angles is None else math.radians(layout.ANGLE_STEP),
+            angle_step=0.0 if self.encoder.angles is None else math.radians(layout.ANGLE_STEP),
             rng=self.rng,
         )
+
+    def _draw(self, scenes: Iterable[Scene]) -> None:
+        """Makes the learners, with their first examples, and keeps as many scenes as fit."""
+        samplers = list(map(self._sampler, self.starts, self.sizes))
+        drawn: list[list[tuple[Examples | None, ...]]] = [[] for _ in samplers]
+        kept, self.bytes = [], 0
+        for scene in scenes:
+            self.bytes += sum(part.nbytes for part in scene.maps)
+            kept += [scene] * (self.bytes <= _MOST_BYTES)
+            for radians in self.angles:
+                frame = self.encoder.frame(scene.maps, scene.view, radians)
+                for one, own in zip(samplers, drawn, strict=True):
+                    draws = one.positives, one.first_negatives, one.near_misses
+                    own.append(tuple(draw(scene, frame) for draw in draws))
+        self.scenes, self.learners = kept, list[Learner]()
+        for sampler, start in zip(samplers, self.starts.values(), strict=True):
+            positives, negatives, near = (
+                list(filter(None, kind)) for kind in zip(*drawn.pop(0), strict=True)
+            )
+            if not negatives:
+                raise no_background(sampler.label)
+            near_misses = joined(near or positives)
+            shuffled = near_misses.take(self.rng.permutation(len(near_misses.label)))
+            self.learners.append(Learner(sampler, joined(positives + negatives), shuffled, start))
+
+    def _fit_first(self, learning: Learning) -> None:
+        for learner in self.learners:
+            if learning.steps:  # negatives that were mined under a bad start would mislead descent
+                learner.settings = jax.tree.map(
+                    np.where, learning.free, fitting.USUAL, learner.settings
+                )
+            learner.refit(moves=True)
+
+    def _label_the_rest(self, learning: Learning) -> None:
+        """Where most objects of a class have no label, gives them the labels of its own search."""
+        given, kept = self.inventory, {}
+        partly = [
+            k for k, one in enumerate(self.learners) if unlabelled.may_be_incomplete(given, one)
+        ]
+        if not partly or self.encoder.angles is not None or self.bytes > _MOST_BYTES:
+            return
+        for turn in range(unlabelled.ROUNDS):
+            found = self._search(lambda *_: unlabelled.MOST_HITS, held_out=False)
+            guesses = {k: unlabelled.guess(given, self.learners[k], found[k]) for k in partly}
+            if not (partly := [k for k in partly if turn or guesses[k].outnumber_the_labels]):
+                return
+            kept = {self.learners[k].sampler.label: guesses[k] for k in partly}
+            self._relabel(unlabelled.with_guesses(given, kept), learning)
+        found = dict(
+            zip(self.starts, self._search(self._hits_to_judge, held_out=True), strict=True)
+        )
+        consistent = {
+            label: own
+            for label, own in kept.items()
+            if self._ap(label, found[label]) >= unlabelled.CONSISTENT
+        }
+        if len(consistent) < len(kept):
+            self._relabel(unlabelled.with_guesses(given, consistent), learning)
+        for label, own in consistent.items():
+            message = (
+                f"{own.sure} objects without a label look like the {own.labelled} of {label}, and "
+                "were learned from too; its held-out figures count them as right"
+            )
+            warnings.warn(message, JhoughWarning, stacklevel=2)
+
+    def _ap(self, label: str, found: dict[int, Found]) -> float:
+        category = validation.uncalibrated(self.inventory, label, ())
+        return validation.judge(self.inventory, category, found).curve.ap
+
+    def _relabel(self, inventory: Inventory, learning: Learning) -> None:
+        self.inventory = inventory
+        self._draw(
+            [
+                s._replace(labels=labels_of(inventory, s.image, s.mirrored, s.radians))
+                for s in self.scenes
+            ]
+        )
+        self._fit_first(learning)
 
     def _frames(self, scenes: Sequence[Scene]) -> Iterator[tuple[Scene, Frame]]:
         count = len(scenes) * len(self.angles)
@@ -281,16 +279,22 @@ class Training:
             for k, (learner, own) in enumerate(zip(self.learners, mined, strict=True)):
                 most = max(_FEW, max(_MINED, learner.sampler.objects) // frames)
                 its = type(found)(*(field[k] for field in found))
-                own += filter(None, [learner.sampler.hard_negatives(scene, frame, its, most)])
+                if learner.mirrors or not scene.mirrored:
+                    own += filter(None, [learner.sampler.hard_negatives(scene, frame, its, most)])
         return mined
 
-    def _held_out(self) -> list[dict[int, Found]]:
-        """What each class finds in each image, by the tables that were trained without it."""
+    def _hits_to_judge(self, image: int, label: str) -> int:
+        return validation.hits_to_judge(self.inventory.data[image], label)
+
+    def _search(self, most: Callable[[int, str], int], *, held_out: bool) -> list[dict[int, Found]]:
+        """What each class finds in each image; if `held_out`, by the tables trained without it."""
         parts: list[dict[int, list[tuple[np.ndarray, np.ndarray]]]] = [{} for _ in self.learners]
         originals = [scene for scene in self.scenes if scene.original]
         margins, count = np.zeros(len(parts)), candidate_count(self.encoder, None)
-        for scene in progress_bar(originals, "validating", show=self.progress):
-            within = [learner.sampler.folds.within(scene.image) for learner in self.learners]
+        for scene in progress_bar(originals, "searching", show=self.progress):
+            within = [
+                one.sampler.folds.within(scene.image) if held_out else [-1] for one in self.learners
+            ]
             # Each strip of an image takes its hits from the tables that were trained without it.
             for strip in range(max(map(len, within))):
                 folds = [own[min(strip, len(own) - 1)] for own in within]
@@ -299,21 +303,16 @@ class Training:
                     self.seen(scene), self.encoder, votes, margins, count
                 )
                 for k, learner in enumerate(self.learners):
-                    own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) & (
-                        strip < len(within[k])
-                    )
+                    own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) | (not held_out)
+                    own &= strip < len(within[k])
                     parts[k].setdefault(scene.image, []).append((poses[k][own], scores[k][own]))
         return [
-            {image: self._found(image, learner.sampler.label, own) for image, own in images.items()}
-            for learner, images in zip(self.learners, parts, strict=True)
+            {image: self._found(own, most(image, label)) for image, own in images.items()}
+            for label, images in zip(self.starts, parts, strict=True)
         ]
 
-    def _found(self, image: int, label: str, parts: list[tuple[np.ndarray, np.ndarray]]) -> Found:
+    def _found(self, parts: list[tuple[np.ndarray, np.ndarray]], most: int) -> Found:
         pose, score = map(np.concatenate, zip(*parts, strict=True))
-        most = validation.hits_to_judge(self.inventory.data[image], label)
-        best = np.argsort(-score)[: 8 * most]
-        kept = best[best_distinct(pose[best], score[best], validation.LOOSE, most)]
-        corners = pose_corners(pose[kept])
-        return Found(
-            ops.bounding_box(corners) if self.encoder.angles is None else corners, score[kept]
-        )
+        turned = self.encoder.angles is not None
+        pose, score = distinct_hits(pose, score, validation.LOOSE, "iou", most, turned=turned)
+        return Found(pose_corners(pose) if turned else ops.bounding_box(pose_corners(pose)), score)

@@ -64,6 +64,20 @@ def find_keypoints(pixels: Pixels, views: Views, front_end: FrontEnd, channels: 
     return Keypoints(kinds, *joined[:, np.argsort(joined[1], kind="stable")])
 
 
+def signature(front_end: FrontEnd, channels: int) -> list[float]:
+    """A few numbers from a front end's descriptors of a fixed image, which its weights change."""
+    side = TILE * front_end.stride + 2 * (front_end.margin or 0)
+    y, x, channel = np.indices((side, side, channels))
+    image = (0.5 + 0.5 * np.sin(x * (x + 2 * channel) / 199) * np.cos(y * (x + y) / 157)).astype(
+        np.float32
+    )
+    kinds = front_end(image if front_end.margin is None else jnp.asarray(image)).descriptors
+    mean = np.concatenate(
+        [np.abs(kind).sum(axis=0) for kind in checked_descriptors(kinds)], dtype=float
+    )
+    return [float(mean @ np.cos(k * np.arange(len(mean))) ** 2) for k in range(4)]
+
+
 def descriptors_in(
     pixels: Pixels, views: Views, front_end: FrontEnd, channels: int
 ) -> list[np.ndarray]:
@@ -90,9 +104,10 @@ def _describe_chunk(
     return map_first(one, tiles, count, singly=singly)
 
 
-def checked_descriptors(descriptors: Any, count: int) -> tuple[Any, ...]:
+def checked_descriptors(descriptors: Any, count: int | None = None) -> tuple[Any, ...]:
     """The descriptors of each kind from a front end, which must have this many rows."""
     kinds = tuple(descriptors) if isinstance(descriptors, tuple | list) else (descriptors,)
+    count = len(kinds[0]) if count is None else count
     if any(np.ndim(kind) != 2 or len(kind) != count for kind in kinds):
         shapes = [np.shape(kind) for kind in kinds]
         raise JhoughError(f"the front end must return [{count}, d] descriptors here, not {shapes}")

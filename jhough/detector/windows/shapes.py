@@ -103,8 +103,8 @@ def choose_shape(
 ) -> Shape:
     """The window for boxes of these widths and heights, with or without a ring of context.
 
-    `size` is about the root of the object's area in it, in model pixels. Without context the boxes are crops, which say nothing of the
-    sizes in a scene, so larger ones are searched too.
+    `size` is about the root of the object's area in it, in model pixels. Without context the boxes
+    are crops, which say nothing of the sizes in a scene, so larger ones are searched too.
     """
     octaves = np.log2(sides.prod(axis=1)) / 2
     smallest, largest = size_range(2**octaves)

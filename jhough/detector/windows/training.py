@@ -97,7 +97,7 @@ def learn_categories(
     progress: bool,
     mesh: Mesh | None = None,
 ) -> list[tuple[Category, dict[int, Found]]]:
-    """Trains some classes, from a start for each of their targets. Also gives their held-out hits."""
+    """Trains some classes, from a start for each target. Also gives their held-out hits."""
     inventory, rngs = corpus.inventory, dict(zip(starts, rng.spawn(len(starts)), strict=True))
 
     def learn(label: str) -> tuple[Category, dict[int, Found]]:
