@@ -61,6 +61,7 @@ _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = np.array(
 # With so many poses to choose from, chance passes the lowest ones nearly everywhere.
 _LOWEST_IF_TILTED = np.array([0.55, 0.28], np.float32)
 # They rise to the first of these for a perfect copy, and fall by the second toward a score of 0.
+# The rise starts half way, since a grainy or covered copy scores well above what its fit suggests.
 _FOR_A_COPY, _FALL = np.array([[0.66, 0.55], [0.9, 2.0]], np.float32)
 # Hits below the threshold are looked for among this many peaks, and four more for each one wanted.
 _SPARE_PEAKS = 96
@@ -209,7 +210,8 @@ class Sweep(NamedTuple):
         spare = (taken < _SPARE_PEAKS + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
         sure = jnp.maximum(ranking.bars[1], sure)
         needed = jnp.where(spare, jnp.minimum(ranking.bars[0], sure), sure)
-        above, below = ramp(needed, analysis.chance[0], 1), ramp(needed, analysis.chance[0], 0)
+        above = ramp(needed, (1 + analysis.chance[0]) / 2, 1)
+        below = ramp(needed, analysis.chance[0], 0)
         lowest = _LOWEST if analysis.views is None else _LOWEST_IF_TILTED
         usual = jnp.clip(_SLOPE * self.chance + _OFFSET, lowest, _HIGHEST)
         usual += _IF_PLAIN * plainness(self.chance)
@@ -361,7 +363,8 @@ class Sweep(NamedTuple):
             score += query.bias(image.size, pose[0], pose[1])
             verdict = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
             ranking = hits.rank(ranking, target, query, pose, verdict, self.colour)
-            near = (score >= floors.score) | (verdict.exact >= _ROUGH_EXACT)
+            # A copy whose pose is still rough can seem a look-alike.
+            near = (score + verdict.loss >= floors.score) | (verdict.exact >= _ROUGH_EXACT)
             fit = jnp.where(rough & near, fits[best], -jnp.inf)
             left = fits.at[best].set(fit), doubtful.at[best].set(False)
             return *left, ranking, self.floors(ranking, taken)

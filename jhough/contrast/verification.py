@@ -64,10 +64,18 @@ class Broad(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A hit's score, its contrast, its share of exact edges, and the cells near the template's."""
+    """What the score says of a window.
+
+    Attributes:
+        score, contrast: those of its hit.
+        loss: what the score lost for seeming to be a look-alike.
+        exact: the share of the template's edges that the window has exactly.
+        edges: the cells on or beside those edges.
+    """
 
     score: Float[Array, ""]
     contrast: Float[Array, ""]
+    loss: Float[Array, ""]
     exact: Float[Array, ""]
     edges: Bool[Array, "G G"]
 
@@ -196,6 +204,6 @@ def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: Array
     """The score of a window. Differentiable in the cells and the settings."""
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
     score = sharp + settings.tolerance * (tolerant - sharp)
-    score -= settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
+    loss = settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
     prior = looks_term(cells.window, cells.picture, settings, log_size)
-    return Verdict(score + prior, found.gain, found.exact, near_edges(found))
+    return Verdict(score - loss + prior, found.gain, loss, found.exact, near_edges(found))
