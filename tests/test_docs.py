@@ -28,6 +28,7 @@ def test_the_readme_finds_its_keys_and_its_fish(tmp_path, monkeypatch):
     demo.write_scenes(Path("jhough-demo/scenes"))
     names = run_code("README.md")
     assert (len(names["keys"]), len(names["fish"])) == (4, 2)
+    assert names["best"].accepted.all()
 
 
 def test_the_matching_page_finds_its_crop():

@@ -66,7 +66,7 @@ def test_keypoint_front_end_is_saved_with_its_settings(tmp_path):
 
 
 def test_own_front_end_is_saved_by_name_and_must_be_given_back(tmp_path):
-    class Edges:
+    class Edges(KeypointSift):
         pass
 
     encoder = dataclasses.replace(tiny_model().encoder, front_end=Edges())

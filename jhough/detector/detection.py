@@ -1,7 +1,6 @@
 """`detect`, `detect_each` and `explain`: from an image to its hits, and from a hit to its votes."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -62,17 +61,15 @@ def detect_each(
     ahead of the hits. With a `mesh`, each of its devices takes one frame at a time.
     """
     search, mesh = prepare_search(model, **options), check_mesh(mesh)
-    if mesh is not None and isinstance(search, WindowSearch) and not search.encoder.dense:
-        raise JhoughError("keypoints are found on the host, so this model cannot use a mesh")
     pixels = map(search.conform, check_frames(frames))
-    if mesh is None:
-        found = pipeline(search.start, pixels, ahead=0 if on_cpu() else 2)
-    else:
-        start: Callable[..., Any] = functools.partial(search.start_on, mesh)
-        # A camera may fill one array again and again while a batch waits.
-        kept = (dataclasses.replace(one, values=one.values.copy()) for one in pixels)
+    # A camera may fill one array again and again while earlier frames wait.
+    kept = (dataclasses.replace(one, values=one.values.copy()) for one in pixels)
+    if mesh is not None:
+        start: Callable[..., Any] = search.on_mesh(mesh)
         found = itertools.chain.from_iterable(pipeline(start, in_batches(kept, mesh.size)))
-    return (hits[: search.top] for hits in found)
+        return (hits[: search.top] for hits in found)
+    started = pipeline(search.start, pixels, ahead=0) if on_cpu() else pipeline(search.start, kept)
+    return (hits[: search.top] for hits in started)
 
 
 def prepare_search(

@@ -53,7 +53,7 @@ class MinedBoxes:
         # The greatest coefficient is C, or else C does not matter.
         c = np.abs(coefficients / self.weights.clip(1e-9)).max() * kernel.size(self.labels > 0)
         log_bandwidth, log_c, log_gain = (
-            np.log(np.float32(v)) for v in (kernel.bandwidth, c, kernel.gains)
+            np.log(np.asarray(v, np.float32)) for v in (kernel.bandwidth, c, kernel.gains)
         )
         learner.settings = Settings(log_bandwidth=log_bandwidth, log_c=log_c, log_gain=log_gain)
         learner.refit(moves=True)

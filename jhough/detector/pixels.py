@@ -72,8 +72,8 @@ def _range(values: Any, each_channel: bool) -> tuple[Any, Any]:
         return [line.astype(np.float32) for line in (extreme(rows, axis=1), columns)]
 
     # The least values are negated, so that both ends are searched upward.
-    ends = extremes(xp.nanmax), [-line for line in extremes(xp.nanmin)]
-    ends = tuple([xp.where(xp.isfinite(line), line, -np.inf) for line in end] for end in ends)
+    both = extremes(xp.nanmax), [-line for line in extremes(xp.nanmin)]
+    ends = [[xp.where(xp.isfinite(line), line, -np.inf) for line in end] for end in both]
     peaks, rank = [end[0].max(axis=0) for end in ends], min(_SPECK, height // 8, width // 8)
 
     def bulk(lines: list[Any]) -> Any:

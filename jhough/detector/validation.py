@@ -26,6 +26,8 @@ LOOSE = 0.6
 _WORTHWHILE, _WORTHWHILE_OBJECTS = 0.003, 0.5
 # Hits that are judged in one image: a few, and more for each object.
 _LEAST_HITS, _HITS_PER_OBJECT = 10, 4
+# The range of the best score in photographs of other things, for a model that has seen none.
+_STRANGERS = (-0.6, -0.1)
 # Below this held-out AP, most of a class's hits are wrong or most of its objects are missed.
 _POOR = 0.5
 
@@ -93,9 +95,18 @@ def judge(
 
 
 def calibrated(
-    inventory: Inventory, category: Category, found: dict[int, Found], suspects: Suspects = ()
+    inventory: Inventory,
+    category: Category,
+    found: dict[int, Found],
+    suspects: Suspects = (),
+    *,
+    in_the_wild: bool = False,
 ) -> Category:
-    """The class with the suppression, calibration and threshold that suit its held-out hits."""
+    """The class with the suppression, calibration and threshold that suit its held-out hits.
+
+    A class that is photographed `in_the_wild` will meet things that its images do not show. As far
+    as they have fewer images without it than with it, false hits on such things are assumed.
+    """
     if not found:
         return category
     rivals = [dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS]
@@ -109,7 +120,10 @@ def calibrated(
     category = rivals[np.argmax([curve.ap for curve in curves] - cost * steps)]
     score, marks, curve = judge(inventory, category, found, suspects)
     counted = marks != metrics.IGNORED
-    calibration = calibrate(score[counted], marks[counted] == metrics.RIGHT)
+    shown = np.isin(list(found), inventory.image[inventory.label == category.label])
+    assumed = np.linspace(*_STRANGERS, max(shown.sum() - (~shown).sum(), 0) * in_the_wild)
+    right = np.pad(marks[counted] == metrics.RIGHT, (0, len(assumed)))
+    calibration = calibrate(np.append(score[counted], assumed), right)
     if not np.isnan(calibration.slope):
         # The F-measure is greatest when hits are kept down to a probability of half that greatest.
         half = np.max(

@@ -82,4 +82,4 @@ def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:
     d = np.abs(taps - at)
     weight = np.where(d < 1, (1.25 * d - 2.25) * d**2 + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     picks = taps.clip(0, before - 1)[..., None] == np.arange(before)
-    return np.sum(weight[..., None] * picks, axis=1, dtype=np.float32)
+    return np.einsum("at,atb->ab", weight, picks).astype(np.float32)

@@ -15,7 +15,7 @@ from jhough.isk.held_out import held_out_decisions, ranking_loss
 # The width and the height of every box in model pixels, which bandwidths are measured in.
 BOX_SIDE = 60
 # More examples than this are solved without their Gram matrix.
-_MOST_IN_MATRIX = 4096
+_MOST_IN_MATRIX = 8192
 
 
 class BoxFeatures(NamedTuple):
@@ -52,7 +52,7 @@ class BoxKernel(NamedTuple):
         pairs = zip(*map(_flat, (self._weighted(self.features), self.features)), strict=True)
         return jnp.mean(sum(jnp.sum(a * b, axis=1) for a, b in pairs), where=among) + 1e-12
 
-    def votes(self, coefficients: Float[Array, "outputs n"], bias: Any) -> BoxVotes:
+    def votes(self, coefficients: Float[Any, "outputs n"], bias: Any) -> BoxVotes:
         """The tables of the functions that have these coefficients, one for each box."""
         sums = jax.tree.map(
             lambda own: jnp.tensordot(coefficients, own, 1, precision="highest"), self.features
@@ -83,9 +83,8 @@ class BoxKernel(NamedTuple):
     ) -> Float[Array, ""]:
         """`isk.held_out_loss` for this kernel. Only the `judged` boxes count when held out."""
         labels, folds = jnp.asarray(labels), jnp.asarray(folds)
-        values = held_out_decisions(
-            self.operator(), labels, folds, c / self.size(labels > 0), num_folds=num_folds, tol=tol
-        )
+        c = jnp.asarray(c) / self.size(labels > 0)
+        values = held_out_decisions(self.operator(), labels, folds, c, num_folds=num_folds, tol=tol)
         return ranking_loss(values, labels * (folds >= 0) * judged)
 
     def _weighted(self, features: BoxFeatures) -> BoxFeatures:

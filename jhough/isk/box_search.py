@@ -109,7 +109,8 @@ class Candidates(NamedTuple):
 def shape_features(width: Any, height: Any, usual: Any) -> list[Any]:
     """A box's standardised log size and log aspect ratio, and half their squares."""
     xp = width.__array_namespace__()
-    return _shape_features(*(xp.log(xp.maximum(side, 1e-3)) for side in (width, height)), usual)
+    x, y = (xp.log(xp.maximum(side, 1e-3)) for side in (width, height))
+    return _shape_features(x, y, usual)
 
 
 def _shape_features(x: Any, y: Any, usual: Any) -> list[Any]:
@@ -163,7 +164,7 @@ def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) ->
 
 
 def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:
-    """All kinds of feature as one map, as coarse as the first, which is searched five times sooner."""
+    """All kinds of feature as one map, as coarse as the first, which is far quicker to search."""
     rows, cols, _ = frame.maps[0].shape
 
     def shrunk(own: Array) -> Array:

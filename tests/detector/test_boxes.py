@@ -136,15 +136,32 @@ def test_the_network_is_dropped_where_it_gains_nothing(monkeypatch):
     assert isinstance(model.encoder.front_end, jhough.detector.DenseSift)
 
 
-def test_three_boxes_among_many_objects_find_the_rest():
-    parts = [scenes.scene(seed, rings=4) for seed in range(8)]
+def from_three(rings, **options):
+    """The F1 in a mosaic of scenes, of a model that was shown three of its rings."""
+    parts = [scenes.scene(seed, rings) for seed in range(8)]
     image = np.block([[part[0] for part in parts[k : k + 4]] for k in (0, 4)])
     shifts = [[156 * (k % 4), 104 * (k // 4)] * 2 for k in range(8)]
     truth = np.vstack([box + shift for (_, box), shift in zip(parts, shifts, strict=True)])
-    model = networks.train(jhough.make_dataset([image], [truth[[0, 9, 30]]]))
+    with pytest.warns(jhough.JhoughWarning, match="without a label look like the 3"):
+        model = networks.train(jhough.make_dataset([image], [truth[[0, 9, 30]]]), **options)
     found = jhough.detect(image, model)
     right = np.count_nonzero(jhough.ops.iou(truth, found.box).max(axis=1) > 0.5)
-    assert right >= 0.9 * max(len(truth), len(found))
+    return 2 * right / (len(truth) + len(found))
+
+
+def test_three_boxes_among_many_objects_find_the_rest():
+    assert from_three(rings=6) > 0.95
+
+
+def test_the_pretrained_network_tells_them_from_other_things_too(public_data):
+    assert from_three(rings=4, weights=None) > 0.95
+
+
+def test_twenty_boxes_find_raccoons(public_data):
+    train, val = (
+        jhough.read_dataset(public_data / f"few/raccoon/{s}.json") for s in ("train", "val")
+    )
+    assert jhough.evaluate(jhough.train(train, progress=False), val, progress=False).ap > 0.8
 
 
 def hooks(seed, turned=False):

@@ -79,7 +79,7 @@ def test_a_frame_never_comes_back_to_the_host(monkeypatch):
     model, fetched, fetch = scenes.ring_model(), [], np.asarray
 
     def watching(array, *args, **kwargs):
-        fetched.extend([array.size] * isinstance(array, jax.Array))
+        fetched.extend([array.size] if isinstance(array, jax.Array) else [])
         return fetch(array, *args, **kwargs)
 
     jhough.detect(FRAMES[0], model)

@@ -9,6 +9,7 @@ import pytest
 
 import jhough
 from jhough import JhoughError, JhoughWarning, ops
+from jhough.detector.folds import Folds
 from jhough.detector.inventory import take_inventory
 from jhough.detector.windows import corpus
 from tests.detector import scenes
@@ -94,7 +95,7 @@ def test_one_crowded_image_is_shared_among_the_folds():
     )
     data = jhough.make_dataset(*zip(crowd, *others, strict=True))
     inventory = take_inventory(data, ["object"], progress=False)
-    folds = corpus.Folds.of(inventory, "object", np.random.default_rng(0))
+    folds = Folds.of(inventory, "object", np.random.default_rng(0))
     assert np.bincount(folds(0, crowd[1])).tolist() == [6, 6, 6]
 
 
@@ -184,7 +185,7 @@ def test_words_beyond_the_memory_budget_are_not_kept(monkeypatch):
         searched.extend(found.searched)
         return found
 
-    monkeypatch.setattr(jhough.detector.training, "gather", spy)
+    monkeypatch.setattr(jhough.detector.windows.training, "gather", spy)
     assert scenes.held_out_ap(scenes.train(scenes.scenes(range(8)))) > 0.95
     assert 0 < len(searched) < 8
 
@@ -200,7 +201,7 @@ def test_data_without_boxes_is_refused():
     ("options", "message"),
     [
         ({"labels": ["cat"]}, "has boxes of ring"),
-        ({"front_end": "hog"}, "one of dense, sift"),
+        ({"front_end": "hog"}, "one of auto, dinov2, dense, sift"),
         ({"window": "box"}, "window must be one of"),
         ({"words": 10**6}, "from 1 to 4096"),
         ({"bandwidth": -1}, "bandwidth must be"),

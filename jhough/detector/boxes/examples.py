@@ -118,6 +118,8 @@ class Sampler:
 
     def positives(self, scene: Scene, frame: Frame) -> Examples | None:
         """The objects whose angle is nearest the frame's, as labelled and a little off."""
+        if scene.mirrored and len(self.sides) >= _ENOUGH_POSITIVES:
+            return None
         truth = frame.boxes(self._objects(scene, frame, 0.5)[0])
         boxes = np.vstack([truth, self._shaken(truth.repeat(self.jitters - 1, 0), _JITTER)])
         return self._examples(scene, frame, boxes.clip(0, 1), 1)

@@ -101,7 +101,7 @@ def _fit_svms(problem: Problem, settings: Settings) -> tuple[Fit, jax.Array]:
         return solution.coefficients, (solution, score)
 
     start = jnp.zeros_like(problem.weights)
-    solutions, score = jax.lax.scan(solve, start, np.arange(-1, FOLDS))[1]
+    solutions, score = jax.lax.scan(solve, start, jnp.arange(-1, FOLDS))[1]
     return Fit(kernel.votes(solutions.coefficients, solutions.bias), score), solutions.converged[0]
 
 

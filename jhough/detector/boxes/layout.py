@@ -227,10 +227,8 @@ def box_grids(
     for axis, length in enumerate(tokens):
         ranges = np.exp([(one.least[axis], one.most[axis]) for one in sizes]) / view.pitch
         # A coarse view leaves the short boxes to finer ones.
-        own = [
-            _intervals(*pair.clip(_SHORTEST * (1 + (view.sides[0] > 0)), length), length)
-            for pair in ranges
-        ]
+        ranges = ranges.clip(_SHORTEST * (1 + (view.sides[0] > 0)), length)
+        own = [_intervals(least, most, length) for least, most in ranges]
         capacity = BLOCK * bucket(max(map(len, own)) // BLOCK, least=8, steps=4)
         axes.append(np.stack([pad_to(one, capacity) for one in own]))
     longer = np.log(np.maximum(view.sides, 1e-3))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -136,11 +137,16 @@ class BoxSearch:
 
         return finish
 
-    def start_on(self, mesh: Mesh, frames: list[Pixels]) -> Callable[[], list[Hits]]:
-        """The same for one frame on each of this process's devices of a mesh."""
-        searches = self._copies(mesh) * len(frames)
-        started = [search.start(pixels) for search, pixels in zip(searches, frames, strict=False)]
-        return lambda: [finish() for finish in started]
+    def on_mesh(self, mesh: Mesh) -> Callable[[list[Pixels]], Callable[[], list[Hits]]]:
+        """`start` for batches of frames, which this process's devices of a mesh take in turn."""
+        encoders = (jax.device_put(self.encoder, device) for device in mesh.local_devices)
+        searches = [dataclasses.replace(self, encoder=encoder) for encoder in encoders]
+
+        def start(frames: list[Pixels]) -> Callable[[], list[Hits]]:
+            started = list(map(BoxSearch.start, itertools.cycle(searches), frames))
+            return lambda: [finish() for finish in started]
+
+        return start
 
     def locate(self, pixels: Pixels, count: int) -> tuple[Array, Array, Array]:
         """The ``[k, count, 5]`` poses and the scores of each class's best hits, and whether the
@@ -163,7 +169,7 @@ class BoxSearch:
         return jnp.stack(pose), jnp.stack(score), jnp.stack(complete).all()
 
     def score_map(self, pixels: Pixels) -> Float[Array, "h w"]:
-        """The best score of the boxes that are centred near each pixel; -inf where there is none."""
+        """The best score of the boxes centred near each pixel; -inf where there is none."""
         best = jnp.full(pixels.values.shape[:2], -jnp.inf)
         for seen in self.see(pixels):
             (x0, y0), (x1, y1) = (
@@ -206,12 +212,6 @@ class BoxSearch:
         return as_hits(
             category, *distinct_hits(pose[passing], score[passing], *rule, self.top, turned=turned)
         )
-
-    def _copies(self, mesh: Mesh) -> list["BoxSearch"]:
-        return [
-            dataclasses.replace(self, encoder=jax.device_put(self.encoder, device))
-            for device in mesh.local_devices
-        ]
 
 
 @jax.jit

@@ -138,7 +138,14 @@ class Training:
                 overlap=USUAL_OVERLAP["iou"],
             )
             own = own if learner.problem().foldable else {}
-            trained.append((validation.calibrated(self.inventory, category, own), own))
+            trained.append(
+                (
+                    validation.calibrated(
+                        self.inventory, category, own, in_the_wild=component.sizes.any_distance
+                    ),
+                    own,
+                )
+            )
         return trained
 
     def seen(self, scene: Scene) -> Seen:
@@ -184,7 +191,9 @@ class Training:
         for scene in scenes:
             self.bytes += sum(part.nbytes for part in scene.maps)
             kept += [scene] * (self.bytes <= _MOST_BYTES)
-            for radians in self.angles:
+            # Frames between the angles of the search show the regression every offset.
+            offset = np.float32(self.rng.uniform(-0.5, 0.5) * samplers[0].angle_step)
+            for radians in self.angles + offset:
                 frame = self.encoder.frame(scene.maps, scene.view, radians)
                 for one, own in zip(samplers, drawn, strict=True):
                     draws = one.positives, one.first_negatives, one.near_misses
@@ -223,13 +232,13 @@ class Training:
                 return
             kept = {self.learners[k].sampler.label: guesses[k] for k in partly}
             self._relabel(unlabelled.with_guesses(given, kept), learning)
-        found = dict(
+        held_out = dict(
             zip(self.starts, self._search(self._hits_to_judge, held_out=True), strict=True)
         )
         consistent = {
             label: own
             for label, own in kept.items()
-            if self._ap(label, found[label]) >= unlabelled.CONSISTENT
+            if self._ap(label, held_out[label]) >= unlabelled.CONSISTENT
         }
         if len(consistent) < len(kept):
             self._relabel(unlabelled.with_guesses(given, consistent), learning)
@@ -277,7 +286,7 @@ class Training:
                 search_classes(frame, votes, self.seen(scene).grids, count=count)
             )
             for k, (learner, own) in enumerate(zip(self.learners, mined, strict=True)):
-                most = max(_FEW, max(_MINED, learner.sampler.objects) // frames)
+                most = max(_FEW, max(_MINED, len(learner.sampler.sides)) // frames)
                 its = type(found)(*(field[k] for field in found))
                 if learner.mirrors or not scene.mirrored:
                     own += filter(None, [learner.sampler.hard_negatives(scene, frame, its, most)])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jhough.detector.boxes import layout
 from jhough.detector.boxes.encoder import MapEncoder, Maps
@@ -90,7 +89,7 @@ def each_angle(function: Any, seen: Seen, encoder: MapEncoder, *also_traced: Any
 
 def search_view(
     seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: Any, count: int
-) -> tuple[Array, Array, Array]:
+) -> tuple[Any, Any, Any]:
     """The ``[k, n, 5]`` poses and ``[k, n]`` scores of each class, and whether they hold all that
     pass its threshold.
     """
@@ -104,7 +103,7 @@ def search_view(
 
 def search_view_fully(
     seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: np.ndarray, count: int
-) -> tuple[Array, Array]:
+) -> tuple[np.ndarray, np.ndarray]:
     """`search_view` on the host, again with more candidates while it is not complete."""
     pose, score, complete = search_view(seen, encoder, votes, thresholds, count)
     if complete or count >= _MOST_COUNT:

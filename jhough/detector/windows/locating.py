@@ -73,7 +73,7 @@ def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"
 
         def cast(tile: Cells, table: Array = part.table) -> Array:
             weight = jnp.broadcast_to(tile.weight.astype(table.dtype), tile.word.shape)
-            return isk.vote(tile.word.astype(int), weight, table, full=True)
+            return isk.vote(jnp.asarray(tile.word, int), weight, table, full=True)
 
         pieces = lax.map(cast, Cells(*(array[number] for array in cells)))
         pieces = jnp.pad(pieces, [(0, len(sweep.number) - len(number)), (0, 0), (0, 0)])
@@ -81,7 +81,8 @@ def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"
         for view in own:
             (rows, cols), origin, pitch = views.shape[view], views.origin[view], views.pitch[view]
             level = hough[
-                views.index(view, *np.indices((rows, cols), sparse=True)) - number[0] * TILE**2
+                views.index(np.array(view), *np.indices((rows, cols), sparse=True))
+                - number[0] * TILE**2
             ]
             corner, table = origin - pitch * (shape[::-1] // 2), part.table[..., None]
             level += _surrogate((rows, cols), search.encoder, image, table, corner, pitch)[..., 0]

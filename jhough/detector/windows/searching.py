@@ -20,7 +20,7 @@ from jhough.detector.windows.rendering import Tiled, upload
 from jhough.detector.windows.scanning import Scanned, Sweep, candidates, scan, sweep_over
 from jhough.detector.windows.shapes import pyramid_levels
 from jhough.detector.windows.views import Places, WordMap
-from jhough.records import Hits
+from jhough.records import Hits, JhoughError
 from jhough.runtime.devices import one_each, read_each
 from jhough.runtime.images import Pixels
 
@@ -102,8 +102,13 @@ class WindowSearch:
             started.append((scanned, category.edges, limits, self.top, picked))
         return lambda: self._hits([best_boxes(*one) for one in started])
 
-    def start_on(self, mesh: Mesh, frames: list[Pixels]) -> Callable[[], list[Hits]]:
-        """The same for one frame on each device of a mesh. The front end must be dense."""
+    def on_mesh(self, mesh: Mesh) -> Callable[[list[Pixels]], Callable[[], list[Hits]]]:
+        """`start` for batches with one frame for each device of a mesh."""
+        if not self.encoder.dense:
+            raise JhoughError("keypoints are found on the host, so this model cannot use a mesh")
+        return functools.partial(self._start_on, mesh)
+
+    def _start_on(self, mesh: Mesh, frames: list[Pixels]) -> Callable[[], list[Hits]]:
         pairs = zip(self.categories, self.limits, strict=True)
         classes = [_Class([p.votes for p in c.components], c.edges, own) for c, own in pairs]
         uploaded = [self.upload(pixels) for pixels in frames]
