@@ -117,7 +117,8 @@ def calibrated(
     cost = _WORTHWHILE + _WORTHWHILE_OBJECTS / max(curves[0].objects, 1) * (
         category.suppression == "iou"
     )
-    category = rivals[np.argmax([curve.ap for curve in curves] - cost * steps)]
+    chosen = np.argmax([curve.ap for curve in curves] - cost * steps)
+    category = rivals[chosen]
     score, marks, curve = judge(inventory, category, found, suspects)
     counted = marks != metrics.IGNORED
     shown = np.isin(list(found), inventory.image[inventory.label == category.label])
@@ -133,7 +134,8 @@ def calibrated(
         category = dataclasses.replace(category, calibration=calibration, min_score=min_score)
     passing = marks[counted & (score >= category.min_score)] == metrics.RIGHT
     precision, recall = (float(passing.sum() / max(n, 1)) for n in (len(passing), curve.objects))
-    validation = Validation(ap=curve.ap, precision=precision, recall=recall)
+    # Excusing the suspects would excuse the worst false hits too.
+    validation = Validation(ap=curves[chosen].ap, precision=precision, recall=recall)
     return dataclasses.replace(category, validation=validation)
 
 
