@@ -99,7 +99,9 @@ def mine(
     Args:
         data: from `read_dataset` or `make_dataset`.
         label: the class, where the data has several.
-        weights, seed, progress: as in `train`.
+        weights: a folder with the network, as in `train`.
+        seed: draws the boxes and the folds.
+        progress: shows bars on standard error.
     """
     if len(names := choose_labels(data, label)) > 1:
         raise JhoughError(f"the data has boxes of {', '.join(names)}; choose one with label=")
