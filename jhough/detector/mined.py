@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jhough import isk, svm
 from jhough.detector.boxes import fitting
-from jhough.detector.boxes.training import Training, labelled_angles, new_encoder
+from jhough.detector.boxes.training import Training, labelled_angles, new_encoder, usual_settings
 from jhough.detector.inventory import choose_labels, take_inventory
 from jhough.detector.model import Learning, Model, Recipe, Settings, free_settings
 from jhough.detector.validation import uncalibrated
@@ -40,8 +40,8 @@ class MinedBoxes:
 
     def kernel(self, bandwidth: ArrayLike | None = None, gains: Any = None) -> isk.BoxKernel:
         """The kernel on these boxes; by default with the usual settings. It works under `grad`."""
-        bandwidth = fitting.USUAL.bandwidth if bandwidth is None else bandwidth
-        gains = np.exp(fitting.USUAL.log_gain) if gains is None else gains
+        bandwidth = self._training.usual.bandwidth if bandwidth is None else bandwidth
+        gains = np.exp(self._training.usual.log_gain) if gains is None else gains
         return isk.BoxKernel(self.features, bandwidth, gains)
 
     def model(self, kernel: isk.BoxKernel, solution: svm.Solution) -> Model:
@@ -109,7 +109,7 @@ def mine(
     training = Training(
         inventory,
         new_encoder(inventory, load_network(weights), labelled_angles(inventory)),
-        {names[0]: fitting.USUAL},
+        {names[0]: usual_settings(inventory)},
         mirror=None,
         rng=np.random.default_rng(whole("seed", seed, 0)),
         progress=progress,

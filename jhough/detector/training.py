@@ -11,9 +11,14 @@ from jax.sharding import Mesh
 
 from jhough import isk
 from jhough.detector import validation
-from jhough.detector.boxes import fitting as box_fitting
 from jhough.detector.boxes.encoder import MapEncoder
-from jhough.detector.boxes.training import Training, labelled_angles, new_encoder
+from jhough.detector.boxes.training import (
+    Training,
+    labelled_angles,
+    new_encoder,
+    of_one_size,
+    usual_settings,
+)
 from jhough.detector.front_ends import DenseSift, FrontEnd
 from jhough.detector.inventory import Inventory, choose_labels, take_inventory
 from jhough.detector.keypoints import KeypointSift
@@ -36,7 +41,8 @@ WORDS = 512
 _RESOLUTIONS = (20, 320)
 # The window detector is kept in place of the network if its held-out AP is at most this much lower.
 _NETWORK_GAIN = 0.01
-# It is tried if the box detector has this held-out AP, on this many boxes of each class.
+# It is tried if the box detector has this held-out AP, or the objects are of one size, given this
+# many boxes of each class.
 _EASY, _ENOUGH_TO_COMPARE = 0.94, 15
 
 
@@ -176,7 +182,7 @@ class _Job:
         self, inventory: Inventory, network: Network, angles: tuple[float, float] | None
     ) -> tuple[Model, bool]:
         """The box detector, and whether the task is so easy that the network may be needless."""
-        start, learning = self.start(box_fitting.USUAL)
+        start, learning = self.start(usual_settings(inventory))
         training = Training(
             inventory,
             new_encoder(inventory, network, angles),
@@ -190,7 +196,8 @@ class _Job:
         model = Model(recipe=self.recipe, encoder=training.encoder, categories=categories)
         fewest = np.unique(inventory.label, return_counts=True)[1].min()
         guessed = len(training.inventory.label) > len(inventory.label)
-        return model, _merit(model) >= _EASY and fewest >= _ENOUGH_TO_COMPARE and not guessed
+        easy = _merit(model) >= _EASY or of_one_size(inventory)
+        return model, easy and fewest >= _ENOUGH_TO_COMPARE and not guessed
 
     def train_windows(self, inventory: Inventory, *, mesh: Mesh | None, **options: Any) -> Model:
         rng, recipe, progress = np.random.default_rng(self.seed), self.recipe, self.progress

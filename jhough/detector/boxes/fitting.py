@@ -1,5 +1,6 @@
 """From a class's examples to its vote tables, and to the settings that suit them."""
 
+import dataclasses
 import warnings
 from typing import Any, NamedTuple
 
@@ -24,6 +25,9 @@ USUAL = Settings(
     log_c=np.log(np.float32(0.5)),
     log_gain=np.log(np.array([1, 0.33, 0.1], np.float32)),
 )
+# Cells and parts differ from their neighbours in fine detail. From three cells, this gain for the
+# hand-made features raised the median F1 on training images from 0.68 to 0.85.
+USUAL_FOR_ONE_SIZE = dataclasses.replace(USUAL, log_gain=np.log(np.array([1, 1, 0.1], np.float32)))
 # The examples that a problem has space for, unless its positives need more.
 CAPACITY = 1024
 # The ridge of the regression of edges, in units of the kernel's size.
@@ -131,25 +135,31 @@ def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
     return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, moves)
 
 
-def _loss(settings: Settings, batch: tuple[Problem, Settings, Any]) -> jax.Array:
-    problem, free, objects = batch
+def _loss(settings: Settings, batch: tuple[Problem, Settings, Settings, Any]) -> jax.Array:
+    problem, free, usual, objects = batch
     settings = jax.tree.map(jnp.where, free, settings, jax.lax.stop_gradient(settings))
     c = jnp.exp(settings.log_c) * problem.weights
     loss = problem.kernel(settings).held_out_loss(
         problem.labels, problem.folds, c=c, judged=problem.judged, num_folds=FOLDS
     )
-    apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, USUAL)
+    apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
     return loss + _PRIOR / objects * sum(jax.tree.leaves(apart))
 
 
 def learn_settings(
-    problem: Problem, start: Settings, learning: Learning, objects: int, *, progress: bool
+    problem: Problem,
+    start: Settings,
+    usual: Settings,
+    learning: Learning,
+    objects: int,
+    *,
+    progress: bool,
 ) -> tuple[Settings, np.ndarray]:
-    """Descends the held-out loss, and gives the best settings and the loss at each step."""
+    """Descends the held-out loss under a prior at `usual`. Gives the best settings and each loss."""
     descent = descend(
         _loss,
         start,
-        [jax.device_put((problem, learning.free, np.float32(objects)))],
+        [jax.device_put((problem, learning.free, usual, np.float32(objects)))],
         optimiser=learning.optimiser,
         steps=learning.steps,
         description="learning the settings",

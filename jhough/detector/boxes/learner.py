@@ -85,7 +85,9 @@ class Learner:
             self.examples, self.fit, self.mirrors = alone.examples, alone.fit, False
             self.near_misses = self.near_misses.take(~self.near_misses.mirrored)
 
-    def learn(self, start: Settings, learning: Learning, *, progress: bool) -> None:
+    def learn(
+        self, start: Settings, usual: Settings, learning: Learning, *, progress: bool
+    ) -> None:
         """Learns the settings on a sample of the examples."""
         problem = self.problem(
             self.sampler.rng.permutation(len(self.examples.label))[: fitting.CAPACITY]
@@ -93,5 +95,5 @@ class Learner:
         self.settings = start
         if learning.steps and problem.foldable:
             self.settings, self.loss_curve = fitting.learn_settings(
-                problem, start, learning, len(self.sampler.sides), progress=progress
+                problem, start, usual, learning, len(self.sampler.sides), progress=progress
             )

@@ -38,6 +38,8 @@ _ROUNDS = 3
 _MINED, _FEW = 700, 4
 # The frames that a round searches, at the most.
 _MOST_FRAMES = 96
+# Objects are of one size if their log sizes and log aspect ratios spread less than this.
+_ONE_SIZE = 0.25
 # Turned labels that keep within this many degrees of their mean are searched there alone.
 _NARROW = 75
 # Once the maps take this many bytes, further images give their first examples and are let go.
@@ -72,6 +74,18 @@ def labelled_angles(inventory: Inventory) -> tuple[float, float] | None:
     return (float(middle - reach), float(middle + reach)) if reach < _NARROW else (-180.0, 180.0)
 
 
+def of_one_size(inventory: Inventory) -> bool:
+    """Whether each class's sizes and shapes vary as little as those of cells or parts."""
+    x, y = np.log(_labelled_poses(inventory)[:, 2:4]).T
+    classes = inventory.label == np.unique(inventory.label)[:, None]
+    return all(own[k].std() < _ONE_SIZE for own in ((x + y) / 2, x - y) for k in classes)
+
+
+def usual_settings(inventory: Inventory) -> Settings:
+    """The settings that suit most objects of this kind."""
+    return fitting.USUAL_FOR_ONE_SIZE if of_one_size(inventory) else fitting.USUAL
+
+
 def _labelled_poses(inventory: Inventory) -> np.ndarray:
     """The ``[n, 5]`` poses of the usable boxes."""
     labels = (labels_of(inventory, index) for index in range(len(inventory.data)))
@@ -94,6 +108,7 @@ class Training:
         """Describes the images, and draws each class's first examples."""
         self.inventory, self.encoder, self.starts = inventory, encoder, starts
         self.mirror, self.rng, self.progress = mirror, rng, progress
+        self.usual = usual_settings(inventory)
         self.angles = layout.search_angles(encoder.angles)
         self.copies = copies(inventory, encoder.angles, mirror is not False)
         self.sizes = [layout.Sizes.of(self._sides(label)) for label in starts]
@@ -113,7 +128,7 @@ class Training:
             for learner, own, start in zip(self.learners, mined, self.starts.values(), strict=True):
                 learner.add(own)
                 if learns := turn == _ROUNDS - 2:
-                    learner.learn(start, learning, progress=self.progress)
+                    learner.learn(start, self.usual, learning, progress=self.progress)
                 learner.refit(moves=learns and len(learner.loss_curve) > 0)
                 if turn == 0 and self.mirror is None:
                     learner.decide_on_mirroring()
@@ -213,7 +228,7 @@ class Training:
         for learner in self.learners:
             if learning.steps:  # negatives that were mined under a bad start would mislead descent
                 learner.settings = jax.tree.map(
-                    np.where, learning.free, fitting.USUAL, learner.settings
+                    np.where, learning.free, self.usual, learner.settings
                 )
             learner.refit(moves=True)
 

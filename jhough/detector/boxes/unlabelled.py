@@ -25,7 +25,7 @@ _SURE, _DOUBTFUL = 0.85, 0.6
 _UNLABELLED_PER_LABEL = 3.0
 # A first model that is merely weak has such hits too. So a class must have at most this many boxes,
 # or have them in at most this many images, and the guessed labels must reach this held-out AP.
-_FEW_BOXES, _FEW_IMAGES, CONSISTENT = 15, 3, 0.75
+_FEW_BOXES, _FEW_IMAGES, CONSISTENT = 15, 3, 0.5
 # A box lies on another object if this share of either is in the other.
 _ON_ANOTHER = 0.4
 
