@@ -7,8 +7,9 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 4
 demo: .venv/.has-core
 	$(BIN)/jhough demo
 
+# Most of the time goes to compiling, which is quicker with less optimisation.
 test: .venv/.has-test .venv/.has-docs
-	$(PYTEST) --dist loadfile --ignore tests/test_examples.py
+	XLA_FLAGS=--xla_backend_optimization_level=1 $(PYTEST) --dist loadfile --ignore tests/test_examples.py
 
 examples: .venv/.has-test
 	$(PYTEST) tests/test_examples.py

@@ -1,6 +1,8 @@
 """Accuracy of `train` and `detect` with their default settings, beside dlib.
 
-python -m benchmarks.detection [uiuc] [horses] [bccd] [boxes]
+python -m benchmarks.detection [dense] [uiuc] [horses] [bccd] [boxes]
+
+`dense` trains the window detector in place of the default, and `boxes` always does.
 """
 
 import sys
@@ -15,7 +17,8 @@ BOX_COUNTS = (5, 10, 20, 50)
 
 
 def models(name):
-    return [jhough.train(sets.read(name, "train"), seed=seed, progress=False) for seed in SEEDS]
+    data, front_end = sets.read(name, "train"), "dense" if "dense" in sys.argv else "auto"
+    return [jhough.train(data, front_end=front_end, seed=seed, progress=False) for seed in SEEDS]
 
 
 def rows(name, measures, ours, theirs=None):
@@ -64,7 +67,7 @@ def boxes():
         some = data[
             np.r_[np.flatnonzero(with_horses)[:count], np.flatnonzero(~with_horses)[:count]]
         ]
-        ours = sets.test(jhough.train(some, progress=False), "horses")
+        ours = sets.test(jhough.train(some, front_end="dense", progress=False), "horses")
         theirs = peer_dlib.test(
             peer_dlib.train(some, "horse"), sets.read("horses", "test"), "horse"
         )
@@ -72,4 +75,5 @@ def boxes():
 
 
 if __name__ == "__main__":
-    sets.run({"uiuc": uiuc, "horses": horses, "bccd": bccd, "boxes": boxes}, sys.argv[1:])
+    names = [name for name in sys.argv[1:] if name != "dense"]
+    sets.run({"uiuc": uiuc, "horses": horses, "bccd": bccd, "boxes": boxes}, names)

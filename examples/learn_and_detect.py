@@ -27,7 +27,7 @@ def gradient(logs, kernel):
     return kernel._replace(bandwidth=bandwidth).held_out_loss(mined.labels, mined.folds, c=c)
 
 
-logs, optimiser = jnp.log(jnp.array([20.0, 0.3])), jhough.isk.HELD_OUT_OPTIMISER
+logs, optimiser = jnp.log(jnp.array([20.0, 1.5])), jhough.isk.HELD_OUT_OPTIMISER
 state = optimiser.init(logs)
 for _ in range(8):
     updates, state = optimiser.update(gradient(logs, mined.kernel()), state)

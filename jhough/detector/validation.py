@@ -149,7 +149,7 @@ def report(categories: Sequence[Category], *, show: bool) -> None:
         if np.isnan(own.ap):
             message = f"{label} has too few boxes to hold some out, so its hits have no probability"
             warnings.warn(message, JhoughWarning, stacklevel=3)
-        elif own.ap < _POOR:
+        elif own.ap < _POOR and own.precision * own.recall < _POOR:  # AP falls with missing labels
             message = f"the model of {label} is poor ({figures}); label more of its objects"
             warnings.warn(message, JhoughWarning, stacklevel=3)
         elif show:

@@ -69,7 +69,7 @@ def held_out_loss(
     decision values in units of their own spread. Neither the size of the kernel nor that of the
     decision values moves it. Differentiable, in reverse mode, in the bandwidth, `c`, the scale
     ratio, the weights and, without a grid, the positions. Learn the logarithms of the first two,
-    from ``c=0.3``, with `HELD_OUT_OPTIMISER`.
+    from ``c=1``, with `HELD_OUT_OPTIMISER`.
 
     Args:
         features: without local weights, which are computed here from the bandwidth.

@@ -71,7 +71,7 @@ def test_the_held_out_loss_has_the_gradient_of_finite_differences():
         kernel = isk.BoxKernel(FEATURES, bandwidth, GAINS * gain ** np.array([0, 1, 0]))
         return kernel.held_out_loss(LABELS, np.arange(30), c=c, tol=1e-6)
 
-    logs = np.log(np.array([9, 0.3, 1], np.float32))
+    logs = np.log(np.array([9, 1.5, 1], np.float32))
     slopes = [(loss(logs + h)[0] - loss(logs - h)[0]) / 0.01 for h in 0.005 * np.eye(3, dtype="f")]
     assert np.abs(slopes).min() > 1e-3
     np.testing.assert_allclose(loss(logs)[1], slopes, rtol=0.1, atol=3e-3)

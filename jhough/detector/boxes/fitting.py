@@ -155,7 +155,7 @@ def learn_settings(
     *,
     progress: bool,
 ) -> tuple[Settings, np.ndarray]:
-    """Descends the held-out loss under a prior at `usual`. Gives the best settings and each loss."""
+    """Descends the held-out loss, with a prior at `usual`. Gives the best, and each loss."""
     descent = descend(
         _loss,
         start,
