@@ -100,8 +100,15 @@ def prepare_search(
         given = min_score.get(category.label) if isinstance(min_score, Mapping) else min_score
         thresholds.append(threshold(category.min_score, top, given))
     categories = [_suppressing(category, suppression, overlap) for category in categories]
-    kind = BoxSearch if isinstance(model.encoder, MapEncoder) else WindowSearch
-    return kind.of(model, categories, thresholds, top, scales)
+    if isinstance(model.encoder, MapEncoder):
+        return BoxSearch(
+            encoder=model.encoder,
+            categories=categories,
+            thresholds=thresholds,
+            top=top,
+            scales=scales,
+        )
+    return WindowSearch.of(model, categories, thresholds, top, scales)
 
 
 def explain(image: Any, model: Model, hit: Hits) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,8 @@ import numpy as np
 
 from jhough import ops
 from jhough.io.images import fingerprint
+from jhough.isk.box_search import corner_poses
+from jhough.metrics.overlap import as_corners
 from jhough.records import Dataset, Example, JhoughError, JhoughWarning
 from jhough.runtime.forks import check_not_forked
 from jhough.runtime.images import check_image, value_range
@@ -66,6 +68,11 @@ class Inventory:
         """Their labels."""
         return np.concatenate([e.label for e in self.data])[np.concatenate(self.usable)]
 
+    @functools.cached_property
+    def pose(self) -> np.ndarray:
+        """Their ``[n, 5]`` poses, which are turned if the labels are."""
+        return np.concatenate(list(map(labelled_poses, self.data)))[np.concatenate(self.usable)]
+
     @property
     def turned(self) -> bool:
         """Whether the labels are turned boxes."""
@@ -80,6 +87,11 @@ class Inventory:
         """The images that can hold background for a class: all but its tight crops."""
         crops = self.image[self.tight & (self.label == label)]
         return np.setdiff1d(np.arange(len(self.data)), crops)
+
+
+def labelled_poses(example: Example) -> np.ndarray:
+    """The x, y, width, height and radians of each of an image's boxes."""
+    return corner_poses(as_corners(example.box if example.corners is None else example.corners))
 
 
 def choose_labels(data: Dataset, labels: Sequence[str] | str | None) -> list[str]:

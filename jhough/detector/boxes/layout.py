@@ -155,6 +155,11 @@ def search_angles(angles: tuple[float, float] | None) -> np.ndarray:
     return np.radians(low + steps * (high - low) / count, dtype=np.float32)
 
 
+def trained_sizes(sizes: Sequence[Sizes], reference: float) -> np.ndarray:
+    """Each class's least and greatest log size in pixels, at a reference length."""
+    return np.array([(one.least[2], one.most[2]) for one in sizes]) + math.log(reference)
+
+
 def references(
     size: Sequence[int], zoom: Zoom, sizes: Sequence[Sizes], wanted: np.ndarray | None
 ) -> Iterator[tuple[float, np.ndarray]]:
@@ -164,7 +169,7 @@ def references(
     those sizes scaled with the image. Otherwise as many zooms as cover the `wanted` ones.
     """
     own, side = zoom.reference(size), math.sqrt(math.prod(size))
-    trained = np.array([(one.least[2], one.most[2]) for one in sizes]) + math.log(own)
+    trained = trained_sizes(sizes, own)
     if wanted is None:
         yield own, trained
         far, off = np.array([one.any_distance for one in sizes]), math.log(side / own)

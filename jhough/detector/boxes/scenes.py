@@ -12,10 +12,9 @@ import numpy as np
 
 from jhough.detector.boxes import layout
 from jhough.detector.boxes.encoder import MapEncoder, Maps, learn_projections
-from jhough.detector.inventory import Inventory
+from jhough.detector.inventory import Inventory, labelled_poses
 from jhough.detector.pixels import conform, unit_values
-from jhough.isk.box_search import corner_poses, pose_corners
-from jhough.metrics.overlap import as_corners
+from jhough.isk.box_search import pose_corners
 from jhough.runtime.images import Pixels
 from jhough.runtime.progress import progress_bar
 
@@ -79,7 +78,7 @@ def labels_of(
 ) -> Labels:
     """The labels of an image, or of a copy. Objects that leave a turned one are not usable."""
     example, size = inventory.data[index], inventory.size[index]
-    pose = corner_poses(as_corners(example.box if example.corners is None else example.corners))
+    pose = labelled_poses(example)
     matrix, usable = _copying(size, mirrored, radians), inventory.usable[index]
     pose[:, :2] = pose[:, :2] @ matrix[:, :2].T + matrix[:, 2]
     # A turned label's first edge is its heading, which a mirror reverses. An upright one has none.

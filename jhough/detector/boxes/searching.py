@@ -17,7 +17,7 @@ from jhough import ops
 from jhough.detector.boxes import layout, views
 from jhough.detector.boxes.encoder import MapEncoder
 from jhough.detector.hits import as_hits
-from jhough.detector.model import Category, Model, Rule
+from jhough.detector.model import Category, Rule
 from jhough.detector.pixels import conform
 from jhough.isk.box_search import BoxGrid, BoxVotes, Frame, pose_corners, score_grid, shape_features
 from jhough.isk.boxes import entry_votes, vote_maps
@@ -81,25 +81,6 @@ class BoxSearch:
     thresholds: list[float]
     top: int | None
     scales: tuple[float, float] | None
-
-    @classmethod
-    def of(
-        cls,
-        model: Model,
-        categories: list[Category],
-        thresholds: list[float],
-        top: int | None,
-        scales: tuple[float, float] | None,
-    ) -> "BoxSearch":
-        """The search for some classes."""
-        assert isinstance(model.encoder, MapEncoder)
-        return cls(
-            encoder=model.encoder,
-            categories=categories,
-            thresholds=thresholds,
-            top=top,
-            scales=scales,
-        )
 
     @functools.cached_property
     def votes(self) -> BoxVotes:

@@ -51,7 +51,7 @@ def new_encoder(
 ) -> MapEncoder:
     """An encoder at the zoom that suits the boxes. Training gives it its projections."""
     sizes, sides = (
-        np.sqrt(_labelled_poses(inventory)[:, 2:4].prod(axis=1)),
+        np.sqrt(inventory.pose[:, 2:4].prod(axis=1)),
         np.sqrt(inventory.size.prod(axis=1)),
     )
     return MapEncoder(
@@ -68,7 +68,7 @@ def labelled_angles(inventory: Inventory) -> tuple[float, float] | None:
     """The degrees to search for turned labels: all, unless the labels keep to a narrow range."""
     if not inventory.turned:
         return None
-    turns = np.exp(1j * _labelled_poses(inventory)[:, 4])
+    turns = np.exp(1j * inventory.pose[:, 4])
     middle = np.angle(turns.mean(), deg=True)
     reach = np.abs(np.angle(turns * turns.mean().conj(), deg=True)).max() + layout.ANGLE_STEP
     return (float(middle - reach), float(middle + reach)) if reach < _NARROW else (-180.0, 180.0)
@@ -76,7 +76,7 @@ def labelled_angles(inventory: Inventory) -> tuple[float, float] | None:
 
 def of_one_size(inventory: Inventory) -> bool:
     """Whether each class's sizes and shapes vary as little as those of cells or parts."""
-    x, y = np.log(_labelled_poses(inventory)[:, 2:4]).T
+    x, y = np.log(inventory.pose[:, 2:4]).T
     classes = inventory.label == np.unique(inventory.label)[:, None]
     return all(own[k].std() < _ONE_SIZE for own in ((x + y) / 2, x - y) for k in classes)
 
@@ -84,12 +84,6 @@ def of_one_size(inventory: Inventory) -> bool:
 def usual_settings(inventory: Inventory) -> Settings:
     """The settings that suit most objects of this kind."""
     return fitting.USUAL_FOR_ONE_SIZE if of_one_size(inventory) else fitting.USUAL
-
-
-def _labelled_poses(inventory: Inventory) -> np.ndarray:
-    """The ``[n, 5]`` poses of the usable boxes."""
-    labels = (labels_of(inventory, index) for index in range(len(inventory.data)))
-    return np.concatenate([own.pose[own.usable] for own in labels])
 
 
 class Training:
@@ -136,7 +130,7 @@ class Training:
     def categories(self) -> list[tuple[Category, dict[int, Found]]]:
         """The trained classes, calibrated on their held-out hits, with those hits."""
         found, trained = self._search(self._hits_to_judge, held_out=True), []
-        sides = _labelled_poses(self.inventory)[:, 2:4]
+        sides = self.inventory.pose[:, 2:4]
         for learner, own in zip(self.learners, found, strict=True):
             label, examples = learner.sampler.label, learner.examples
             component = BoxComponent(
@@ -165,9 +159,7 @@ class Training:
 
     def seen(self, scene: Scene) -> Seen:
         """A scene with the grids of all classes."""
-        ranges = np.array([(one.least[2], one.most[2]) for one in self.sizes]) + math.log(
-            scene.view.reference
-        )
+        ranges = layout.trained_sizes(self.sizes, scene.view.reference)
         turns = self.encoder.angles is not None
         clipped = [True] * len(self.sizes)
         return Seen(
@@ -182,7 +174,7 @@ class Training:
         references = [
             self.encoder.zoom.reference(size) for size in inventory.size[inventory.image[own]]
         ]
-        return _labelled_poses(inventory)[own, 2:4] / np.array(references)[:, None]
+        return inventory.pose[own, 2:4] / np.array(references)[:, None]
 
     def _sampler(self, label: str, sizes: layout.Sizes) -> Sampler:
         inventory, sides, copies = self.inventory, self._sides(label), len(self.copies)
@@ -316,6 +308,7 @@ class Training:
         originals = [scene for scene in self.scenes if scene.original]
         margins, count = np.zeros(len(parts)), candidate_count(self.encoder, None)
         for scene in progress_bar(originals, "searching", show=self.progress):
+            seen = self.seen(scene)
             within = [
                 one.sampler.folds.within(scene.image) if held_out else [-1] for one in self.learners
             ]
@@ -323,9 +316,7 @@ class Training:
             for strip in range(max(map(len, within))):
                 folds = [own[min(strip, len(own) - 1)] for own in within]
                 votes = stacked([one.votes(f) for one, f in zip(self.learners, folds, strict=True)])
-                poses, scores = search_view_fully(
-                    self.seen(scene), self.encoder, votes, margins, count
-                )
+                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count)
                 for k, learner in enumerate(self.learners):
                     own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) | (not held_out)
                     own &= strip < len(within[k])
