@@ -15,7 +15,7 @@ MAX_CHANNELS = 512
 # An array with more channels than this, and far fewer rows, has its axes in another order.
 _MANY_CHANNELS = 16
 # Types that float32 holds exactly go to the device as they are.
-_EXACT = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "float32")))
+DEVICE_TYPES = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "float32")))
 # Outside these ranges of values, float32 arithmetic on the device overflows or flushes to zero.
 _SAFE_SPAN = (1e-30, 1e30)
 # Pixels converted at a time, which bounds the float64 temporaries.
@@ -115,27 +115,43 @@ def value_range(array: np.ndarray) -> tuple[Any, Any]:
     return array.min(where=finite, initial=np.inf), array.max(where=finite, initial=-np.inf)
 
 
+def range_width(low: Any, high: Any) -> float:
+    """``high - low`` without overflow or rounding in the pixels' own type; 1 if they are equal."""
+    return float(np.asarray(high).item() - np.asarray(low).item()) or 1.0
+
+
 def prepare_image(image: Any, name: str = "image") -> tuple[Pixels, float]:
-    """Checks an image and finds its range, copying it only if float32 cannot hold its values.
+    """Checks an image and finds its range.
 
     Returns:
         The pixels, and the width of their range in the image's own units (1 if constant).
     """
     array = check_image(image, name)
+    low, high = value_range(array)
+    if not np.isfinite(span := range_width(low, high)):
+        raise JhoughError(f"the {name} spans {low} to {high}; mark missing pixels with NaN")
+    return as_pixels(array, low, span), span
+
+
+def as_pixels(array: np.ndarray, low: Any, span: float) -> Pixels:
+    """An image whose range starts at `low`. It is copied only if float32 cannot hold its values."""
     if array.dtype == bool:
         array = array.view(np.uint8)
-    low, high = value_range(array)
-    integer = np.issubdtype(array.dtype, np.integer)
-    span = float(int(high) - int(low) if integer else float(high) - float(low)) or 1.0
-    if not np.isfinite(span):
-        raise JhoughError(f"the {name} spans {low} to {high}; mark missing pixels with NaN")
-    if array.dtype in _EXACT and _SAFE_SPAN[0] < span < _SAFE_SPAN[1]:
-        return Pixels(values=array, low=np.float32(low), gain=np.float32(1 / span)), span
+    if array.dtype in DEVICE_TYPES and _SAFE_SPAN[0] < span < _SAFE_SPAN[1]:
+        return Pixels(values=array, low=np.float32(low), gain=np.float32(1 / span))
     values = np.empty(array.shape, np.float32)
     rows = max(1, _BAND // array[0].size)
-    for top in range(0, len(array), rows):
-        band = array[top : top + rows]
-        # Unsigned subtraction is exact for all integers, also those that float64 would round.
-        kind = np.uint64 if integer else np.float64
-        values[top : top + rows] = (band.astype(kind) - np.asarray(low).astype(kind)) / span
-    return Pixels(values=values, low=np.float32(0), gain=np.float32(1)), span
+    with np.errstate(over="ignore", invalid="ignore"):
+        for top in range(0, len(array), rows):
+            values[top : top + rows] = _subtract(array[top : top + rows], low) / span
+    return Pixels(values=values, low=np.float32(0), gain=np.float32(1))
+
+
+def _subtract(values: np.ndarray, low: Any) -> np.ndarray:
+    """``values - low`` in float64. Integers that it would round are subtracted first."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return values.astype(np.float64) - float(low)
+    wrapped, below = (values - values.dtype.type(low)).view(np.uint64), values < low
+    difference = wrapped.astype(np.float64)
+    difference[below] = -(-wrapped[below]).astype(np.float64)
+    return difference

@@ -10,12 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.ops.pyramid import Raster
-from jhough.runtime.images import check_image
+from jhough.runtime.images import DEVICE_TYPES, as_pixels, check_image, range_width
 
-# Types that go to the device as they are.
-_NATIVE = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "float32")))
-# Outside these ranges of values, float32 arithmetic on the device overflows or flushes to zero.
-_SAFE_SPAN = (1e-30, 1e30)
 # The bulk of an image lies between these quantiles of this many pixels each way.
 _BULK, _SAMPLED = 0.002, 64
 # A value more than this many widths of the bulk beyond it is an outlier.
@@ -59,14 +55,9 @@ def robust_range(image: np.ndarray, valid: np.ndarray | None = None) -> tuple[An
     least, greatest = image.min(), image.max()
     if valid is not None or not (fences[0] < least and greatest < fences[1]):
         counts = counts & (image > fences[0]) & (image < fences[1])
-        least, greatest = (
-            image.min(where=counts, initial=low),
-            image.max(where=counts, initial=high),
-        )
-    whole = image.dtype.kind in "iu"
-    return least, float(
-        int(greatest) - int(least) if whole else float(greatest) - float(least)
-    ) or 1.0
+        least = image.min(where=counts, initial=low)
+        greatest = image.max(where=counts, initial=high)
+    return least, range_width(least, greatest)
 
 
 def traced_range(image: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -90,13 +81,11 @@ def traced_raster(
     Unless it is `ranged`, an 8-bit image is taken to span its type. Float64 stays float64.
     """
     pixels = jnp.atleast_3d(image)
-    (height, width, channels), kind = (
-        pixels.shape,
-        np.float64 if pixels.dtype == np.float64 else np.float32,
-    )
+    height, width, channels = pixels.shape
+    kind = np.float64 if pixels.dtype == np.float64 else np.float32
     if pixels.dtype.kind in "iu" and pixels.dtype.itemsize > 2:
         pixels = pixels - pixels.min()  # before float32 rounds them
-    if valid is not None or pixels.dtype not in _NATIVE:
+    if valid is not None or pixels.dtype not in DEVICE_TYPES:
         pixels = pixels.astype(kind)
     if valid is not None:
         pixels = jnp.where(jnp.asarray(valid, bool)[..., None], pixels, np.nan)
@@ -112,7 +101,7 @@ def for_device(image: Any) -> np.ndarray:
     pixels = check_image(image)
     if pixels.dtype.itemsize < 8 or jax.dtypes.canonicalize_dtype(pixels.dtype) == pixels.dtype:
         return pixels
-    return (pixels - robust_range(pixels)[0]).astype(np.float32)
+    return as_pixels(pixels, robust_range(pixels)[0], 1.0).values
 
 
 def one_channel_if_grey(image: np.ndarray) -> np.ndarray:
@@ -120,10 +109,8 @@ def one_channel_if_grey(image: np.ndarray) -> np.ndarray:
     if image.shape[2] == 1:
         return image
     for some in (image[::29, ::31], image):
-        others = range(1, image.shape[2])
-        if not all(
-            np.array_equal(some[..., 0], some[..., k], image.dtype.kind == "f") for k in others
-        ):
+        first, *others = np.moveaxis(some, -1, 0)
+        if not all(np.array_equal(first, other, image.dtype.kind == "f") for other in others):
             return image
     return image[..., :1]
 
@@ -152,24 +139,11 @@ def as_raster(
     pixels: np.ndarray, valid: np.ndarray | None, low: Any, span: float, capacity: int
 ) -> Raster:
     """Pixels that lie from `low` over a range of `span`, with NaN where they are not valid."""
-    size = np.array(pixels.shape[1::-1], np.int32)
-    if pixels.dtype == bool:
-        pixels = pixels.view(np.uint8)
-    gain = np.float32(1 / span) if _SAFE_SPAN[0] < span < _SAFE_SPAN[1] else None
-    if pixels.dtype not in _NATIVE or gain is None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            # Integers that float64 would round are exact once their offset is gone.
-            wide = pixels.dtype.kind in "iu" and pixels.dtype.itemsize == 8
-            moved = (
-                (pixels - pixels.dtype.type(low)).view(np.int64)
-                if wide
-                else pixels.astype(np.float64) - float(low)
-            )
-            pixels, low, gain = (moved / span).astype(np.float32), 0, np.float32(1)
-    values = flat_buffer(pixels, capacity, None if valid is None else np.float32)
+    scaled = as_pixels(pixels, low, span)
+    values = flat_buffer(scaled.values, capacity, None if valid is None else np.float32)
     if valid is not None:
         values[: valid.size][~valid.ravel()] = np.nan
-    return Raster(values, size, np.float32(low), gain)
+    return Raster(values, scaled.size.astype(np.int32), scaled.low, scaled.gain)
 
 
 class Part(NamedTuple):
@@ -203,18 +177,10 @@ def split(
     def spans(axis: int, count: int) -> Iterator[tuple[float, float, slice]]:
         low, high = box[axis], box[axis + 2]
         for k in range(count):
-            start, end = (
-                low + (high - low) * k / count,
-                min(low + (high - low) * (k + 1) / count + 1, high),
-            )
-            yield (
-                start,
-                end,
-                slice(
-                    int(max(start - margin, 0)) // grid * grid,
-                    min(math.ceil(end + margin), size[axis]),
-                ),
-            )
+            start = low + (high - low) * k / count
+            end = min(low + (high - low) * (k + 1) / count + 1, high)
+            first = int(max(start - margin, 0)) // grid * grid
+            yield start, end, slice(first, min(math.ceil(end + margin), size[axis]))
 
     counts, sides = [1, 1], (box[2] - box[0], box[3] - box[1])
     while True:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from jhough import JhoughError
-from jhough.runtime.images import Pixels, prepare_image
+from jhough.runtime import rasters
+from jhough.runtime.images import Pixels, as_pixels, check_image, prepare_image
 
 SCENE = np.random.default_rng(0).integers(3, 250, (7, 9))
 UNIT = (SCENE - SCENE.min()) / np.ptp(SCENE)
@@ -28,6 +29,14 @@ UNIT = (SCENE - SCENE.min()) / np.ptp(SCENE)
 def test_type_and_range_leave_no_trace(image):
     pixels, _ = prepare_image(image)
     np.testing.assert_allclose(jax.jit(Pixels.unit)(pixels)[..., 0], UNIT, atol=1e-6)
+    array = check_image(image)
+    raster = rasters.as_raster(array, None, *rasters.robust_range(array), SCENE.size)
+    np.testing.assert_allclose(raster.unit(raster.values).reshape(UNIT.shape), UNIT, atol=1e-6)
+
+
+def test_wide_integers_below_the_range_stay_below_it():
+    image = np.array([[[2**62 - 4], [2**62], [2**62 + 2]]], np.uint64)
+    assert as_pixels(image, image[0, 1, 0], 2.0).values.ravel().tolist() == [-2, 0, 1]
 
 
 def test_bytes_are_not_copied():
