@@ -51,11 +51,8 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 def _match(parser: argparse.ArgumentParser) -> None:
     _search_options(parser)
-    add = (
-        parser.add_argument_group("template")
-        .add_mutually_exclusive_group(required=True)
-        .add_argument
-    )
+    group = parser.add_argument_group("template").add_mutually_exclusive_group(required=True)
+    add = group.add_argument
     add(
         "--template",
         action="append",
@@ -88,9 +85,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--angles", **_RANGE, help="degrees by which the objects may be rotated, counter-clockwise")
     add("--plot", type=Path, metavar="DIR", help="draw the vote tables")
     _weights_option(parser)
-    add = parser.add_argument_group(
-        "the paper's settings, by default chosen from the data"
-    ).add_argument
+    group = parser.add_argument_group("the paper's settings, by default chosen from the data")
+    add = group.add_argument
     add(
         "--front-end",
         choices=("auto", "dense", "dinov2", "sift"),
@@ -146,30 +142,20 @@ def _show(parser: argparse.ArgumentParser) -> None:
 def _search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="IMAGE", help="images, videos, folders, or a label file")
-    _image_options(parser)
+    _batch_options(parser)
     add("--top", type=_integer(1), metavar="N", help="the N best hits, whatever their score")
     add("--min-score", type=_number, metavar="S", help="replaces the default threshold")
-    add(
-        "--format",
-        choices=("jsonl", "csv", "coco", "yolo"),
-        help="default: jsonl, or as FILE's suffix",
-    )
-    add(
-        "-o",
-        "--output",
-        metavar="FILE",
-        help="write here, not to standard output; a folder for yolo",
-    )
+    formats = ("jsonl", "csv", "coco", "yolo")
+    add("--format", choices=formats, help="default: jsonl, or as FILE's suffix")
+    add("-o", "--output", metavar="FILE", help="in place of standard output; a folder for yolo")
     add("--counts", metavar="FILE", help="write CSV of image, label and count, zeros included")
     add("--plot", type=Path, metavar="DIR", help="draw the hits on each image")
-    add("-q", "--quiet", action="store_true", help="no progress bars")
 
 
-def _image_options(parser: argparse.ArgumentParser) -> None:
+def _batch_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--images", metavar="DIR", help="the folder of a label file's images, if they lie elsewhere"
-    )
+    add("--images", metavar="DIR", help="the folder of a label file's images, if it is elsewhere")
+    add("-q", "--quiet", action="store_true", help="no progress bars")
     _pixel_options(parser)
 
 
@@ -200,7 +186,7 @@ def _weights_option(parser: argparse.ArgumentParser) -> None:
 def _data_options(parser: argparse.ArgumentParser, *, split: str) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="COCO, Pascal VOC, YOLO or CSV labels, or a folder of crops")
-    _image_options(parser)
+    _batch_options(parser)
     add(
         "--stated-size",
         choices=("check", "fit", "ignore"),
@@ -209,7 +195,6 @@ def _data_options(parser: argparse.ArgumentParser, *, split: str) -> None:
     )
     add("--size", type=_numbers(1, 2), metavar="S|WxH", help="the objects' size, for points")
     add("--split", metavar="NAME", help=f"a VOC image set or YOLO split, or all; default: {split}")
-    add("-q", "--quiet", action="store_true", help="no progress bars")
 
 
 def _number(text: str) -> float:

@@ -31,16 +31,8 @@ if TYPE_CHECKING:
 
     from jhough.detector import Model
 
-_TRAINING_OPTIONS = (
-    "method",
-    "window",
-    "words",
-    "resolution",
-    "bandwidth",
-    "c",
-    "steps",
-    "weights",
-)
+_TRAINING_OPTIONS = ("seed", "front_end", "weights", "angles", "bandwidth", "c", "steps")
+_WINDOW_OPTIONS = ("method", "window", "words", "resolution")
 
 
 def demo(args: Namespace) -> None:
@@ -59,14 +51,8 @@ def train(args: Namespace) -> None:
     outputs = Outputs(
         [*read, *images, *weight_files(args)], args.output, plot=args.plot, figures=["vote-tables"]
     )
-    settings = given_options(args, *_TRAINING_OPTIONS)
-    if args.front_end != "auto":
-        settings["front_end"] = args.front_end
-    if args.angles:
-        settings["angles"] = tuple(args.angles)
-    model = jhough.train(
-        data, labels=args.label, seed=args.seed, progress=not args.quiet, **settings
-    )
+    settings = given_options(args, *_TRAINING_OPTIONS, *_WINDOW_OPTIONS)
+    model = jhough.train(data, labels=args.label, progress=not args.quiet, **settings)
     jhough.save(args.output, model)
     print_message(f"saved a detector of {', '.join(model.labels)} in {args.output}")
     if args.plot:

@@ -126,9 +126,8 @@ def _writing(
     format = args.format or format_of(args.output)
     writers: list[tuple[HitsWriter | CountsWriter, str | None]] = []
     if format != "yolo":
-        writers += [
-            (HitsWriter(format, labels, data=batch.data, timed=batch.has_video), args.output)
-        ]
+        hits = HitsWriter(format, labels, data=batch.data, timed=batch.has_video)
+        writers += [(hits, args.output)]
     if args.counts:
         writers += [(CountsWriter(labels, timed=batch.has_video), args.counts)]
     with contextlib.ExitStack() as stack:

@@ -79,27 +79,20 @@ def read_columns(header: list[str], path: Path) -> Columns | None:
     order = sorted(range(len(names)), key=lambda column: units[column] == "px")
     index = {names[column]: column for column in order if names[column]}
     index |= {name: names.index(name) for name in index if units[index[name]] != "px"}
-    for layout, wanted in _LAYOUTS:
-        if set(wanted.split()) <= set(index):
-            coordinate_columns = [index[name] for name in wanted.split()]
-            unit = _common_unit(
-                [header[i] for i in coordinate_columns],
-                {units[i] for i in coordinate_columns},
-                path,
-            )
-            if "axis3" in index:
-                raise JhoughError(f"{path} has points on four axes or more; keep the last three")
-            free = {
-                n: i
-                for n, i in index.items()
-                if i not in coordinate_columns and units[i] in ("", "px")
-            }
-            corners = [index[name] for name in _OWN_CORNERS.split() if name in index]
-            left_over = {"x3", "y3", "x4", "y4"} & set(index) and len(coordinate_columns) < 8
-            if 0 < len(corners) < 8 or (left_over and "x1" in wanted):
-                raise JhoughError(f"{path} has only some of the eight columns of four corners")
-            return Columns(names, layout, coordinate_columns, unit, _roles(free), corners)
-    return None
+    fitting = (pair for pair in _LAYOUTS if set(pair[1].split()) <= set(index))
+    layout, wanted = next(fitting, ("", ""))
+    if not layout:
+        return None
+    used = [index[name] for name in wanted.split()]
+    unit = _common_unit([header[i] for i in used], {units[i] for i in used}, path)
+    if "axis3" in index:
+        raise JhoughError(f"{path} has points on four axes or more; keep the last three")
+    free = {name: i for name, i in index.items() if i not in used and units[i] in ("", "px")}
+    corners = [index[name] for name in _OWN_CORNERS.split() if name in index]
+    left_over = {"x3", "y3", "x4", "y4"} & set(index) and len(used) < 8
+    if 0 < len(corners) < 8 or (left_over and "x1" in wanted):
+        raise JhoughError(f"{path} has only some of the eight columns of four corners")
+    return Columns(names, layout, used, unit, _roles(free), corners)
 
 
 def _name_and_unit(cell: str) -> tuple[str, str]:

@@ -171,13 +171,9 @@ def _read_list(path: Path, images: Path | None) -> list[ImageEntry]:
 
 
 def _read_folder(folder: Path, images: Path | None) -> list[ImageEntry]:
-    parts = [
-        part for part in _folder_splits(folder).values() if part.parent == folder and part.is_dir()
-    ]
-    if parts:
-        return [
-            entry for part in parts for entry in _read(_label_source(part), images, None).entries
-        ]
+    if parts := [p for p in _folder_splits(folder).values() if p.parent == folder and p.is_dir()]:
+        listings = (_read(_label_source(part), images, None) for part in parts)
+        return [entry for listing in listings for entry in listing.entries]
     if yolo.label_files(folder, images):
         return yolo.read_folder(folder, images)
     if positive := subfolders(folder, _POSITIVE):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jhough.io.geometry import order_clockwise, rotated_corners
+from jhough.io.geometry import centred_box, order_clockwise, rotated_corners
 from jhough.io.images import read_image
 from jhough.io.listing import DEFAULT_LABEL, Annotation, any_rotated
 from jhough.records import Dataset, Example, JhoughError
@@ -62,8 +62,7 @@ def _corners(name: str, coordinates: Sequence[float], size: Size | None) -> Sequ
         )
     if np.size(size) > 2 or not np.all(np.greater(size, 0)):
         raise JhoughError(f"size must be one or two positive numbers, not {size}")
-    half = np.divide(size, 2)
-    return rotated_corners([*np.subtract(coordinates, half), *np.add(coordinates, half)])
+    return rotated_corners(centred_box(*coordinates, *np.broadcast_to(np.ravel(size), 2)))
 
 
 def make_dataset(

@@ -7,12 +7,19 @@ from jaxtyping import Bool, Float
 
 # Makes the corners of a mirror image clockwise again, and keeps its top edge first.
 MIRRORED_ORDER = [1, 0, 3, 2]
+# Fractions of an image's size stay below this, and no box in pixels lies wholly below it.
+MAX_NORMALISED = 2.0
 
 
 def bounding_box(points: Sequence[float]) -> list[float]:
     """The upright box around points that are given as x, y, x, y and so on."""
     xs, ys = points[0::2], points[1::2]
     return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def centred_box(x: float, y: float, width: float, height: float) -> list[float]:
+    """The upright box of this centre and size."""
+    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
 
 
 def rotated_corners(box: Sequence[float], clockwise_degrees: float = 0) -> list[float]:

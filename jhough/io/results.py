@@ -66,7 +66,11 @@ def write_hits(
             raise JhoughError("YOLO labels are one file for each image: give the path of a folder")
         _write_text(destination, frames, format or "jsonl", data, labels)
     elif format == "yolo":
-        _write_yolo(Path(destination), list(frames), labels)
+        found = list(frames)
+        writer = YoloWriter(Path(destination), labels or _labels_of(found), (f for f, _ in found))
+        for frame, hits in found:
+            writer.add(frame, hits)
+        writer.write()
     else:
         with replacing(destination) as file:
             text = cast(TextIO, codecs.getwriter("utf-8")(file, "surrogateescape"))
@@ -75,15 +79,6 @@ def write_hits(
 
 def _labels_of(results: Sequence[tuple[Frame, Hits]]) -> list[str]:
     return sorted({str(label) for _, hits in results for label in hits.label})
-
-
-def _write_yolo(
-    folder: Path, results: Sequence[tuple[Frame, Hits]], labels: Sequence[str] | None
-) -> None:
-    writer = YoloWriter(folder, labels or _labels_of(results), (frame for frame, _ in results))
-    for frame, hits in results:
-        writer.add(frame, hits)
-    writer.write()
 
 
 def _write_text(
@@ -193,9 +188,8 @@ def _record(frame: Frame, hits: Hits, index: int) -> dict[str, Any]:
             record[field] = _shortest_decimal(value)
     if not is_upright(hits.corners[index, None])[0]:
         for field in ("corners", "transform"):
-            record[field] = [
-                list(map(_shortest_decimal, row)) for row in getattr(hits, field)[index]
-            ]
+            rows = getattr(hits, field)[index]
+            record[field] = [list(map(_shortest_decimal, row)) for row in rows]
         record["mirrored"] = bool(hits[index].mirrored[0])
     return record
 

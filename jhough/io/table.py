@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jhough.io.columns import Columns, read_columns
-from jhough.io.geometry import bounding_box
+from jhough.io.geometry import MAX_NORMALISED, bounding_box, centred_box
 from jhough.io.image_paths import ImageResolver
 from jhough.io.images import IMAGE_SUFFIXES, calibrated_unit, count_pages, list_images
 from jhough.io.listing import DEFAULT_LABEL, Annotation, ImageEntry
@@ -20,8 +20,6 @@ from jhough.records import JhoughError, JhoughWarning
 _DELIMITERS = ",;\t|"
 # A title and notes may stand above the header.
 _MAX_HEADER_ROW = 50
-# No box in pixels lies wholly below this, so such numbers are fractions of the image's size.
-_MAX_NORMALISED = 2.0
 # Beside corners, a width and height this close to the box's own are not the image's.
 _SAME_SIDE = 1.5
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}(?!\d)")
@@ -49,11 +47,10 @@ def read(path: Path, images: Path | None) -> list[ImageEntry]:
         entry = entries.setdefault((image, page), ImageEntry(image, page=page))
         if _filled(cells, numeric):
             _add_object(entry, _coordinates(columns, cells, where), row, where)
-    largest = max(
-        (max(m.coordinates) for e in entries.values() for m in e.objects), default=_MAX_NORMALISED
-    )
+    coordinates = (one.coordinates for entry in entries.values() for one in entry.objects)
+    largest = max(map(max, coordinates), default=MAX_NORMALISED)
     for entry in entries.values():
-        entry.relative = columns.unit == "%" or (largest < _MAX_NORMALISED and columns.unit != "px")
+        entry.relative = columns.unit == "%" or (largest < MAX_NORMALISED and columns.unit != "px")
     return list(entries.values())
 
 
@@ -105,9 +102,8 @@ class _RowImages:
             self._found[name] = path, int(paged[2]) if paged else None, stack
         path, page, stack = self._found[name]
         if stack:
-            page = round(parse_number(row.get("plane", row.get("slice")), where)) - (
-                "plane" not in row
-            )
+            number = round(parse_number(row.get("plane", row.get("slice")), where))
+            page = number if "plane" in row else number - 1
         return path, page
 
 
@@ -157,9 +153,7 @@ def _coordinates(columns: Columns, cells: list[str], where: str) -> list[float]:
     if rotated or columns.layout in ("corners", "point"):
         return values
     x, y, width, height = values
-    if columns.layout == "centre":
-        x, y = x - width / 2, y - height / 2
-    return [x, y, x + width, y + height]
+    return centred_box(*values) if columns.layout == "centre" else [x, y, x + width, y + height]
 
 
 def _add_object(

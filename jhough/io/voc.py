@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jhough.io.files import list_files, reading, warn_about_files
-from jhough.io.geometry import rotated_corners
+from jhough.io.geometry import centred_box, rotated_corners
 from jhough.io.image_paths import ImageResolver, path_parts, subfolders
 from jhough.io.images import list_images
 from jhough.io.listing import Annotation, ImageEntry
@@ -107,9 +107,8 @@ def read(
     entries: dict[Path, ImageEntry] = {}
     orphans: list[Path] = []
     for path in sorted(files, key=lambda path: len(path.parts)):
-        name, objects, size = (
-            _parse_xml(path) if path.suffix.lower() == ".xml" else _parse_text(path)
-        )
+        parse = _parse_xml if path.suffix.lower() == ".xml" else _parse_text
+        name, objects, size = parse(path)
         image = _image(_name(path, root), name, resolver, stems)
         if image is None and (listed or len(orphans) + 1 == len(files)):
             raise resolver.missing(name or path.stem, path)
@@ -169,9 +168,8 @@ def _annotation(item: Element, where: str) -> Annotation:
 def _coordinates(item: Element, where: str) -> list[float]:
     """An object's box, or its corners if roLabelImg or CVAT rotated it."""
     if (box := item.find("{*}robndbox")) is not None:
-        x, y, width, height, angle = _numbers(box, _ROTATED, where)
-        upright = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        return rotated_corners(upright, math.degrees(angle))
+        *upright, angle = _numbers(box, _ROTATED, where)
+        return rotated_corners(centred_box(*upright), math.degrees(angle))
     if (box := item.find("{*}bndbox")) is None:
         raise JhoughError(f"{where} needs a <bndbox> or a <robndbox>")
     attributes = {_text(a, "name"): _text(a, "value") for a in item.iterfind("{*}attributes/*")}

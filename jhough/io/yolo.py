@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jhough.io.files import list_files, warn_about_files
-from jhough.io.geometry import bounding_box
+from jhough.io.geometry import MAX_NORMALISED, bounding_box, centred_box
 from jhough.io.image_paths import ImageResolver, path_parts, path_tails
 from jhough.io.images import IMAGE_SUFFIXES, list_images
 from jhough.io.listing import Annotation, ImageEntry
@@ -23,8 +23,6 @@ CONFIG_SUFFIXES = frozenset({".yaml", ".yml", ".data"})
 _CLASS_LISTS = ("classes.txt", "labels.txt")
 _INNER_FOLDERS = frozenset({"labels", "images", "obj", "obj_train_data"})
 _NOT_LABELS = frozenset({"classes", "labels", "readme", "license", "notes"})
-# Boxes may reach past the image, but numbers beyond this are pixels, not fractions of its size.
-_MAX_NORMALISED = 2.0
 # Keypoints lie in their box, or beyond its centre by at most this fraction of its sides.
 _KEYPOINT_REACH = 0.6
 # The midpoints of an oriented box's diagonals are closer than this fraction of the shorter one,
@@ -82,9 +80,8 @@ def read_config(config: Path, images: Path | None, split: str | None) -> list[Im
 
 def read_folder(folder: Path, images: Path | None) -> list[ImageEntry]:
     """Text files beside their images, or under labels/ where the images are under images/."""
-    return _entries(
-        _pair_folder(folder, images), class_list(label_folder(folder)), may_be_poses=True
-    )
+    names = class_list(label_folder(folder))
+    return _entries(_pair_folder(folder, images), names, may_be_poses=True)
 
 
 def read_list(listing: Path, images: Path | None) -> list[ImageEntry]:
@@ -120,34 +117,28 @@ def _image_stems(labels: Path) -> set[str]:
 
 def label_folder(folder: Path) -> Path:
     """Where the labels of a folder under images/ lie; else the folder itself."""
-    apart = _replace_folder(
-        folder if "images" in folder.parts else folder.absolute(), "images", "labels"
-    )
-    return apart if apart != folder.absolute() and apart.is_dir() else folder
+    return _twin_folder(folder, "images", "labels")
+
+
+def _twin_folder(folder: Path, own: str, other: str) -> Path:
+    """The folder's counterpart under `other`, if it lies under `own` and has one; else itself."""
+    twin = _replace_folder(folder if own in folder.parts else folder.absolute(), own, other)
+    return twin if twin != folder.absolute() and twin.is_dir() else folder
 
 
 def _pair_list(listing: Path, images: Path | None) -> Pairs:
     resolver, pairs = ImageResolver(listing.parent, images), {}
     for line in read_lines(listing):
         image = resolver.find(line, listing)
-        listed = [listing.parent.joinpath(*tail) for tail in path_tails(line)]
-        candidates = [
-            p
-            for path in (image, *listed)
-            for p in (_replace_folder(path, "images", "labels"), path)
-        ]
-        pairs[image] = next(
-            filter(os.path.isfile, (p.with_suffix(".txt") for p in candidates)), None
-        )
+        paths = [image, *(listing.parent.joinpath(*tail) for tail in path_tails(line))]
+        places = (p for path in paths for p in (_replace_folder(path, "images", "labels"), path))
+        pairs[image] = next(filter(os.path.isfile, (p.with_suffix(".txt") for p in places)), None)
     return pairs
 
 
 def _pair_folder(folder: Path, images: Path | None) -> Pairs:
     """The image of each label file, and the images that have none."""
-    pictures = _replace_folder(
-        folder if "labels" in folder.parts else folder.absolute(), "labels", "images"
-    )
-    pictures = pictures if pictures != folder.absolute() and pictures.is_dir() else folder
+    pictures = _twin_folder(folder, "labels", "images")
     resolver, files = ImageResolver(pictures, images), label_files(folder, images)
     pairs: Pairs = {}
     orphans: list[Path] = []
@@ -186,11 +177,13 @@ def _entries(pairs: Pairs, names: Names, *, may_be_poses: bool) -> list[ImageEnt
                 "numbers of each row, or if these are polygons, describe the set in a data.yaml"
             )
     oriented = all(len(row.values) == 8 for row in polygons)
-    objects = {
-        image: [_annotation(row, oriented) for row in found] for image, found in rows.items()
-    }
     return [
-        ImageEntry(image, objects[image], relative=True, unlabelled=label is None)
+        ImageEntry(
+            image,
+            [_annotation(row, oriented) for row in rows[image]],
+            relative=True,
+            unlabelled=label is None,
+        )
         for image, label in pairs.items()
     ]
 
@@ -230,11 +223,10 @@ def _is_pose(values: list[float]) -> bool:
 def _annotation(row: _Row, oriented: bool) -> Annotation:
     """A box given by centre and size, an oriented box, or the upright box around a polygon."""
     where, label, values = row
-    if max(map(abs, values), default=0) > _MAX_NORMALISED:
+    if max(map(abs, values), default=0) > MAX_NORMALISED:
         raise JhoughError(f"{where}: YOLO's numbers are fractions of the image's size, from 0 to 1")
     if len(values) == 4:
-        x, y, width, height = values
-        return Annotation([x - width / 2, y - height / 2, x + width / 2, y + height / 2], label)
+        return Annotation(centred_box(*values), label)
     if len(values) < 6 or len(values) % 2:
         raise JhoughError(f"{where}: expected class, centre x, centre y, width and height")
     return Annotation(values if oriented else bounding_box(values), label)

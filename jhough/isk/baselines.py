@@ -85,16 +85,14 @@ def _shape_and_activations(
 ) -> tuple[Float[Array, "cells words scales"], Float[Array, "n words"]]:
     """Each word's blurred distribution on the positives, and the votes it gives each example."""
     phi = gridded.slots(features, num_words, grid)
-    counts = gridded.collect(phi, labels > 0, num_words, grid).reshape(
-        -1, num_words, grid.num_scales
-    )
+    counts = gridded.collect(phi, labels > 0, num_words, grid)
+    counts = counts.reshape(-1, num_words, grid.num_scales)
     total = counts.sum(axis=(0, 2), keepdims=True)
     shape = gridded.blur((counts / jnp.where(total > 0, total, 1)).ravel(), window, grid)
     word = phi.place // grid.num_scales % num_words
     by_word = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=num_words))
-    return shape.reshape(counts.shape), by_word(
-        phi.weight * gridded.look_up(shape, phi.place), word
-    )
+    activations = by_word(phi.weight * gridded.look_up(shape, phi.place), word)
+    return shape.reshape(counts.shape), activations
 
 
 @functools.partial(jax.jit, static_argnames=("num_words", "grid"))

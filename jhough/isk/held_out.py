@@ -14,6 +14,7 @@ from jhough.isk import gridded, pairwise
 from jhough.isk.features import Features, Grid, check_matrix_size, per_example
 from jhough.isk.normalisation import local_weights
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, Window, WindowKind, make_window
+from jhough.ops.sharding import readable
 from jhough.records import JhoughError
 from jhough.svm.dual import mean
 from jhough.svm.solver import check_values
@@ -92,19 +93,8 @@ def held_out_loss(
     check_values(labels, c)
     _check_folds(labels, folds, num_folds)
     k_w = make_window(bandwidth, window, scale_ratio, scale_window, dtype=features.dtype)
-    return _loss(
-        features,
-        labels,
-        folds,
-        jnp.asarray(c),
-        present,
-        k_w,
-        tol,
-        num_words,
-        grid,
-        dense,
-        num_folds,
-    )
+    c = jnp.asarray(c)
+    return _loss(features, labels, folds, c, present, k_w, tol, num_words, grid, dense, num_folds)
 
 
 @functools.partial(jax.jit, static_argnames=("num_words", "grid", "dense", "num_folds"))
@@ -194,7 +184,7 @@ def ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[
 def _check_folds(labels: Array, folds: Array, num_folds: int) -> None:
     if num_folds < 1:
         raise JhoughError(f"num_folds must be 1 or more, not {num_folds}")
-    if isinstance(labels, jax.core.Tracer) or isinstance(folds, jax.core.Tracer):
+    if not readable(labels, folds):
         return
     y, number = np.asarray(labels), np.asarray(folds)
     for label, kind in ((1, "positives"), (-1, "negatives")):

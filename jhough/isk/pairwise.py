@@ -135,11 +135,9 @@ def _meeting(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Key
     if (a.scale is None) != (b.scale is None):
         raise JhoughError("give scales to both sets of features, or to neither")
     same = (keys_a.rank[:, None] >> 1 == keys_b.rank >> 1).astype(a.weight.dtype)
-    return (
-        same
-        if a.scale is None or b.scale is None
-        else same * window.between_scales(a.scale, b.scale)
-    )
+    if a.scale is None or b.scale is None:
+        return same
+    return same * window.between_scales(a.scale, b.scale)
 
 
 def _row_sums(tile: Array, b: _Values) -> Array:

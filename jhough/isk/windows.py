@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.ops.sharding import readable
 from jhough.records import JhoughError
 
 WindowKind = Literal["gaussian", "epanechnikov", "uniform"]
@@ -83,6 +84,6 @@ def make_window(
 
 
 def _check_above(name: str, value: ArrayLike, least: float) -> None:
-    known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    known = readable(*jax.tree.leaves(value))
     if known and not np.all(np.isfinite(value) & (np.asarray(value) > least)):
         raise JhoughError(f"{name} must be finite and above {least}, not {value}")

@@ -103,11 +103,7 @@ class Report(Figures):
             name: {"objects": one.curve.objects, **self._json(one)}
             for name, one in self.labels.items()
         }
-        summary = {
-            "images": self.images,
-            "trained_on": self.trained_on,
-            "criterion": self.criterion,
-        }
+        summary = {name: getattr(self, name) for name in ("images", "trained_on", "criterion")}
         return json.dumps({**summary, **self._json(self), "labels": labels})
 
     @property

@@ -81,14 +81,7 @@ def score_hits(
     criterion = f"IoU >= {iou:g}" + " of rotated boxes" * rotated
     if distance is not None:
         criterion = f"a distance of at most {' by '.join(f'{d:g}' for d in np.ravel(distance))} px"
-    return Report(
-        **means,
-        labels=reports,
-        images=len(data),
-        criterion=criterion,
-        rotated=rotated,
-        trained_on=0,
-    )
+    return Report(**means, labels=reports, images=len(data), criterion=criterion, rotated=rotated)
 
 
 def check_labels(data: Dataset, labels: Sequence[str] | None = None) -> Sequence[str]:

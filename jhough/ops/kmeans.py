@@ -46,7 +46,6 @@ def kmeans(
     A centre that attracts no point moves to one of the points that are worst served. With fewer
     distinct points than centres, some centres repeat.
     """
-
     points = jnp.asarray(points)
 
     def improve(_: int, centres: Array) -> Array:

@@ -72,10 +72,8 @@ class Raster(NamedTuple):
     def cut(self, corner: Any, rows: int, columns: int) -> Float[Array, "c rows columns"]:
         """The pixels of a box whose top-left corner is at (x, y); NaN outside the frame."""
         width, height = self.size
-        x, y = (
-            corner[0] + np.arange(columns, dtype=np.int32),
-            corner[1] + np.arange(rows, dtype=np.int32)[:, None],
-        )
+        x = corner[0] + np.arange(columns, dtype=np.int32)
+        y = corner[1] + np.arange(rows, dtype=np.int32)[:, None]
         inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
         values = self.read((y * width + x) * inside)
         return jnp.where(inside & lax.is_finite(values), values, jnp.nan)
@@ -122,10 +120,8 @@ class Pyramid(NamedTuple):
 
         def of_image(starts: Array) -> Array:
             values = _runs(self.image.values.ravel(), starts * channels, length * channels)
-            return project(
-                jnp.moveaxis(self.image.unit(values).reshape(-1, length, channels), -1, 0),
-                self.colour,
-            )
+            pixels = self.image.unit(values).reshape(-1, length, channels)
+            return project(jnp.moveaxis(pixels, -1, 0), self.colour)
 
         return loops.cond(
             level == 0,
@@ -170,13 +166,11 @@ def build_pyramid(
 
     def down(rows: list[Array]) -> Array:
         """The filtered values of four rows and, if some may be missing, the weight of the known."""
+        if not image.gaps:
+            return _filtered(rows)[None]
         known = [lax.is_finite(row) for row in rows]
-        parts = (
-            [[jnp.where(*pair, 0) for pair in zip(known, rows, strict=True)], known]
-            if image.gaps
-            else [rows]
-        )
-        return jnp.stack([_filtered(part) for part in parts])
+        values = [jnp.where(*pair, 0) for pair in zip(known, rows, strict=True)]
+        return jnp.stack([_filtered(values), _filtered(known)])
 
     def add_level(level: Array, halves: Array) -> Array:
         (start, _, height, pitch), (*_, rows_above, above) = layout[level], layout[level - 1]

@@ -74,12 +74,10 @@ def interpolate(
 
     def weighted(index: Array, weight: Array) -> tuple[Array, Array]:
         values = read(index)
+        if not gaps:
+            return values * weight, weight
         finite = lax.is_finite(values)
-        return (
-            (jnp.where(finite, values, 0) * weight, finite * weight)
-            if gaps
-            else (values * weight, weight)
-        )
+        return jnp.where(finite, values, 0) * weight, finite * weight
 
     if cubic:  # One gather of all 16 taps compiles sooner, and four gathers of one run faster.
         index, weight = (

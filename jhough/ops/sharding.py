@@ -43,12 +43,9 @@ def automatic(tree: Any, mesh: Mesh) -> Any:
     """The same arrays where they lie, without the layouts that an explicit mesh puts in types."""
 
     def relax(leaf: Any) -> Any:
-        if (
-            not isinstance(leaf, jax.Array)
-            or not (typed := jax.typeof(leaf).sharding).mesh.explicit_axes
-        ):
-            return leaf
-        return jax.device_put(leaf, NamedSharding(mesh, typed.spec))
+        if isinstance(leaf, jax.Array) and (typed := jax.typeof(leaf).sharding).mesh.explicit_axes:
+            return jax.device_put(leaf, NamedSharding(mesh, typed.spec))
+        return leaf
 
     return jax.tree.map(relax, tree)
 
