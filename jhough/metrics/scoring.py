@@ -77,7 +77,7 @@ def score_hits(
         threshold = min_score[label] if isinstance(min_score, Mapping) else min_score
         reports[label] = _label_report(cases, threshold, iou=iou, distance=distance)
     names = [field.name for field in dataclasses.fields(Figures)]
-    means = {name: _mean([getattr(one, name) for one in reports.values()]) for name in names}
+    means: dict[str, Any] = {n: _mean([getattr(one, n) for one in reports.values()]) for n in names}
     criterion = f"IoU >= {iou:g}" + " of rotated boxes" * rotated
     if distance is not None:
         criterion = f"a distance of at most {' by '.join(f'{d:g}' for d in np.ravel(distance))} px"

@@ -106,13 +106,9 @@ def codebook_samples(
             views = _jittered(box, target.shape, 0, rng)
             yield conform(inventory.data[index].image, inventory), views
         for index in rng.permutation(len(inventory.data))[: max(1, share // 3)]:
-            pitch = (
-                np.sqrt(ops.box_area(inventory.box[rng.choice(target.boxes, 2)]))
-                / target.shape.side
-            )
-            views = Views.around(
-                rng.random((2, 2)) * inventory.size[index], pitch, target.shape.cells
-            )
+            sizes = np.sqrt(ops.box_area(inventory.box[rng.choice(target.boxes, 2)]))
+            centres = rng.random((2, 2)) * inventory.size[index]
+            views = Views.around(centres, sizes / target.shape.side, target.shape.cells)
             yield conform(inventory.data[index].image, inventory), views
 
 
@@ -186,6 +182,5 @@ def _jittered(box: np.ndarray, shape: Shape, margin: int, rng: np.random.Generat
     reach = _ONE_SIZE_JITTER if shape.levels[0] == shape.levels[1] else 0.5 / LEVELS_PER_OCTAVE
     pitch *= 2 ** rng.uniform(-reach, reach, len(box))
     shift = rng.uniform(-0.5, 0.5, (len(box), 2)) * pitch[:, None]
-    return Views.around(
-        (box[:, :2] + box[:, 2:]) / 2 + shift, pitch, np.add(shape.cells, 2 * margin)
-    )
+    centres = (box[:, :2] + box[:, 2:]) / 2 + shift
+    return Views.around(centres, pitch, np.add(shape.cells, 2 * margin))

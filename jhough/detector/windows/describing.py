@@ -49,9 +49,7 @@ def find_keypoints(pixels: Pixels, views: Views, front_end: FrontEnd, channels: 
     if found.scale is None:
         raise JhoughError("a front end without a margin must give each feature a scale")
     xy, scale = np.asarray(found.xy), np.asarray(found.scale)
-    kinds = [
-        np.asarray(kind, np.float32) for kind in checked_descriptors(found.descriptors, len(xy))
-    ]
+    kinds = [np.asarray(k, np.float32) for k in checked_descriptors(found.descriptors, len(xy))]
     links = []
     for view, (origin, pitch) in enumerate(zip(views.origin, views.pitch, strict=True)):
         col, row = np.floor((xy - origin) / pitch).astype(int).T
@@ -68,13 +66,11 @@ def signature(front_end: FrontEnd, channels: int) -> list[float]:
     """A few numbers from a front end's descriptors of a fixed image, which its weights change."""
     side = TILE * front_end.stride + 2 * (front_end.margin or 0)
     y, x, channel = np.indices((side, side, channels))
-    image = (0.5 + 0.5 * np.sin(x * (x + 2 * channel) / 199) * np.cos(y * (x + y) / 157)).astype(
-        np.float32
-    )
-    kinds = front_end(image if front_end.margin is None else jnp.asarray(image)).descriptors
-    mean = np.concatenate(
-        [np.abs(kind).sum(axis=0) for kind in checked_descriptors(kinds)], dtype=float
-    )
+    waves = np.sin(x * (x + 2 * channel) / 199) * np.cos(y * (x + y) / 157)
+    image = (0.5 + 0.5 * waves).astype(np.float32)
+    found = front_end(image if front_end.margin is None else jnp.asarray(image))
+    kinds = checked_descriptors(found.descriptors)
+    mean = np.concatenate([np.abs(kind).sum(axis=0) for kind in kinds], dtype=float)
     return [float(mean @ np.cos(k * np.arange(len(mean))) ** 2) for k in range(4)]
 
 

@@ -69,12 +69,8 @@ class Encoder:
                 f"a {size[0]}x{size[1]} image at these scales has {cells:,.0f} cells, past the "
                 f"limit of {MAX_CELLS:,}; leave out the smallest scales, or cut the image"
             )
-        if (
-            self.dense
-            and (
-                views.pitch[views.shape[:, 1] >= TILE / 2] >= MAX_STEP * self.front_end.stride
-            ).any()
-        ):
+        pitches = views.pitch[views.shape[:, 1] >= TILE / 2]
+        if self.dense and (pitches >= MAX_STEP * self.front_end.stride).any():
             raise JhoughError(f"objects this large need the {size[0]}x{size[1]} image shrunk first")
         return views
 

@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 from jhough import isk, svm
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import Learning, Recipe, Settings
-from jhough.detector.windows.corpus import DENSITY_CONTEXT
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import Cells
 from jhough.ops.sharding import everywhere
@@ -213,11 +212,6 @@ def _baseline(
     return isk.Votes(kernel.table(table, settings), bias)
 
 
-def context(kernel: Kernel) -> int:
-    """The cells round a window that `learn_settings` needs in its examples."""
-    return DENSITY_CONTEXT * kernel.local
-
-
 def learn_settings(
     features: isk.Features,
     labels: np.ndarray,
@@ -228,7 +222,7 @@ def learn_settings(
     *,
     progress: bool,
 ) -> Descent[Settings]:
-    """Descends the held-out loss. The features come with their `context` and no local weights."""
+    """Descends the held-out loss. Keypoints come unweighted, with `DENSITY_CONTEXT` cells."""
     size = len(features.word)
     batch = features, pad_to(labels, size), pad_to(folds, size), learning.free
     return descend(

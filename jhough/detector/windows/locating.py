@@ -20,7 +20,7 @@ from jhough.detector.pixels import unit_values
 from jhough.detector.windows.describing import checked_descriptors
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.regression import fitted_box, pick
-from jhough.detector.windows.scanning import Scanned, Sweep, hough_tiles, scan
+from jhough.detector.windows.scanning import Scanned, Sweep, hough_tiles, scan, tile_votes
 from jhough.detector.windows.searching import WindowSearch
 from jhough.detector.windows.views import TILE, Cells, Places
 from jhough.records import JhoughError
@@ -61,40 +61,28 @@ def locate_windows(search: WindowSearch, pixels: Pixels, count: int) -> tuple[Ar
 def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"]:
     """The best score of the windows that are centred nearest each pixel."""
     cells, sweeps, image = _words(search, pixels)
-    best, views = (
-        jnp.full(pixels.values.shape[:2], -jnp.inf),
-        search.encoder.views(pixels, search.levels),
-    )
+    views = search.encoder.views(pixels, search.levels)
+    best = jnp.full(pixels.values.shape[:2], -jnp.inf)
     parts = (part for category in search.categories for part in category.components)
     for part, sweep in zip(parts, (sweep for own in sweeps for sweep in own), strict=True):
-        levels, shape = part.shape.levels, np.array(part.shape.cells)
-        own = np.flatnonzero((search.levels >= levels[0]) & (search.levels <= levels[1]))
+        sides, table = np.array(part.shape.cells[::-1]), part.table[..., None]
+        own = np.flatnonzero(part.shape.searches(search.levels))
         number = np.flatnonzero(np.isin(views.tiles().view, own))
-
-        def cast(tile: Cells, table: Array = part.table) -> Array:
-            weight = jnp.broadcast_to(tile.weight.astype(table.dtype), tile.word.shape)
-            return isk.vote(jnp.asarray(tile.word, int), weight, table, full=True)
-
-        pieces = lax.map(cast, Cells(*(array[number] for array in cells)))
+        tiles = Cells(*(array[number] for array in cells))
+        pieces = lax.map(functools.partial(tile_votes, table=part.table), tiles)
         pieces = jnp.pad(pieces, [(0, len(sweep.number) - len(number)), (0, 0), (0, 0)])
         hough = hough_tiles(sweep, pieces).ravel() + part.bias
         for view in own:
             (rows, cols), origin, pitch = views.shape[view], views.origin[view], views.pitch[view]
-            level = hough[
-                views.index(np.array(view), *np.indices((rows, cols), sparse=True))
-                - number[0] * TILE**2
-            ]
-            corner, table = origin - pitch * (shape[::-1] // 2), part.table[..., None]
-            level += _surrogate((rows, cols), search.encoder, image, table, corner, pitch)[..., 0]
+            index = views.index(np.array(view), *np.indices((rows, cols), sparse=True))
+            corner = origin - pitch * (sides // 2)
+            zeros = _surrogate((rows, cols), search.encoder, image, table, corner, pitch)
+            level = hough[index - number[0] * TILE**2] + zeros[..., 0]
             x, y = (
-                np.floor((np.arange(n) + 0.5 - at) / pitch + 0.5 * (1 - side % 2))
-                .astype(int)
-                .clip(0, most - 1)
-                for n, at, side, most in zip(
-                    pixels.size, origin, shape[::-1], (cols, rows), strict=True
-                )
+                np.floor((np.arange(n) + 0.5 - at) / pitch + 0.5 * (1 - side % 2)).astype(int)
+                for n, at, side in zip(pixels.size, origin, sides, strict=True)
             )
-            best = jnp.maximum(best, level[y][:, x])
+            best = jnp.maximum(best, level[y.clip(0, rows - 1)][:, x.clip(0, cols - 1)])
     return best
 
 
@@ -114,13 +102,10 @@ def _measured(
     encoder: Encoder, image: Array, part: Component, scanned: Scanned, place: Places
 ) -> tuple[Array, Array]:
     """The box and the score of one window, as differentiable functions."""
-    views, tables = (
-        scanned.sweep.views,
-        jnp.concatenate([part.table[..., None], part.edge_table], axis=-1),
-    )
-    zero = _surrogate((1, 1), encoder, image, tables, views.corner(place), views.pitch[place.view])[
-        0, 0
-    ]
+    views = scanned.sweep.views
+    tables = jnp.concatenate([part.table[..., None], part.edge_table], axis=-1)
+    corner, pitch = views.corner(place), views.pitch[place.view]
+    zero = _surrogate((1, 1), encoder, image, tables, corner, pitch)[0, 0]
     word, weight = map(jnp.asarray, views.cut(scanned.cells, place, part.shape.cells))
     score = isk.feature_votes(word.astype(int), weight, part.table).sum() + part.bias + zero[0]
     return fitted_box(scanned, isk.Votes(part.edge_table, part.edge_bias), place, zero[1:]), score
@@ -140,27 +125,14 @@ def _surrogate_jvp(windows: tuple[int, int], primals: Any, tangents: Any) -> Any
     rows, cols = np.add(windows, tables.shape[1:3]) - 1
 
     def soft_votes(encoder: Encoder, image: Array) -> Array:
-        stride, margin, side = (
-            encoder.front_end.stride,
-            encoder.front_end.margin or 0,
-            max(rows, cols),
-        )
-        shape, scale = (side * stride + 2 * margin,) * 2, jnp.full(2, stride / pitch, image.dtype)
-        patch = jax.image.scale_and_translate(
-            image,
-            (*shape, image.shape[2]),
-            (1, 0),
-            scale,
-            (margin - corner * scale).astype(image.dtype),
-            "linear",
-        )
+        stride, margin = encoder.front_end.stride, encoder.front_end.margin or 0
+        side, scale = max(rows, cols), jnp.full(2, stride / pitch, image.dtype)
+        shape = (side * stride + 2 * margin,) * 2 + image.shape[2:]
+        shift = (margin - corner * scale).astype(image.dtype)
+        patch = jax.image.scale_and_translate(image, shape, (1, 0), scale, shift, "linear")
         kinds = checked_descriptors(encoder.front_end(patch).descriptors, side**2)
-        words = jnp.hstack(
-            [
-                book.soft(kind, _TEMPERATURE)
-                for book, kind in zip(encoder.codebooks, kinds, strict=True)
-            ]
-        )
+        pairs = zip(encoder.codebooks, kinds, strict=True)
+        words = jnp.hstack([codebook.soft(kind, _TEMPERATURE) for codebook, kind in pairs])
         words = words.reshape(1, side, side, -1)[:, :rows, :cols].astype(tables.dtype)
         layout = "NHWC", "IHWO", "NHWC"
         return lax.conv_general_dilated(words, tables, (1, 1), "VALID", dimension_numbers=layout)[0]

@@ -67,9 +67,8 @@ class Miner:
         hidden = np.where(windows["hidden"] > 0, windows["hidden"] + margin, 0)
         left, top, right, bottom = hidden.T[..., None, None]
         row, col = np.indices(shape, sparse=True)
-        weight[
-            (col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)
-        ] = 0
+        cut = (col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)
+        weight[cut] = 0
         return Cells(word, weight)
 
     def partly_hidden(self, positives: np.ndarray) -> np.ndarray:
@@ -120,7 +119,7 @@ class Miner:
             found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])
-            kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE, "iou")[:most]
+            kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE)[:most]
             windows.append(own[kept])
             scores.append(found.score[kept])
         score = np.concatenate(scores)
@@ -134,7 +133,7 @@ class Miner:
         tries = max(-(-_FEW * count // len(images)), min(count // self._roomy(images), _TRIED))
         for index in images:
             words = self.corpus.maps[index]
-            view = self.rng.choice(words.between(*shape.levels), tries)
+            view = self.rng.choice(np.flatnonzero(shape.searches(words.levels)), tries)
             room = words.views.shape[view] - shape.cells
             corner = np.round(room / 2 + self.rng.uniform(-0.5, 0.5, (tries, 2)) * (abs(room) + 1))
             places = Places(view, *corner.astype(int).T)
@@ -150,10 +149,8 @@ class Miner:
         drawn = np.resize(self.rng.permutation(boxes), count)
         windows, moves = [], []
         for index in np.unique(inventory.image[drawn]).tolist():
-            words, truth = (
-                self.corpus.maps[index],
-                inventory.box[drawn[inventory.image[drawn] == index]],
-            )
+            words = self.corpus.maps[index]
+            truth = inventory.box[drawn[inventory.image[drawn] == index]]
             size = np.sqrt(ops.box_area(truth))
             level = shape.level_of(size, self.corpus.encoder.front_end.stride)
             level = (level + self.rng.integers(-1, 2, len(truth))).clip(*shape.levels)
@@ -185,10 +182,8 @@ class Miner:
         Against a sample of the objects, the hardest negatives of all images would weigh too much.
         """
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
-        objects = np.bincount(inventory.image[self.target.boxes], minlength=len(inventory.data))[
-            images
-        ]
-        some = images[np.cumsum(objects) - objects < MOST_POSITIVES]
+        objects = np.bincount(inventory.image[self.target.boxes], minlength=len(inventory.data))
+        some = images[np.cumsum(objects[images]) - objects[images] < MOST_POSITIVES]
         roomy = images[np.isin(images, inventory.roomy(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
         return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else some).tolist()

@@ -109,9 +109,8 @@ def _pick(scanned: list[Scanned], edges: list[isk.Votes], limits: Limits, singly
     bar = jnp.maximum(limits.least, ranked[jnp.minimum(limits.count, len(ranked)) - 1])
     boxes, windows = [], []
     for part, votes, (own, index) in zip(scanned, edges, best, strict=True):
-        places = part.sweep.windows(
-            jnp.unravel_index(index, part.peaks.shape), votes.table.shape[1:3]
-        )
+        entries = jnp.unravel_index(index, part.peaks.shape)
+        places = part.sweep.windows(entries, votes.table.shape[1:3])
         windows.append(places)
         fit = functools.partial(fitted_box, part, votes)
         boxes.append(map_first(fit, places, jnp.sum(own >= bar), singly=singly))

@@ -11,7 +11,7 @@ from jhough.detector.folds import FOLDS
 from jhough.detector.inventory import no_background
 from jhough.detector.model import Component, Learning, Settings
 from jhough.detector.windows import fitting
-from jhough.detector.windows.corpus import MOST_POSITIVES
+from jhough.detector.windows.corpus import DENSITY_CONTEXT, MOST_POSITIVES
 from jhough.detector.windows.fitting import Fit, Kernel
 from jhough.detector.windows.mining import Miner
 
@@ -78,7 +78,9 @@ def train_component(
                 votes, settings, size // 3, known, mirror=mirror, progress=progress
             )
             windows = _hardest(windows[keep], score[keep], *mined, size)
-    edges = _edges(miner, min(size, _MOST_SAMPLE), settings, kernel)
+    near, moves = miner.near_misses(sample := min(size, _MOST_SAMPLE))
+    features = kernel.features(miner.cut(near, settings), sample)
+    edges = fitting.fit_edges(features, moves, settings, kernel)
     component = Component(
         shape=miner.target.shape,
         mirrored=mirror,
@@ -157,15 +159,8 @@ def _learn(
     """Learns the settings on a random sample of the windows."""
     size = min(_padded(len(windows)), _MOST_SAMPLE)
     some = miner.rng.permutation(windows)[:size]
-    features = kernel.features(miner.cut(some, None, fitting.context(kernel)), size)
+    features = kernel.features(miner.cut(some, None, DENSITY_CONTEXT * kernel.local), size)
     descent = fitting.learn_settings(
         features, some["label"], some["fold"], start, kernel, learning, progress=progress
     )
     return descent.best, descent.loss
-
-
-def _edges(miner: Miner, size: int, settings: Settings, kernel: Kernel) -> isk.Votes:
-    windows, moves = miner.near_misses(size)
-    return fitting.fit_edges(
-        kernel.features(miner.cut(windows, settings), size), moves, settings, kernel
-    )

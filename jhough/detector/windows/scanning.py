@@ -48,8 +48,8 @@ class Sweep(NamedTuple):
     def of(cls, size: np.ndarray, levels: np.ndarray, views: Views, shape: Shape) -> Self:
         """The sweep of a shape over some views, of which the first are at these levels."""
         views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
-        tiles, (first, last) = views.tiles(), shape.levels
-        number = np.flatnonzero((levels[tiles.view] >= first) & (levels[tiles.view] <= last))
+        tiles = views.tiles()
+        number = np.flatnonzero(shape.searches(levels[tiles.view]))
         room, most = room_for(len(number)), bucket(len(levels), least=_LEAST_VIEWS, steps=1)
         return cls(
             size=size,
@@ -128,13 +128,18 @@ def _just_peaks(over: tuple[Sweep, Cells], votes: isk.Votes) -> jax.Array:
     return scan(*over, votes).peaks
 
 
+def tile_votes(tile: Cells, table: jax.Array) -> jax.Array:
+    """The full Hough map of the words in one tile, which reaches into its neighbours."""
+    word, weight = jnp.asarray(tile.word, int), tile.weight.astype(table.dtype)
+    return isk.vote(word, jnp.broadcast_to(weight, word.shape), table, full=True)
+
+
 @functools.partial(jax.jit, static_argnums=(2,))
 def _vote_chunk(
     cells: Cells, table: jax.Array, singly: bool, number: jax.Array, count: jax.Array
 ) -> jax.Array:
     def one(tile: jax.Array) -> jax.Array:
-        word, weight = cells.word[tile].astype(int), cells.weight[tile].astype(table.dtype)
-        return isk.vote(word, jnp.broadcast_to(weight, word.shape), table, full=True)
+        return tile_votes(Cells(cells.word[tile], cells.weight[tile]), table)
 
     return map_first(one, number, count, singly=singly)
 
@@ -172,13 +177,11 @@ def _gathered(sweep: Sweep, pieces: jax.Array, axis: int) -> jax.Array:
     for step in (*range(-reach, 0), *range(1, reach + 1)):
         first = before - step * TILE  # where the neighbour's piece meets this tile
         start, end = max(first, 0), min(first + TILE, length)
-        cell = sweep.views.index(
-            view, row + step * TILE * (axis == 1), col + step * TILE * (axis == 2)
-        )
+        down, across = (step * TILE, 0) if axis == 1 else (0, step * TILE)
+        cell = sweep.views.index(view, row + down, col + across)
         other = jnp.where(cell < 0, len(pieces), cell // TILE**2 - sweep.number[0])
         if start < end:
-            part = jnp.take(
-                jax.lax.slice_in_dim(pieces, start, end, axis=axis), stored(other), 0, fill_value=0
-            )
+            overhang = jax.lax.slice_in_dim(pieces, start, end, axis=axis)
+            part = jnp.take(overhang, stored(other), 0, fill_value=0)
             total = total.at[(slice(None),) * axis + (slice(start - first, end - first),)].add(part)
     return stored(total)

@@ -43,7 +43,7 @@ def scan_category(
     ]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class WindowSearch:
     """Some classes of a model, with the limits on the hits of each, and how many to keep."""
 
@@ -81,13 +81,7 @@ class WindowSearch:
 
         categories = categories if scales is None else list(map(rescaled, categories))
         limits = [Limits.of(*pair, top) for pair in zip(categories, thresholds, strict=True)]
-        return cls(
-            encoder=model.encoder,
-            recipe=model.recipe,
-            categories=categories,
-            limits=limits,
-            top=top,
-        )
+        return cls(model.encoder, model.recipe, categories, limits, top)
 
     def conform(self, image: Any) -> Pixels:
         """Checks an image."""
@@ -150,12 +144,8 @@ class WindowSearch:
         return upload(pixels, views, self.encoder.channels), sweeps
 
     def _hits(self, found: list[tuple[np.ndarray, np.ndarray]]) -> Hits:
-        return Hits.joined(
-            [
-                as_hits(c, box_poses(box), score)
-                for c, (box, score) in zip(self.categories, found, strict=True)
-            ]
-        )
+        pairs = zip(self.categories, found, strict=True)
+        return Hits.joined([as_hits(c, box_poses(box), score) for c, (box, score) in pairs])
 
 
 def _search(

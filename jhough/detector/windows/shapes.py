@@ -56,6 +56,10 @@ class Shape:
         """The level at which objects whose areas have these roots fit best."""
         return np.round(LEVELS_PER_OCTAVE * np.log2(size / (self.side * stride))).astype(int)
 
+    def searches(self, levels: np.ndarray) -> np.ndarray:
+        """Which of these levels the window is searched at."""
+        return (levels >= self.levels[0]) & (levels <= self.levels[1])
+
     def searching(self, sizes: np.ndarray, stride: int) -> "Shape":
         """The same window, for objects from one size to another."""
         first, last = self.level_of(sizes, stride).tolist()

@@ -1,6 +1,7 @@
 """Trains the window detector, or trains its classes again from their settings."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -35,11 +36,8 @@ def prepare(
     progress: bool,
 ) -> Corpus:
     """All that comes before the kernel: the windows, the codebooks and the words."""
-    targets = [
-        t
-        for label in labels
-        for t in _targets(inventory, label, front_end.stride, resolution, shapes)
-    ]
+    stride = front_end.stride
+    targets = [t for name in labels for t in _targets(inventory, name, stride, resolution, shapes)]
     samples = progress_bar(codebook_samples(inventory, targets, rng), "sampling", show=progress)
     encoder = learn_encoder(
         samples,
@@ -59,12 +57,9 @@ def _targets(
     boxes = np.flatnonzero(inventory.label == label)
     sides = inventory.box[boxes, 2:] - inventory.box[boxes, :2]
     group, context = group_by_aspect(sides, count), bool(inventory.tight[boxes].mean() < 0.5)
-    return [
-        Target(
-            label, choose_shape(sides[own], stride=stride, context=context, size=size), boxes[own]
-        )
-        for own in group == np.unique(group)[:, None]
-    ]
+    choose = functools.partial(choose_shape, stride=stride, context=context, size=size)
+    members = group == np.unique(group)[:, None]
+    return [Target(label, choose(sides[own]), boxes[own]) for own in members]
 
 
 def known_targets(inventory: Inventory, category: Category, stride: int) -> list[Target]:

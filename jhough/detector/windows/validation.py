@@ -1,7 +1,6 @@
 """Runs a class of the window detector on held-out images."""
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 
@@ -26,8 +25,8 @@ def find_held_out(
     progress: bool,
 ) -> dict[int, Found]:
     """What is found in each image by the votes that were trained without it."""
-
-    trained = [one for one in trained if one.held_out]
+    if not (trained := [one for one in trained if one.held_out]):
+        return {}
     category = dataclasses.replace(category, components=tuple(one.component for one in trained))
 
     def without(index: int, fold: int) -> list[Scanned]:
@@ -51,12 +50,6 @@ def find_held_out(
             joined.append(Scanned(sweep, cells, peaks))
         return joined
 
-    return _find(corpus, category, scanned, progress) if trained else {}
-
-
-def _find(
-    corpus: Corpus, category: Category, scanned: Callable[[int], list[Scanned]], progress: bool
-) -> dict[int, Found]:
     found, loose = {}, dataclasses.replace(category, suppression="iou", overlap=LOOSE)
     for index in progress_bar(corpus.searched, f"calibrating {category.label}", show=progress):
         top = hits_to_judge(corpus.inventory.data[index], category.label)

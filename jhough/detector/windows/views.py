@@ -142,10 +142,6 @@ class WordMap:
     views: Views
     cells: Cells
 
-    def between(self, first: int, last: int) -> np.ndarray:
-        """The views of the pyramid from one level to another."""
-        return np.flatnonzero((self.levels >= first) & (self.levels <= last))
-
     def on_host(self) -> "WordMap":
         """The same words in NumPy arrays, without padding."""
         count = len(self.views.tiles().view)
