@@ -37,29 +37,37 @@ def read(path: Path, images: Path | None) -> LabelListing:
 
 def _entries(document: dict[str, Any], path: Path, resolver: ImageResolver) -> LabelListing:
     categories = document.get("categories") or []
-    names = {str(category["id"]): class_name(category["name"], path) for category in categories}
+    names = {
+        _key(category["id"]): class_name(category.get("name"), f"{path}, category {category['id']}")
+        for category in categories
+    }
     entries: dict[str, ImageEntry] = {}
     for image in document["images"]:
-        if str(image["id"]) in entries:
+        if _key(image["id"]) in entries:
             raise JhoughError(f"{path} gives two images the id {image['id']}")
         size = parse_size(image.get("width"), image.get("height"), str(path))
         found = resolver.find(image["file_name"], path)
-        entries[str(image["id"])] = ImageEntry(found, id=image["id"], stated_size=size)
+        entries[_key(image["id"])] = ImageEntry(found, id=image["id"], stated_size=size)
     records = document.get("annotations") or []
     for index, record in enumerate(records):
         where = f"{path}, annotation {record.get('id', index)}"
-        if str(record["image_id"]) not in entries:
+        if _key(record["image_id"]) not in entries:
             raise JhoughError(f"{where}: no image has the id {record['image_id']!r}")
         if (annotation := _annotation(record, names, where)).coordinates:
-            entries[str(record["image_id"])].objects.append(annotation)
+            entries[_key(record["image_id"])].objects.append(annotation)
     # Roboflow adds a category without objects, which may have the name of a real one.
-    used = {str(record.get("category_id")) for record in records}
-    categories = sorted(categories, key=lambda category: str(category["id"]) in used)
-    return LabelListing(list(entries.values()), {names[str(c["id"])]: c["id"] for c in categories})
+    used = {_key(record.get("category_id")) for record in records}
+    categories = sorted(categories, key=lambda category: _key(category["id"]) in used)
+    return LabelListing(list(entries.values()), {names[_key(c["id"])]: c["id"] for c in categories})
+
+
+def _key(id: object) -> str:
+    """An id as text. Tables turn 7 into 7.0, and some tools into "7"."""
+    return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
 def _annotation(record: dict[str, Any], names: dict[str, str], where: str) -> Annotation:
-    category = str(record.get("category_id", DEFAULT_LABEL))
+    category = _key(record.get("category_id", DEFAULT_LABEL))
     if names and category not in names:
         raise JhoughError(f"{where}: no category has the id {category}")
     attributes = record.get("attributes")

@@ -60,9 +60,11 @@ def _corners(name: str, coordinates: Sequence[float], size: Size | None) -> Sequ
         raise JhoughError(
             f"{name} is labelled with points: give the objects' size in pixels with size= (--size)"
         )
-    if np.size(size) > 2 or not np.all(np.greater(size, 0)):
-        raise JhoughError(f"size must be one or two positive numbers, not {size}")
-    return rotated_corners(centred_box(*coordinates, *np.broadcast_to(np.ravel(size), 2)))
+    sides = np.ravel(size)
+    is_numbers = len(sides) in (1, 2) and sides.dtype.kind in "iuf"
+    if not is_numbers or not np.all((sides > 0) & np.isfinite(sides)):
+        raise JhoughError(f"size must be one or two positive numbers, not {size!r}")
+    return rotated_corners(centred_box(*coordinates, *np.broadcast_to(sides, 2)))
 
 
 def make_dataset(

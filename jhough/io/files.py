@@ -46,10 +46,24 @@ def reading(path: PathLike, *, limit: int | None = None) -> Iterator[BinaryIO]:
 
 
 def list_files(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> list[Path]:
-    """The files with one of these suffixes in any letter case, sorted, without hidden ones."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if deep and not name.startswith(".")]
+    """The files with one of these suffixes in any letter case, sorted, without hidden ones.
+
+    `deep` includes the folders below, and follows each link that leads to a new folder elsewhere.
+    """
+    found, entered = [], [Path(os.path.realpath(folder))]
+
+    def is_new(path: Path) -> bool:
+        if not path.is_symlink():
+            return True
+        target = Path(os.path.realpath(path))
+        if any(target.is_relative_to(old) or old.is_relative_to(target) for old in entered):
+            return False
+        entered.append(target)
+        return True
+
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visible = sorted(name for name in folders if deep and not name.startswith("."))
+        folders[:] = [name for name in visible if is_new(Path(parent, name))]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() in suffixes)
 

@@ -90,6 +90,6 @@ def _exif_orientation(exif: bytes) -> int:
         (start,) = struct.unpack_from(order + "I", exif, 4)
         (count,) = struct.unpack_from(order + "H", exif, start)
         tags = (struct.unpack_from(order + "H6xH", exif, start + 2 + 12 * i) for i in range(count))
-        return next((value for tag, value in tags if tag == _ORIENTATION_TAG), 1)
+        return next((n for tag, n in tags if tag == _ORIENTATION_TAG and 1 <= n <= 8), 1)
     except struct.error:
         return 1

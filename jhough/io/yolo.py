@@ -194,11 +194,14 @@ def _rows(path: Path, names: Names) -> list[_Row]:
         if words := line.partition("#")[0].split():
             where = f"{path}, line {index}"
             kind, *values = (parse_number(word, where) for word in words)
-            if names and f"{kind:g}" not in names:
-                raise JhoughError(f"{where}: class {kind:g} is not among the {len(names)} names")
+            if kind < 0 or kind % 1:
+                raise JhoughError(f"{where}: a row starts with its class's number, not {words[0]}")
+            number = str(int(kind))
+            if names and number not in names:
+                raise JhoughError(f"{where}: class {number} is not among the {len(names)} names")
             if len(values) in (5, 9):  # the last is a detector's confidence
                 values.pop()
-            rows.append(_Row(where, names.get(f"{kind:g}", f"{kind:g}"), values))
+            rows.append(_Row(where, names.get(number, number), values))
     return rows
 
 
@@ -257,7 +260,7 @@ def _class_names(names: Any, config: Path) -> Names:
     if isinstance(names, str):
         names = read_lines(_resolve_path(names, config.parent, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return {str(key): class_name(_string(name, config), config) for key, name in pairs}
+    return {str(n): class_name(_string(name, config), f"{config}, class {n}") for n, name in pairs}
 
 
 def configured_names(folder: Path) -> Names:

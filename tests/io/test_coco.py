@@ -24,6 +24,7 @@ def test_coco_keeps_numbers_and_crowds(folder):
         ({"l.json": coco(image_id=8)}, "annotation 2: no image has the id 8"),
         ({"l.json": coco(category_id=8)}, "no category has the id 8"),
         ({"l.json": coco(bbox=[1, 2, 3])}, "bbox"),
+        ({"l.json": '{"images": [], "categories": [{"id": 4}]}'}, "category 4: a label is empty"),
         ({"l.json": "[1]"}, "not a COCO"),
         ({"l.json": "[" * 100_000}, "not valid JSON"),
         ({"l.json": coco(bbox=None, segmentation={"counts": "0"})}, "a polygon or one keypoint"),
@@ -39,3 +40,8 @@ def test_bad_labels_are_refused_with_their_cause(folder, files, cause):
 def test_coco_keypoint_is_an_object_only_if_labelled(folder, keypoint, boxes):
     path = write(folder / "l.json", coco(bbox=None, keypoints=keypoint))
     assert read_dataset(path, size=2)[0].box[1:].tolist() == boxes
+
+
+def test_coco_ids_may_be_written_as_floats(folder):
+    data = read_dataset(write(folder / "l.json", coco(image_id=9.0, category_id=1.0)))
+    assert data[1].label.tolist() == ["blé"]

@@ -31,3 +31,9 @@ def test_data_from_memory_takes_arrays_paths_points_and_names(folder):
 def test_bad_data_from_memory_is_refused(images, boxes, labels, cause):
     with pytest.raises(JhoughError, match=cause):
         make_dataset(images, boxes, labels)
+
+
+@pytest.mark.parametrize("size", [np.inf, "8", (), (4, 0)])
+def test_size_of_points_must_be_positive_numbers(size):
+    with pytest.raises(JhoughError, match="size must be"):
+        make_dataset([np.zeros((9, 12))], [[[4, 5]]], size=size)

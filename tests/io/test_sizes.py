@@ -46,3 +46,10 @@ def test_boxes_drawn_before_the_exif_rotation_can_be_fitted(tmp_path, orientatio
     (example,) = read_dataset(path, stated_size="fit")
     y, x = np.nonzero(example.image > 128)
     assert example.box[0] == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1])
+
+
+def test_exif_orientation_out_of_range_is_upright(tmp_path):
+    (exif := Image.Exif())[274] = 9
+    Image.fromarray(np.zeros((50, 100), np.uint8)).save(tmp_path / "a.jpg", exif=exif)
+    write(tmp_path / "a.txt", "0 .5 .5 .2 .2")
+    assert read_dataset(tmp_path)[0].box[0] == pytest.approx([40, 20, 60, 30])

@@ -25,6 +25,8 @@ def test_yolo_polygon_gives_its_box_and_unnamed_classes_their_number(folder):
         ({"a.txt": "0 .5 .5 .2 .4 .45 .4 .55 .6"}, "line 1 reads as a pose"),
         ({"a.txt": "0 30 40 10 10"}, "line 1.*fractions"),
         ({"a.txt": "2 .5 .5 .1 .1", "classes.txt": NAMES}, "class 2 is not among"),
+        ({"a.txt": ".5 .5 .2 .2 .9"}, "line 1: a row starts with its class's number"),
+        ({"d.yaml": "train: .\nnames: [a, '']"}, "class 1: a label is empty"),
         ({"d.yaml": "train: gone"}, "'gone', which is missing"),
     ],
 )
@@ -69,3 +71,14 @@ def test_yolo_oriented_box_and_declared_polygon_are_no_poses(folder):
     assert contents(read_dataset(folder))["a.png"] == [("0", 80, 40, 120, 60)]
     lay_out(folder, {"a.txt": "0 .5 .4 .6 .5 .4 .6", "data.yaml": "train: ."})
     assert contents(read_dataset(folder))["a.png"] == [("0", 80, 40, 120, 60)]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    files = {"set/images/train/a.png": None, "set/labels/train/a.txt": "0 .5 .5 .2 .2"}
+    files |= {"pictures/b.png": None, "pictures/empty.png": None, "texts/b.txt": "1 .5 .5 .2 .2"}
+    lay_out(tmp_path, files)
+    links = {"set/images/val": "pictures", "set/labels/val": "texts", "pictures/again": "pictures"}
+    for link, target in (links | {"set/images/up": ".", "texts/back": "set/labels"}).items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    found = [(Path(one.name).name, one.label.tolist()) for one in read_dataset(tmp_path / "set")]
+    assert found == [("a.png", ["0"]), ("b.png", ["1"]), ("empty.png", [])]
