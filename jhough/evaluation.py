@@ -53,9 +53,7 @@ def evaluate(
     thresholds = (
         {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
-    names = _labels_to_score(
-        list(thresholds), data, [labels] if isinstance(labels, str) else labels
-    )
+    names = _labels_to_score(list(thresholds), data, labels)
     rotated = any(example.corners is not None for example in data)
     found, seen, known = [], 0, set(finder.trained_on)
     for example in progress_bar(data, "evaluating", show=progress):
@@ -68,7 +66,9 @@ def evaluate(
     return dataclasses.replace(report, trained_on=seen)
 
 
-def _labels_to_score(own: list[str], data: Dataset, labels: Sequence[str] | None) -> dict[str, str]:
+def _labels_to_score(
+    own: list[str], data: Dataset, labels: Sequence[str] | str | None
+) -> dict[str, str]:
     """For each label to score, the finder's name for it."""
     wanted = check_labels(data, labels)
     shared = pair_labels(own, wanted)

@@ -5,11 +5,14 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from jhough.ops.boxes import bounding_box, box_area, box_corners, intersection, share
+from jhough.records import JhoughError
 
 
 def as_corners(boxes: ArrayLike) -> Float[np.ndarray, "n 4 2"]:
     """The float64 corners of ``[n, 4]`` upright boxes, or of ``[n, 4, 2]`` rotated ones."""
     boxes = np.asarray(boxes, np.float64)
+    if boxes.size and boxes.shape[-1] != 4 and boxes.shape[1:] != (4, 2):
+        raise JhoughError(f"boxes must be [n, 4] or [n, 4, 2], not of shape {boxes.shape}")
     return boxes if boxes.shape[1:] == (4, 2) else box_corners(boxes.reshape(-1, 4))
 
 

@@ -49,7 +49,7 @@ def score_hits(
     *,
     iou: float = 0.5,
     distance: Distance | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Sequence[str] | str | None = None,
     min_score: Mapping[str, float] | float = -math.inf,
 ) -> Report:
     """Scores ready-made hits, one set for each image of `data`.
@@ -70,6 +70,8 @@ def score_hits(
     found = list(found)
     if len(found) != len(data):
         raise JhoughError(f"there are hits for {len(found)} images but labels for {len(data)}")
+    if isinstance(min_score, Mapping) and (missing := set(labels) - set(min_score)):
+        raise JhoughError(f"min_score has no threshold for {min(missing)!r}")
     rotated = any(example.corners is not None for example in data)
     reports = {}
     for label in labels:
@@ -84,9 +86,9 @@ def score_hits(
     return Report(**means, labels=reports, images=len(data), criterion=criterion, rotated=rotated)
 
 
-def check_labels(data: Dataset, labels: Sequence[str] | None = None) -> Sequence[str]:
+def check_labels(data: Dataset, labels: Sequence[str] | str | None = None) -> Sequence[str]:
     """The labels to score, by default all. Each must have a box that counts."""
-    known = data.labels
+    known, labels = data.labels, [labels] if isinstance(labels, str) else labels
     if not known:
         raise JhoughError("the data set has no boxes, or only difficult ones and crowds")
     for label in labels or ():
@@ -122,6 +124,8 @@ def _select_label(hits: Hits | Boxes, example: Example, label: str, rotated: boo
     else:
         box, truth = bounding_box(as_corners(hits.box)), example.box
     score = np.ravel(hits.score).astype(float)
+    if len(box) != len(score):
+        raise JhoughError(f"{example.name} has hits with {len(box)} boxes but {len(score)} scores")
     order = np.argsort(-score, kind="stable")
     order = order[np.broadcast_to(np.asarray(hits.label, str), len(score))[order] == label]
     own = example.label == label

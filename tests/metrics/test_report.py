@@ -79,3 +79,23 @@ def test_scoring_refuses_what_it_cannot_score(data):
         score_hits(nothing, data)
     with pytest.raises(JhoughError, match="no box of 'c', only of a, b"):
         score_hits(nothing * 3, data, labels=["c"])
+
+
+ONE_CAR = make_dataset([np.zeros((9, 12))], [[[1, 1, 5, 6]]], "car")
+
+
+def test_one_label_may_be_given_by_its_name():
+    assert score_hits([Boxes([[1, 1, 5, 6]], [1], "car")], ONE_CAR, labels="car").ap == 1
+
+
+@pytest.mark.parametrize(
+    ("box", "score", "options", "cause"),
+    [
+        ([[1, 1, 5, 6, 0.9]] * 4, [1] * 4, {}, r"not of shape \(4, 5\)"),
+        ([[1, 1, 5, 6]] * 2, [1], {}, "2 boxes but 1 scores"),
+        ([[1, 1, 5, 6]], [1], {"min_score": {"bus": 0}}, "no threshold for 'car'"),
+    ],
+)
+def test_malformed_hits_are_refused(box, score, options, cause):
+    with pytest.raises(JhoughError, match=cause):
+        score_hits([Boxes(box, score, "car")], ONE_CAR, **options)
