@@ -15,7 +15,7 @@ from jhough import svm
 from jhough.isk import gridded
 from jhough.isk.features import Features, Grid, per_example
 from jhough.isk.windows import SCALE_RATIO, ScaleWindowKind, Window, WindowKind, make_window
-from jhough.svm.dual import Box, mean
+from jhough.svm.dual import Bounds, mean
 from jhough.svm.iteration import step_size
 from jhough.svm.solver import check_values
 
@@ -125,10 +125,10 @@ def _non_negative_svm(
     a: Float[Array, "n words"], labels: Array, c: Array, tol: Array
 ) -> tuple[Float[Array, " words"], Float[Array, ""]]:
     """The SVM's dual with weights max(Aᵀβ, 0) in place of Aᵀβ, which is quadratic by pieces."""
-    box = Box.of(labels, c.astype(a.dtype))
+    bounds = Bounds.of(labels, c.astype(a.dtype))
     linear = jax.tree_util.Partial(lambda beta: _dot(a, _dot(beta, a)))
     optimiser = svm.accelerated_projected_gradient(
-        step_size(linear, box), lambda beta: svm.project(beta, *box)
+        step_size(linear, bounds), lambda beta: svm.project(beta, *bounds)
     )
 
     def weights(beta: Array) -> Array:
@@ -136,14 +136,14 @@ def _non_negative_svm(
 
     def step(carry: tuple) -> tuple:
         beta, gradient, state, steps = carry
-        move, state = optimiser.update(box.levelled(beta, gradient), state, beta)
-        beta = box.add(beta, move)
+        move, state = optimiser.update(bounds.centred_gradient(beta, gradient), state, beta)
+        beta = bounds.add(beta, move)
         return beta, _dot(a, weights(beta)) - labels, state, steps + 1
 
     zero = jnp.zeros(len(a), a.dtype)
     beta, gradient, *_ = jax.lax.while_loop(
-        lambda carry: (box.violation(*carry[:2]) > tol) & (carry[3] < _MAX_STEPS),
+        lambda carry: (bounds.violation(*carry[:2]) > tol) & (carry[3] < _MAX_STEPS),
         step,
         (zero, zero - labels, optimiser.init(zero), 0),
     )
-    return weights(beta), box.bias(beta, gradient)
+    return weights(beta), bounds.bias(beta, gradient)

@@ -13,7 +13,7 @@ from jhough.ops.kmeans import kmeans, nearest
 # full whitening beat both none and all.
 _WHITENING = 0.25
 # Axes with less than this share of the first one's variance are not amplified further.
-_LEAST_VARIANCE = 0.01
+_MIN_VARIANCE = 0.01
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +58,7 @@ def learn_codebook(
     centred = descriptors - descriptors.mean(axis=0)
     variance, axes = jnp.linalg.eigh(jnp.matmul(centred.T, centred, precision="highest"))
     share = variance / jnp.maximum(variance[-1], jnp.finfo(variance.dtype).tiny)
-    projection = (axes / (jnp.maximum(share, 0) + _LEAST_VARIANCE) ** _WHITENING)[:, -dimensions:]
+    projection = (axes / (jnp.maximum(share, 0) + _MIN_VARIANCE) ** _WHITENING)[:, -dimensions:]
     points = jnp.matmul(descriptors, projection, precision="highest")
     centres = kmeans(key, points, count=words)
     return Codebook(projection=projection, centres=centres, picks=min(picks, words))

@@ -24,7 +24,7 @@ from jhough.svm.solver import check_values
 _SHARPNESS = 3
 # The classes count as at most this many standard deviations apart. That keeps the loss from
 # underflow in float32, even where neither has any spread.
-_MOST_SEPARATION = 12
+_MAX_SEPARATION = 12
 # Examples whose local weights are computed at once.
 _BATCH = 8
 
@@ -174,7 +174,7 @@ def ranking_loss(values: Float[Array, " n"], labels: Int[Array, " n"]) -> Float[
     """The log of the soft share of misranked pairs. The log keeps the gradient alive."""
     positive, negative = labels > 0, labels < 0
     variance = sum(mean((values - mean(values, m)) ** 2, m) for m in (positive, negative)) / 2
-    variance += ((mean(values, positive) - mean(values, negative)) / _MOST_SEPARATION) ** 2
+    variance += ((mean(values, positive) - mean(values, negative)) / _MAX_SEPARATION) ** 2
     z = values * _SHARPNESS * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
     pairs = positive[:, None] & negative
     loss = mean(jax.nn.softplus(z - z[:, None]), pairs)

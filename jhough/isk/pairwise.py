@@ -130,8 +130,10 @@ def _offsets(a: _Values, b: _Values) -> tuple[Array, Array]:
     return a.x[:, None] - b.x, a.y[:, None] - b.y
 
 
-def _meeting(window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys) -> Array:
-    """How far the features in one tile meet, by their words and their scales."""
+def _word_and_scale_match(
+    window: Window, a: _Values, b: _Values, keys_a: _Keys, keys_b: _Keys
+) -> Array:
+    """The factor of each pair in a tile: 0 unless the words agree, times the scale window."""
     if (a.scale is None) != (b.scale is None):
         raise JhoughError("give scales to both sets of features, or to neither")
     same = (keys_a.rank[:, None] >> 1 == keys_b.rank >> 1).astype(a.weight.dtype)
@@ -179,7 +181,7 @@ def _tile_gradient(
     )
 
 
-def _apart(function: Callable, corner: Array, *rest: Any) -> Any:
+def _unfused(function: Callable, corner: Array, *rest: Any) -> Any:
     """``function(corner, *rest)``, kept from fusing with what uses it by a branch of two equals.
 
     Fused into a scatter or a sum, a tile is computed one number at a time, and once for each use.
@@ -199,11 +201,11 @@ def _pair_sums(
     def tile(i: Array, j: Array, share: Array) -> tuple[Array, Array]:
         (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, _TILE), _cut((b, keys_b), j, _TILE)
         terms = some_a.weight[:, None] * some_b.weight * window(*_offsets(some_a, some_b))
-        terms *= share * _meeting(window, some_a, some_b, rows, columns)
+        terms *= share * _word_and_scale_match(window, some_a, some_b, rows, columns)
         return _places(sums, rows, columns), terms if sums.columns > 1 else terms.sum(1)[:, None]
 
     def visit(total: Array, *at: Array) -> Array:
-        places, terms = _apart(tile, *at)
+        places, terms = _unfused(tile, *at)
         return total.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
     dtype = jnp.result_type(a.weight, b.weight, window.bandwidth)
@@ -229,15 +231,15 @@ def _backward(sums: _Sums, inputs: tuple, d_total: Array) -> tuple:
 
     def visit(totals: tuple, i: Array, j: Array, share: Array) -> tuple:
         (some_a, rows), (some_b, columns) = _cut((a, keys_a), i, side), _cut((b, keys_b), j, side)
-        d_terms = _apart(lambda _: look_up(d_total, _places(sums, rows, columns)), i)
-        near, meeting = _apart(
+        d_terms = _unfused(lambda _: look_up(d_total, _places(sums, rows, columns)), i)
+        near, match = _unfused(
             lambda _: (
                 window(*_offsets(some_a, some_b)),
-                _meeting(window, some_a, some_b, rows, columns),
+                _word_and_scale_match(window, some_a, some_b, rows, columns),
             ),
             i,
         )
-        d_window, d_a, d_b = _tile_gradient(window, some_a, some_b, near, share * meeting * d_terms)
+        d_window, d_a, d_b = _tile_gradient(window, some_a, some_b, near, share * match * d_terms)
         d_window = jax.tree.map(_added, totals[0], d_window)
         return d_window, add_at(totals[1], d_a, i), add_at(totals[2], d_b, j)
 

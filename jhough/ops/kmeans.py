@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 # Distances that are computed at a time, so that they stay in cache, and the fewest points in that.
-_AT_ONCE, _LEAST_POINTS = 2**15, 64
+_AT_ONCE, _MIN_POINTS = 2**15, 64
 
 
 def nearest(
@@ -31,7 +31,7 @@ def nearest(
         return tagged.reshape(-1, groups, some.shape[1]).min(axis=0)
 
     flat = points.reshape(-1, points.shape[-1])
-    at_once = max(_AT_ONCE // (low_bits + 1), _LEAST_POINTS)
+    at_once = max(_AT_ONCE // (low_bits + 1), _MIN_POINTS)
     at_once = len(flat) if len(flat) % at_once else at_once
     least = jax.lax.map(search, flat.T.reshape(flat.shape[1], -1, at_once).swapaxes(0, 1))
     least = least.swapaxes(1, 2).reshape(*points.shape[:-1], groups)

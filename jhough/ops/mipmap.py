@@ -42,7 +42,7 @@ class Mipmap:
 
 
 def empty_mipmap(height: ArrayLike, width: ArrayLike, *, channels: int, capacity: int) -> Mipmap:
-    """Room for an image whose bands, with their padding, hold at most `capacity` pixels."""
+    """Zeros for an image whose bands, with their padding, hold at most `capacity` pixels."""
     ends = np.cumsum([0] + [capacity >> 2 * octave for octave in range(_OCTAVES)])
     return Mipmap(
         pixels=jnp.zeros((ends[-1] + _SPARE, channels), jnp.uint16),
@@ -86,8 +86,8 @@ def _halved(pixels: Array, run: int, runs_in_row: Array, two_rows: Array) -> Arr
 def value_range(mipmap: Mipmap, octave: int) -> tuple[Array, Array]:
     """The least and the greatest value in one octave."""
     height, width, pitch = mipmap.sizes(octave)
-    (room, channels), run = mipmap.pixels.shape, BLOCK >> octave
-    count = room * 3 // 4 // BLOCK**2 * BLOCK**2 >> 2 * octave
+    (capacity, channels), run = mipmap.pixels.shape, BLOCK >> octave
+    count = capacity * 3 // 4 // BLOCK**2 * BLOCK**2 >> 2 * octave
     runs = jax.lax.dynamic_slice_in_dim(mipmap.pixels, mipmap.start[octave], count)
     runs = runs.reshape(-1, run * channels)
     first = jnp.arange(len(runs))[:, None] * run
@@ -110,7 +110,7 @@ def sample_mipmap(
     x, y = (origin[:, None] + step * (jnp.arange(size) + 0.5)) / (1 << octave) - 0.5
     cols, across = _neighbours(x, width)
     rows, down = _neighbours(y, height)
-    # Only whole rows are fetched at vector speed, so the columns are turned into rows for a moment.
+    # Only whole rows are fetched at vector speed, so the square is transposed for a moment.
     channels, first = mipmap.pixels.shape[1], cols[0][0]
     starts, down = stored(([mipmap.start[octave] + row * pitch + first for row in rows], down))
     offsets, across = stored(([col - first for col in cols], across))
@@ -118,10 +118,10 @@ def sample_mipmap(
         lambda at: jax.lax.dynamic_slice_in_dim(mipmap.pixels, at, 2 * size + 2).ravel()
     )
     top, bottom = (fetch(start).astype(x.dtype) for start in starts)
-    turned = _turn(top + down[:, None] * (bottom - top)).reshape(-1, channels * size)
-    left, right = (_take(turned, offset) for offset in offsets)
+    transposed = _transpose(top + down[:, None] * (bottom - top)).reshape(-1, channels * size)
+    left, right = (_take(transposed, offset) for offset in offsets)
     square = (left + across[:, None] * (right - left)) * (1 / _WHITE)
-    return _turn(square).reshape(channels, size, size)
+    return _transpose(square).reshape(channels, size, size)
 
 
 def _neighbours(position: Array, size: Array) -> tuple[tuple[Array, Array], Array]:
@@ -134,6 +134,6 @@ def _take(rows: Array, index: Array) -> Array:
     return jnp.take(rows, index, axis=0, mode="clip")
 
 
-def _turn(matrix: Array) -> Array:
+def _transpose(matrix: Array) -> Array:
     """The transpose, in a loop of its own."""
     return stored(stored(matrix).T)

@@ -26,7 +26,7 @@ HALVING = np.array([1, 3, 3, 1], np.float32) / 8
 
 
 class Raster(NamedTuple):
-    """An image in its own type, with the line that brings its values to about 0..1.
+    """An image in its own type, with the offset and the gain that bring it to about 0..1.
 
     Attributes:
         values: the pixels row after row, then padding up to `capacity`.

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 # A sample is missing unless known pixels carry this share of its weight, so it passes over a lone
 # dead pixel.
-_LEAST_KNOWN = 0.7
+_MIN_KNOWN = 0.7
 
 # Takes flat pixel indices, and returns their values with any leading axes.
 Reader = Callable[[Int[Array, "..."]], Array]
@@ -91,7 +91,7 @@ def interpolate(
         total, known = (functools.reduce(lax.add, parts) for parts in zip(*taps, strict=True))
     inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
     if gaps:
-        total, inside = total / jnp.maximum(known, _LEAST_KNOWN), inside & (known > _LEAST_KNOWN)
+        total, inside = total / jnp.maximum(known, _MIN_KNOWN), inside & (known > _MIN_KNOWN)
     return jnp.where(inside, total, jnp.nan)
 
 

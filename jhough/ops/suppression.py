@@ -29,7 +29,7 @@ def suppress(
     Args:
         boxes: upright ``[n, 4]`` boxes, or the ``[n, 4, 2]`` corners of rotated ones.
         scores: ``[n]``, in any order. Padding has -inf or NaN and is never kept.
-        threshold: the overlap, above 0, at which a box goes.
+        threshold: the overlap, above 0, at which a box suppressed.
         rule: how to measure overlap: ``"iou"``, or ``"covered"`` for the share of the worse box
             that the better one covers.
         most: stops once this many are kept. Static.
@@ -47,7 +47,7 @@ def suppress(
     rank = jnp.arange(len(score))
     shapes, upright, area = shapes[order], upright[order], area[order]
 
-    def too_much(common: Array, worse: Array, better: Array) -> Array:
+    def overlaps(common: Array, worse: Array, better: Array) -> Array:
         whole = worse + better - common if rule == "iou" else worse
         return geometry.share(common, whole) >= threshold
 
@@ -63,13 +63,13 @@ def suppress(
             keep, near = state
             waiting, some = lax.top_k(near.astype(jnp.float32), min(_NEAR, len(rank)))
             common = geometry.rotated_intersection(shapes[some], shapes[best])
-            goes = (waiting > 0) & too_much(common, area[some], area[best])
-            return keep.at[some].set(keep[some] & ~goes), near.at[some].set(False)
+            suppressed = (waiting > 0) & overlaps(common, area[some], area[best])
+            return keep.at[some].set(keep[some] & ~suppressed), near.at[some].set(False)
 
         if rotated:
             keep = loops.while_loop(lambda state: state[1].any(), settle, (keep, near))[0]
         else:
-            keep &= ~(near & too_much(common, area, area[best]))
+            keep &= ~(near & overlaps(common, area, area[best]))
         return keep, next_kept(keep, best), left - 1
 
     def more(state: tuple[Array, Array, Array]) -> Array:

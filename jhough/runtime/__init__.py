@@ -1,1 +1,1 @@
-"""What both methods need to run: checked images, size buckets, progress and descent."""
+"""Host-side support of both methods: checked images, size buckets, progress and descent."""

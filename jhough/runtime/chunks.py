@@ -18,23 +18,23 @@ from jhough.runtime.sizes import bucket, pad_to
 from jhough.runtime.threads import THREADS, in_threads
 
 # Items in one call, on a CPU and elsewhere.
-_CPU_CHUNK, _LEAST_ROOM = 64, 256
+_CPU_CHUNK, _MIN_CAPACITY = 64, 256
 # Fewer items are not worth another thread's start.
-_LEAST_SHARE = 4
+_MIN_SHARE = 4
 
 # Takes a chunk of items and how many of them are real.
 OnChunk = Callable[[Any, Any], Any]
 
 
-def room_for(count: int) -> int:
+def capacity_for(count: int) -> int:
     """The padded length of so many items: one of a few while that is cheap, then a tight one."""
-    few = (_LEAST_ROOM * 4**step for step in range(3))
-    return next((room for room in few if count <= room), bucket(count, steps=4))
+    few = (_MIN_CAPACITY * 4**step for step in range(3))
+    return next((capacity for capacity in few if count <= capacity), bucket(count, steps=4))
 
 
-def map_first(function: Callable[[Any], Any], items: Any, count: Any, *, singly: bool) -> Any:
-    """`vmap`, for when only the first `count` results matter. `singly` computes just those."""
-    if not singly:
+def map_first(function: Callable[[Any], Any], items: Any, count: Any, *, sequential: bool) -> Any:
+    """`vmap`, for when only the first `count` results matter. `sequential` computes just those."""
+    if not sequential:
         return jax.vmap(function)(items)
     one = jax.jit(lambda index: function(jax.tree.map(lambda leaf: leaf[index], items)))
     size = len(jax.tree.leaves(items)[0])
@@ -51,7 +51,7 @@ def map_first(function: Callable[[Any], Any], items: Any, count: Any, *, singly:
 def in_chunks(function: OnChunk, items: np.ndarray) -> Iterator[tuple[int, int, Any]]:
     """Yields the start and the end of each chunk of the items, and its padded results."""
     size, count = _chunk_size(), len(items)
-    threads = int(np.clip(count // _LEAST_SHARE, 1, THREADS)) if on_cpu() else 1
+    threads = int(np.clip(count // _MIN_SHARE, 1, THREADS)) if on_cpu() else 1
     ends = np.linspace(0, count, max(-(-count // (size * threads)), 1) * threads + 1).astype(int)
 
     def run(bounds: tuple[int, int]) -> tuple[int, int, Any]:
@@ -63,7 +63,7 @@ def in_chunks(function: OnChunk, items: np.ndarray) -> Iterator[tuple[int, int, 
 
 
 def spread(function: OnChunk, items: Any, count: Any) -> Any:
-    """The results for the first `count` of some items that are padded to `room_for` them.
+    """The results for the first `count` of some items that are padded to `capacity_for` them.
 
     The results are on the device, and padded alike. Also works under `jit`.
     """
@@ -83,7 +83,7 @@ def spread(function: OnChunk, items: Any, count: Any) -> Any:
 
 
 def _chunk_size() -> int:
-    return _CPU_CHUNK if on_cpu() else _LEAST_ROOM
+    return _CPU_CHUNK if on_cpu() else _MIN_CAPACITY
 
 
 @functools.partial(jax.jit, static_argnums=(1,))

@@ -25,7 +25,7 @@ _BAND = 2**20
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pixels:
-    """An image on its way to the device, with the line that takes its values to 0..1.
+    """An image on its way to the device, with the offset and the gain that take it to 0..1.
 
     To pad or crop it, replace `values`.
 

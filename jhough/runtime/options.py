@@ -9,7 +9,7 @@ import numpy as np
 from jhough.records import JhoughError
 
 # A last axis no longer than this holds colours, not columns.
-_MOST_COLOURS = 4
+_MAX_COLOURS = 4
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> Any:
@@ -19,10 +19,10 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> Any:
     return value
 
 
-def whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
+def whole(name: str, value: Any, minimum: int, maximum: float = np.inf) -> int:
     """Returns the value if it is a whole number within the limits."""
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        limits = f"{least} or more" if most == np.inf else f"from {least} to {most}"
+    if not isinstance(value, numbers.Integral) or not minimum <= int(value) <= maximum:
+        limits = f"{minimum} or more" if maximum == np.inf else f"from {minimum} to {maximum}"
         raise JhoughError(f"{name} must be a whole number, {limits}, not {value!r}")
     return int(value)
 
@@ -64,7 +64,7 @@ def some_labels(labels: Any, known: Sequence[str], subject: str) -> list[str]:
 def check_frames(frames: Iterable[Any]) -> Iterable[Any]:
     """Refuses one image where many are wanted, since its rows would pass for frames."""
     shape: Sequence[int] = getattr(frames, "shape", ())
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MOST_COLOURS):
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MAX_COLOURS):
         raise JhoughError(f"give a sequence of images, such as [image], not one of shape {shape}")
     return frames
 

@@ -22,7 +22,7 @@ def probe(like: Vector) -> Vector:
     return jnp.sin(jnp.arange(1, len(like) + 1, dtype=like.dtype) ** 2)
 
 
-class Box(NamedTuple):
+class Bounds(NamedTuple):
     """The bounds of the signed coefficients. Both are zero for padding."""
 
     lower: Vector
@@ -42,8 +42,8 @@ class Box(NamedTuple):
         """Which examples are free support vectors, and so lie on the margin."""
         return (self.lower < beta) & (beta < self.upper)
 
-    def urges(self, beta: Vector, gradient: Vector) -> Float[Array, "2 n"]:
-        """How fast the objective falls as each coefficient rises, and as it falls, where it can."""
+    def descent_rates(self, beta: Vector, gradient: Vector) -> Float[Array, "2 n"]:
+        """The objective's fall per unit rise and per unit fall of each β; -inf at a bound."""
         can = jnp.stack([beta < self.upper, beta > self.lower])
         return jnp.where(can, jnp.stack([-gradient, gradient]), -jnp.inf)
 
@@ -52,7 +52,7 @@ class Box(NamedTuple):
 
         Short of the optimum the least exceeds the most. The excess is libsvm's measure of error.
         """
-        least, most = self.urges(beta, gradient).max(axis=1)
+        least, most = self.descent_rates(beta, gradient).max(axis=1)
         return least, -most
 
     def violation(self, beta: Vector, gradient: Vector) -> Array:
@@ -60,7 +60,7 @@ class Box(NamedTuple):
         least, most = self.bias_range(beta, gradient)
         return least - most
 
-    def levelled(self, beta: Vector, gradient: Vector) -> Vector:
+    def centred_gradient(self, beta: Vector, gradient: Vector) -> Vector:
         """The gradient plus a guess at the bias, which changes no projection but shortens it."""
         least, most = self.bias_range(beta, gradient)
         return gradient + (least + most) / 2
@@ -72,8 +72,8 @@ class Box(NamedTuple):
 
     def gap(self, beta: Vector, residual: Vector) -> Array:
         """The primal objective less the dual, where `residual` is decision value less label."""
-        room = jnp.where(residual > 0, beta - self.lower, beta - self.upper)
-        return jnp.sum(room * residual, where=residual != 0)
+        slack = jnp.where(residual > 0, beta - self.lower, beta - self.upper)
+        return jnp.sum(slack * residual, where=residual != 0)
 
 
 def mean(values: Array, among: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jhough.svm.dual import Box, centred, probe
+from jhough.svm.dual import Bounds, centred, probe
 from jhough.svm.matrix import Gram, Vector, multiply, plain
 
 # Duplicate support vectors make the free block singular. This many roundings of its typical
@@ -16,14 +16,16 @@ _RIDGE = 100
 _MAX_STEPS = 1000
 
 
-def tangents(gram: Gram, box: Box, beta: Vector, d_gram: Gram, d_box: Box) -> tuple[Vector, Vector]:
+def tangents(
+    gram: Gram, bounds: Bounds, beta: Vector, d_gram: Gram, d_bounds: Bounds
+) -> tuple[Vector, Vector]:
     """How the optimal β, and Kβ, move with the Gram matrix and the box.
 
     Coefficients on a bound move with it. The free ones keep Σβ = 0 and keep their examples on the
     margin, so that dK β + K dβ is the same for them all: the fall of the bias.
     """
-    free = box.free(beta)
-    carried = jnp.where(free | (beta == 0), 0, jnp.where(beta > 0, d_box.upper, d_box.lower))
+    free = bounds.free(beta)
+    carried = jnp.where(free | (beta == 0), 0, jnp.where(beta > 0, d_bounds.upper, d_bounds.lower))
     balanced = carried - free * carried.sum() / jnp.maximum(free.sum(), 1)
     _, drift = jax.jvp(multiply, (gram, beta), (d_gram, balanced))
     correction = _solve_free_block(plain(gram), free, drift)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jhough.svm.acceleration import accelerated_projected_gradient
-from jhough.svm.dual import Box, centred, probe
+from jhough.svm.dual import Bounds, centred, probe
 from jhough.svm.matrix import Gram, Vector, multiply, plain
 from jhough.svm.projection import project
 
@@ -41,7 +41,7 @@ class Iterate(NamedTuple):
 
 
 def minimise(
-    gram: Gram, box: Box, labels: Vector, start: Iterate, tol: Array, max_steps: Array
+    gram: Gram, bounds: Bounds, labels: Vector, start: Iterate, tol: Array, max_steps: Array
 ) -> Iterate:
     """Descends until the violation is within `tol`, or `max_steps` have been taken.
 
@@ -55,22 +55,22 @@ def minimise(
 
     def attempt(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
         at, attempts = carry
-        end = descend(gram, box, at, tol, max_steps)
+        end = descend(gram, bounds, at, tol, max_steps)
         return end._replace(gradient=product(gram, end.beta) - labels), attempts + 1
 
     def again(carry: tuple[Iterate, Array]) -> Array:
-        return _unfinished(box, carry[0], tol, max_steps) & (carry[1] < _ATTEMPTS)
+        return _unfinished(bounds, carry[0], tol, max_steps) & (carry[1] < _ATTEMPTS)
 
     return jax.lax.while_loop(again, attempt, (start, jnp.array(0)))[0]
 
 
-def _unfinished(box: Box, at: Iterate, tol: Array, max_steps: Array) -> Array:
-    return (box.violation(at.beta, at.gradient) > tol) & (at.steps < max_steps)
+def _unfinished(bounds: Bounds, at: Iterate, tol: Array, max_steps: Array) -> Array:
+    return (bounds.violation(at.beta, at.gradient) > tol) & (at.steps < max_steps)
 
 
-def step_size(gram: Gram, box: Box) -> Array:
+def step_size(gram: Gram, bounds: Bounds) -> Array:
     """One over the top eigenvalue within Σβ = 0, which is far below the matrix's own."""
-    movable = box.lower < box.upper
+    movable = bounds.lower < bounds.upper
 
     def power(_: Array, vector: Vector) -> Vector:
         size = jnp.maximum(jnp.abs(vector).max(), jnp.finfo(vector.dtype).tiny)
@@ -78,54 +78,55 @@ def step_size(gram: Gram, box: Box) -> Array:
         unit = unit / jnp.maximum(jnp.linalg.norm(unit), 1)
         return centred(multiply(gram, unit), movable)
 
-    top = jnp.linalg.norm(
-        jax.lax.fori_loop(0, _POWER_STEPS, power, centred(probe(box.lower), movable))
-    )
-    return jnp.minimum(1 / (_POWER_MARGIN * top), _LONGEST_STEP * (box.upper - box.lower).max())
+    start = centred(probe(bounds.lower), movable)
+    top = jnp.linalg.norm(jax.lax.fori_loop(0, _POWER_STEPS, power, start))
+    longest = _LONGEST_STEP * (bounds.upper - bounds.lower).max()
+    return jnp.minimum(1 / (_POWER_MARGIN * top), longest)
 
 
-def _descend(gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array) -> Iterate:
+def _descend(gram: Gram, bounds: Bounds, start: Iterate, tol: Array, max_steps: Array) -> Iterate:
     """Optimises the change from the start, which keeps the sum and resolves small moves."""
-    room = Box(box.lower - start.beta, box.upper - start.beta)
+    slack = Bounds(bounds.lower - start.beta, bounds.upper - start.beta)
     optimiser = accelerated_projected_gradient(
-        step_size(gram, box), lambda change: project(change, *room)
+        step_size(gram, bounds), lambda change: project(change, *slack)
     )
 
     def step(carry: tuple) -> tuple:
         at, state = carry
-        move, state = optimiser.update(room.levelled(at.beta, at.gradient), state, at.beta)
-        change = room.add(at.beta, move)
+        move, state = optimiser.update(slack.centred_gradient(at.beta, at.gradient), state, at.beta)
+        change = slack.add(at.beta, move)
         return Iterate(change, start.gradient + multiply(gram, change), at.steps + 1), state
 
     origin = start._replace(beta=jnp.zeros_like(start.beta))
     end, _ = jax.lax.while_loop(
-        lambda carry: _unfinished(room, carry[0], tol, max_steps),
+        lambda carry: _unfinished(slack, carry[0], tol, max_steps),
         step,
         (origin, optimiser.init(origin.beta)),
     )
-    return end._replace(beta=box.add(start.beta, end.beta))
+    return end._replace(beta=bounds.add(start.beta, end.beta))
 
 
 def _descend_by_shrinking(
-    gram: Gram, box: Box, start: Iterate, tol: Array, max_steps: Array
+    gram: Gram, bounds: Bounds, start: Iterate, tol: Array, max_steps: Array
 ) -> Iterate:
     """Each round holds still the examples that are in no violating pair, for longer steps."""
 
     def improve(at: Iterate) -> Iterate:
-        rise, fall = box.urges(at.beta, at.gradient)
+        rise, fall = bounds.descent_rates(at.beta, at.gradient)
         moving = (rise >= -fall.max()) | (fall >= -rise.max())
-        shrunk = Box(*(jnp.where(moving, bound, at.beta) for bound in box))
-        aim = jnp.maximum(tol, _SHRUNK_GAIN * box.violation(at.beta, at.gradient))
+        shrunk = Bounds(*(jnp.where(moving, bound, at.beta) for bound in bounds))
+        aim = jnp.maximum(tol, _SHRUNK_GAIN * bounds.violation(at.beta, at.gradient))
         end = _descend(gram, shrunk, at, aim, max_steps)
         return end._replace(steps=jnp.maximum(end.steps, at.steps + 1))
 
-    return jax.lax.while_loop(lambda at: _unfinished(box, at, tol, max_steps), improve, start)
+    return jax.lax.while_loop(lambda at: _unfinished(bounds, at, tol, max_steps), improve, start)
 
 
-def _working_set(box: Box, at: Iterate) -> Int[Array, " m"]:
-    """The examples that most want to rise, and as many others that most want to fall."""
+def _working_set(bounds: Bounds, at: Iterate) -> Int[Array, " m"]:
+    """The worst violators of the optimality conditions: half may rise, and half may fall."""
     half = _WORKING_SET // 2
-    rise, fall = jnp.maximum(box.urges(at.beta, at.gradient), jnp.finfo(at.beta.dtype).min)
+    rates = bounds.descent_rates(at.beta, at.gradient)
+    rise, fall = jnp.maximum(rates, jnp.finfo(at.beta.dtype).min)
     _, rising = jax.lax.top_k(rise, half)
     _, falling = jax.lax.top_k(fall.at[rising].set(-jnp.inf), half)
     return jnp.concatenate([rising, falling])
@@ -156,21 +157,21 @@ def _multiply_by_support(gram: Float[Array, "n n"], beta: Vector) -> Vector:
 
 
 def _descend_by_working_sets(
-    gram: Float[Array, "n n"], box: Box, start: Iterate, tol: Array, max_steps: Array
+    gram: Float[Array, "n n"], bounds: Bounds, start: Iterate, tol: Array, max_steps: Array
 ) -> Iterate:
     """Each round reads only its own rows, and its smaller matrix allows longer steps."""
 
     def improve(at: Iterate) -> Iterate:
-        chosen = _working_set(box, at)
+        chosen = _working_set(bounds, at)
         part = _descend(
             gram[chosen[:, None], chosen],
-            Box(box.lower[chosen], box.upper[chosen]),
+            Bounds(bounds.lower[chosen], bounds.upper[chosen]),
             Iterate(at.beta[chosen], at.gradient[chosen], at.steps),
-            _ROUND_GAIN * box.violation(at.beta, at.gradient),
+            _ROUND_GAIN * bounds.violation(at.beta, at.gradient),
             jnp.minimum(max_steps, at.steps + _ROUND_STEPS),
         )
         gradient = _add_rows(at.gradient, gram, chosen, part.beta - at.beta[chosen])
         steps = jnp.maximum(part.steps, at.steps + 1)
         return Iterate(at.beta.at[chosen].set(part.beta), gradient, steps)
 
-    return jax.lax.while_loop(lambda at: _unfinished(box, at, tol, max_steps), improve, start)
+    return jax.lax.while_loop(lambda at: _unfinished(bounds, at, tol, max_steps), improve, start)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 _MAX_STEPS = 100
 
 
-class _Search(NamedTuple):
+class _Bracket(NamedTuple):
     shift: Array
     low: Array
     high: Array
@@ -30,24 +30,24 @@ def project(
     point = jnp.asarray(point)
     eps = jnp.finfo(point.dtype).eps
 
-    def refine(search: _Search) -> _Search:
-        moved = point - search.shift
+    def refine(bracket: _Bracket) -> _Bracket:
+        moved = point - bracket.shift
         clipped = jnp.clip(moved, lower, upper)
         inside = (lower < moved) & (moved < upper)
         total, size, slope = jnp.stack([clipped, jnp.abs(clipped), inside]).sum(axis=1)
-        low = jnp.where(total > 0, search.shift, search.low)
-        high = jnp.where(total > 0, search.high, search.shift)
-        newton = search.shift + total / jnp.maximum(slope, 1)
+        low = jnp.where(total > 0, bracket.shift, bracket.low)
+        high = jnp.where(total > 0, bracket.high, bracket.shift)
+        newton = bracket.shift + total / jnp.maximum(slope, 1)
         shift = jnp.where((slope > 0) & (low <= newton) & (newton <= high), newton, low)
         shift = jnp.where((shift == low) | (shift == high), (low + high) / 2, shift)
-        done = ~(jnp.abs(total) > 2 * eps * size) | ((slope > 0) & (newton == search.shift))
-        return _Search(jnp.where(done, search.shift, shift), low, high, done, search.steps + 1)
+        done = ~(jnp.abs(total) > 2 * eps * size) | ((slope > 0) & (newton == bracket.shift))
+        return _Bracket(jnp.where(done, bracket.shift, shift), low, high, done, bracket.steps + 1)
 
     zero = jnp.zeros((), point.dtype)
     reach = 2 * jnp.abs(point).max()
-    search = jax.lax.while_loop(
-        lambda search: ~search.done & (search.steps < _MAX_STEPS),
+    bracket = jax.lax.while_loop(
+        lambda bracket: ~bracket.done & (bracket.steps < _MAX_STEPS),
         refine,
-        _Search(zero, -reach, reach, jnp.array(False), jnp.array(0)),
+        _Bracket(zero, -reach, reach, jnp.array(False), jnp.array(0)),
     )
-    return jnp.clip(point - search.shift, lower, upper)
+    return jnp.clip(point - bracket.shift, lower, upper)

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jhough.ops.sharding import automatic, check_mesh, readable
 from jhough.records import JhoughError, JhoughWarning
 from jhough.svm import implicit
-from jhough.svm.dual import Box
+from jhough.svm.dual import Bounds
 from jhough.svm.iteration import Iterate, minimise
 from jhough.svm.matrix import Gram, Precomputed, Vector, by_rows, multiply, plain
 from jhough.svm.projection import project
@@ -131,32 +131,32 @@ def _solve(
     if isinstance(gram, jax.Array):
         gram = by_rows(gram.astype(dtype), mesh) if mesh else gram.astype(dtype)
     labels, c = labels.astype(dtype), c.astype(dtype)
-    box = Box.of(labels, c)
+    bounds = Bounds.of(labels, c)
     init = None if init is None else init.astype(dtype)
-    beta, gradient, steps = _optimum(gram, box, labels, init, tol, max_steps)
+    beta, gradient, steps = _optimum(gram, bounds, labels, init, tol, max_steps)
     gradient = jnp.where(labels != 0, gradient, 0)
-    bias = box.bias(beta, gradient)
-    gap = jax.lax.stop_gradient(box.gap(beta, gradient + bias))
-    converged = (box.violation(beta, gradient) <= tol) & jnp.isfinite(gradient).all()
+    bias = bounds.bias(beta, gradient)
+    gap = jax.lax.stop_gradient(bounds.gap(beta, gradient + bias))
+    converged = (bounds.violation(beta, gradient) <= tol) & jnp.isfinite(gradient).all()
     return Solution(coefficients=beta, bias=bias, gap=gap, steps=steps, converged=converged)
 
 
 @jax.custom_jvp
 def _optimum(
-    gram: Gram, box: Box, labels: Vector, init: Vector | None, tol: Array, max_steps: Array
+    gram: Gram, bounds: Bounds, labels: Vector, init: Vector | None, tol: Array, max_steps: Array
 ) -> Iterate:
     if init is None:
         start = Iterate(jnp.zeros_like(labels), -labels, jnp.array(0))
     else:
-        beta = project(jnp.clip(init, *box), *box)
+        beta = project(jnp.clip(init, *bounds), *bounds)
         start = Iterate(beta, multiply(gram, beta) - labels, jnp.array(0))
-    return minimise(gram, box, labels, start, tol, max_steps)
+    return minimise(gram, bounds, labels, start, tol, max_steps)
 
 
 @_optimum.defjvp
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Iterate, Iterate]:
     end = _optimum(*primals)
-    (gram, box, *_), (d_gram, d_box, *_) = primals, tangents
-    d_beta, d_gradient = implicit.tangents(gram, box, end.beta, d_gram, d_box)
+    (gram, bounds, *_), (d_gram, d_bounds, *_) = primals, tangents
+    d_beta, d_gradient = implicit.tangents(gram, bounds, end.beta, d_gram, d_bounds)
     no_steps: Any = np.zeros((), jax.dtypes.float0)
     return end, Iterate(d_beta, d_gradient, no_steps)

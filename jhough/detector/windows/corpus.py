@@ -21,7 +21,7 @@ from jhough.runtime.progress import progress_bar
 # Cells round a window whose keypoints count toward the density inside it.
 DENSITY_CONTEXT = 6
 # Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
-_COPIES, MOST_POSITIVES = 6, 512
+_COPIES, MAX_POSITIVES = 6, 512
 # Octaves by which their sizes vary if the objects all lie on one level, and so are never half off.
 _ONE_SIZE_JITTER = 1 / 8
 # Once the words take this many bytes, further images give their positives but no negatives.
@@ -40,7 +40,7 @@ WINDOW = np.dtype(
 )
 
 
-class Target(NamedTuple):
+class WindowSpec(NamedTuple):
     """One window to train, and the boxes of the inventory that it is for."""
 
     label: str
@@ -50,7 +50,7 @@ class Target(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Corpus:
-    """What training works on.
+    """The encoded training images, and the positive windows in them.
 
     Attributes:
         inventory: the images and their boxes.
@@ -63,10 +63,10 @@ class Corpus:
     inventory: Inventory
     encoder: Encoder
     maps: dict[int, WordMap]
-    targets: list[Target]
+    targets: list[WindowSpec]
     positives: list[np.ndarray]
 
-    def of(self, label: str) -> list[tuple[Target, np.ndarray]]:
+    def of(self, label: str) -> list[tuple[WindowSpec, np.ndarray]]:
         """The targets of one class, each with its positives."""
         pairs = zip(self.targets, self.positives, strict=True)
         return [pair for pair in pairs if pair[0].label == label]
@@ -95,7 +95,7 @@ def places_of(windows: np.ndarray, margin: int = 0) -> Places:
 
 
 def codebook_samples(
-    inventory: Inventory, targets: list[Target], rng: np.random.Generator
+    inventory: Inventory, targets: list[WindowSpec], rng: np.random.Generator
 ) -> Iterator[tuple[Pixels, Views]]:
     """Views of the objects of every target alike, and of a third as much background."""
     share = -(-_CODEBOOK_IMAGES // len(targets))
@@ -115,7 +115,7 @@ def codebook_samples(
 def gather(
     inventory: Inventory,
     encoder: Encoder,
-    targets: list[Target],
+    targets: list[WindowSpec],
     *,
     mirror: bool,
     rng: np.random.Generator,
@@ -128,7 +128,7 @@ def gather(
     maps: dict[int, WordMap] = {}
     positives: list[list[np.ndarray]] = [[] for _ in targets]
     used = 0
-    order = _fair_order(inventory, targets, rng)
+    order = _interleaved_order(inventory, targets, rng)
     for index in progress_bar(order, "finding words", show=progress):
         example, pixels = inventory.data[index], None
         scarce = not len(example.box) and inventory.size[index].prod() <= _BACKGROUND_CROP
@@ -161,13 +161,15 @@ def mirrored(box: np.ndarray, width: float) -> np.ndarray:
     return np.stack([width - box[:, 2], box[:, 1], width - box[:, 0], box[:, 3]], axis=1)
 
 
-def _draw(target: Target, rng: np.random.Generator) -> np.ndarray:
+def _draw(target: WindowSpec, rng: np.random.Generator) -> np.ndarray:
     """The boxes that get a positive window, each as often as another to within one."""
-    count = min(_COPIES * len(target.boxes), MOST_POSITIVES)
+    count = min(_COPIES * len(target.boxes), MAX_POSITIVES)
     return np.resize(rng.permutation(target.boxes), count)
 
 
-def _fair_order(inventory: Inventory, targets: list[Target], rng: np.random.Generator) -> list[int]:
+def _interleaved_order(
+    inventory: Inventory, targets: list[WindowSpec], rng: np.random.Generator
+) -> list[int]:
     """The images at random, but with every target's among the first."""
     turn = rng.permutation(len(inventory.data)).astype(float)
     for target in targets:

@@ -8,11 +8,11 @@ import numpy as np
 from jhough import isk
 from jhough.detector.model import Recipe, Settings
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.views import Cells, WordMap
+from jhough.detector.windows.views import CellWords, WordMap
 from jhough.runtime.sizes import bucket, pad_to
 
 # Views with fewer keypoints share one program.
-_LEAST_KEYPOINTS = 256
+_MIN_KEYPOINTS = 256
 
 _local_weights = jax.jit(isk.local_weights, static_argnames="window")
 
@@ -31,8 +31,8 @@ def weighted(words: WordMap, encoder: Encoder, recipe: Recipe, settings: Setting
     weight = np.zeros(words.cells.weight.shape, np.float32)
     for view in np.unique(tiles.view):
         own = np.flatnonzero(tiles.view == view)
-        size = bucket(len(own), least=_LEAST_KEYPOINTS)
+        size = bucket(len(own), least=_MIN_KEYPOINTS)
         present = np.arange(size) < len(own)
         local = _local_weights(pad_to(xy[own], size), present, bandwidth=bandwidth, window=window)
         weight[tuple(axis[own] for axis in filled)] = np.asarray(local)[present]
-    return dataclasses.replace(words, cells=Cells(words.cells.word, weight))
+    return dataclasses.replace(words, cells=CellWords(words.cells.word, weight))

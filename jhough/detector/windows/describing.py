@@ -9,7 +9,7 @@ import numpy as np
 
 from jhough.detector.front_ends import FrontEnd
 from jhough.detector.pixels import unit_values
-from jhough.detector.windows.rendering import Source, in_image, render, upload
+from jhough.detector.windows.rendering import DeviceImage, in_image, render, upload
 from jhough.detector.windows.views import TILE, Views
 from jhough.records import JhoughError
 from jhough.runtime.chunks import in_chunks, map_first
@@ -37,7 +37,9 @@ class Keypoints(NamedTuple):
     scale_bin: np.ndarray
 
 
-def describe_tile(source: Source, tile: jax.Array, front_end: FrontEnd) -> tuple[jax.Array, ...]:
+def describe_tile(
+    source: DeviceImage, tile: jax.Array, front_end: FrontEnd
+) -> tuple[jax.Array, ...]:
     """The ``[TILE², d]`` descriptors of each kind."""
     planes = render(source, tile, stride=front_end.stride, margin=front_end.margin or 0)
     return checked_descriptors(front_end(jnp.moveaxis(planes, 0, -1)).descriptors, TILE**2)
@@ -92,12 +94,12 @@ def descriptors_in(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _describe_chunk(
-    source: Source, front_end: FrontEnd, singly: bool, tiles: jax.Array, count: jax.Array
+    source: DeviceImage, front_end: FrontEnd, sequential: bool, tiles: jax.Array, count: jax.Array
 ) -> tuple[jax.Array, ...]:
     def one(tile: jax.Array) -> tuple[jax.Array, ...]:
         return in_image(source, tile).ravel(), *describe_tile(source, tile, front_end)
 
-    return map_first(one, tiles, count, singly=singly)
+    return map_first(one, tiles, count, sequential=sequential)
 
 
 def checked_descriptors(descriptors: Any, count: int | None = None) -> tuple[Any, ...]:

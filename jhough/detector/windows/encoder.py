@@ -16,8 +16,8 @@ from jhough.detector.windows.describing import (
     descriptors_in,
     find_keypoints,
 )
-from jhough.detector.windows.rendering import Source, Tiled, in_image, upload
-from jhough.detector.windows.views import TILE, Cells, Views, WordMap
+from jhough.detector.windows.rendering import DeviceImage, TiledImage, in_image, upload
+from jhough.detector.windows.views import TILE, CellWords, Views, WordMap
 from jhough.ops.mipmap import MAX_STEP
 from jhough.records import JhoughError
 from jhough.runtime.chunks import map_first, spread
@@ -30,7 +30,7 @@ MAX_WORDS = 4096
 # A 100 Mpx image has a twentieth of this at the scales of a model for ordinary objects.
 MAX_CELLS = 2**27
 # Descriptors that are clustered, at the least and for each word.
-_LEAST_SAMPLE, _SAMPLE_PER_WORD = 16384, 8
+_MIN_SAMPLE, _SAMPLE_PER_WORD = 16384, 8
 # For each kind of dense descriptor in turn: its share of `words`, and the words that a feature
 # gets. Several words a feature, with equal weights, beat both one word and soft weights.
 _DENSE_KINDS = ((1, 4), (1 / 4, 1), (1 / 8, 1))
@@ -86,12 +86,12 @@ class Encoder:
             cells = self._keypoint_cells(pixels, views)
         return WordMap(size=pixels.size, levels=levels, views=views, cells=cells)
 
-    def dense_cells(self, image: Tiled) -> Cells:
+    def dense_cells(self, image: TiledImage) -> CellWords:
         """The words of an image's tiles. Also works under `jit`."""
         encode = functools.partial(_encode_chunk, self, image.source, on_cpu())
         return spread(encode, image.tiles, image.real)
 
-    def _keypoint_cells(self, pixels: Pixels, views: Views) -> Cells:
+    def _keypoint_cells(self, pixels: Pixels, views: Views) -> CellWords:
         found = find_keypoints(pixels, views, self.front_end, self.channels)
         some = batches(_KEYPOINTS_AT_ONCE, *found.descriptors)
         words = np.concatenate([_words(self.codebooks, batch) for batch in some])
@@ -101,7 +101,7 @@ class Encoder:
         word, weight = np.zeros(shape, np.uint16), np.zeros(shape, np.uint8)
         rows = words[found.feature] * len(KEYPOINT_SCALES) + found.scale_bin[:, None]
         word[found.cell, slot], weight[found.cell, slot] = rows, 1
-        return Cells(*(array.reshape(tiles, TILE, TILE, -1) for array in (word, weight)))
+        return CellWords(*(array.reshape(tiles, TILE, TILE, -1) for array in (word, weight)))
 
 
 @jax.jit
@@ -113,14 +113,14 @@ def _words(codebooks: tuple[isk.Codebook, ...], kinds: tuple[jax.Array, ...]) ->
 
 @functools.partial(jax.jit, static_argnums=(2,))
 def _encode_chunk(
-    encoder: Encoder, source: Source, singly: bool, tiles: jax.Array, count: jax.Array
-) -> Cells:
+    encoder: Encoder, source: DeviceImage, sequential: bool, tiles: jax.Array, count: jax.Array
+) -> CellWords:
     def one(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
         word = _words(encoder.codebooks, describe_tile(source, tile, encoder.front_end))
         weight = in_image(source, tile)[..., None]
         return word.reshape(TILE, TILE, -1).astype(jnp.uint16), weight.astype(jnp.uint8)
 
-    return Cells(*map_first(one, tiles, count, singly=singly))
+    return CellWords(*map_first(one, tiles, count, sequential=sequential))
 
 
 def learn_encoder(
@@ -133,7 +133,7 @@ def learn_encoder(
     rng: np.random.Generator,
 ) -> Encoder:
     """Clusters the descriptors that lie in some views of some images."""
-    wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_WORD * words)
+    wanted = max(_MIN_SAMPLE, _SAMPLE_PER_WORD * words)
     parts = []
     for pixels, views in samples:
         found = descriptors_in(pixels, views, front_end, channels)

@@ -14,7 +14,7 @@ from jhough import isk, svm
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import Learning, Recipe, Settings
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.views import Cells
+from jhough.detector.windows.views import CellWords
 from jhough.ops.sharding import everywhere
 from jhough.runtime.descent import Descent, descend
 from jhough.runtime.sizes import bucket, pad_to
@@ -29,12 +29,12 @@ _USUAL_GAIN = 0.7
 # decides only where held-out windows are all ranked right, and so cannot tell settings apart.
 _PRIOR = 5e-4
 # The solver's tolerance while settings are learned, where only the gradient's sign is used.
-_ROUGH = 1e-2
+_LEARNING_TOL = 1e-2
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """All that is static about the kernel of one window."""
+    """The static configuration of one window's kernel."""
 
     grid: isk.Grid
     kind_sizes: tuple[int, ...]
@@ -78,7 +78,7 @@ class Kernel:
             "grid": self.grid,
         }
 
-    def features(self, cells: Cells, size: int) -> isk.Features:
+    def features(self, cells: CellWords, size: int) -> isk.Features:
         """Blocks of cells, centred on the window, as `size` examples with padding."""
         _, rows, cols, slots = cells.word.shape
         xy = isk.Grid((rows, cols), self.grid.stride).xy.astype(np.float32)
@@ -120,12 +120,12 @@ class Fit(NamedTuple):
 
 
 def fitter(
-    cells: Cells, size: int, settings: Settings, kernel: Kernel
+    cells: CellWords, size: int, settings: Settings, kernel: Kernel
 ) -> Callable[[np.ndarray], Fit]:
     """A function that trains on these examples, given their labels. Label 0 leaves one out."""
     features, count = kernel.features(cells, size), len(cells.word)
     if kernel.recipe.method != "isk":
-        padded = jax.device_put(Cells(*(pad_to(array, size) for array in cells)))
+        padded = jax.device_put(CellWords(*(pad_to(array, size) for array in cells)))
 
         def fit_baseline(labels: np.ndarray) -> Fit:
             votes = _baseline(features, pad_to(labels, size), settings, kernel)
@@ -253,7 +253,7 @@ class _HeldOutLoss:
             c=jnp.exp(settings.log_c),
             dense=not self.kernel.local,
             num_folds=FOLDS,
-            tol=_ROUGH,
+            tol=_LEARNING_TOL,
             **self.kernel.options(settings),
         )
         usual = self.kernel.usual_settings()

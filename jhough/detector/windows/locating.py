@@ -19,10 +19,10 @@ from jhough.detector.model import Component
 from jhough.detector.pixels import unit_values
 from jhough.detector.windows.describing import checked_descriptors
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.regression import fitted_box, pick
-from jhough.detector.windows.scanning import Scanned, Sweep, hough_tiles, scan, tile_votes
+from jhough.detector.windows.regression import fit_and_suppress, fitted_box
+from jhough.detector.windows.scanning import HoughPeaks, ScanPlan, hough_tiles, scan, tile_votes
 from jhough.detector.windows.searching import WindowSearch
-from jhough.detector.windows.views import TILE, Cells, Places
+from jhough.detector.windows.views import TILE, CellWords, Places
 from jhough.records import JhoughError
 from jhough.runtime.images import Pixels
 
@@ -34,44 +34,45 @@ def locate_windows(search: WindowSearch, pixels: Pixels, count: int) -> tuple[Ar
     """The ``[k, count, 5]`` poses and the scores of each class's best hits, and whether the
     candidates held all that pass their thresholds.
     """
-    cells, sweeps, image = _words(search, pixels)
+    cells, plans, image = _words(search, pixels)
     poses, scores, complete = [], [], []
-    for category, limits, own in zip(search.categories, search.limits, sweeps, strict=True):
+    for category, limits, own in zip(search.categories, search.limits, plans, strict=True):
         fixed = lax.stop_gradient(category)
         scanned = [
             scan(s, cells, part.votes) for s, part in zip(own, fixed.components, strict=True)
         ]
-        picked = pick(scanned, fixed.edges, limits.for_count(limits.room))
-        score, index = lax.top_k(jnp.pad(picked.score, (0, count), constant_values=-jnp.inf), count)
+        detections = fit_and_suppress(scanned, fixed.edges, limits.for_count(limits.capacity))
+        padded = jnp.pad(detections.score, (0, count), constant_values=-jnp.inf)
+        score, index = lax.top_k(padded, count)
         box, again, first = jnp.ones((count, 4)).at[:, :2].set(0), jnp.zeros(count), 0
-        for part, one, places in zip(category.components, scanned, picked.places, strict=True):
+        for part, one, places in zip(category.components, scanned, detections.places, strict=True):
             mine = (index >= first) & (index < first + len(places.view))
             some = Places(*(column.take(index - first, mode="clip") for column in places))
-            measure = functools.partial(_measured, search.encoder, image, part, one)
+            measure = functools.partial(_box_and_score, search.encoder, image, part, one)
             found = lax.map(jax.checkpoint(measure), some)
             box, again = jnp.where(mine[:, None], found[0], box), jnp.where(mine, found[1], again)
             first += len(places.view)
         poses.append(box_poses(box.clip(0, np.tile(pixels.size, 2)) if category.clipped else box))
         scores.append(jnp.where(score > -jnp.inf, again, -jnp.inf))
         passing = sum(jnp.sum(one.peaks >= category.min_score) for one in scanned)
-        complete.append(passing <= limits.room)
+        complete.append(passing <= limits.capacity)
     return jnp.stack(poses), jnp.stack(scores), jnp.stack(complete).all()
 
 
 def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"]:
     """The best score of the windows that are centred nearest each pixel."""
-    cells, sweeps, image = _words(search, pixels)
+    cells, plans, image = _words(search, pixels)
     views = search.encoder.views(pixels, search.levels)
     best = jnp.full(pixels.values.shape[:2], -jnp.inf)
     parts = (part for category in search.categories for part in category.components)
-    for part, sweep in zip(parts, (sweep for own in sweeps for sweep in own), strict=True):
+    for part, plan in zip(parts, (plan for own in plans for plan in own), strict=True):
         sides, table = np.array(part.shape.cells[::-1]), part.table[..., None]
         own = np.flatnonzero(part.shape.searches(search.levels))
         number = np.flatnonzero(np.isin(views.tiles().view, own))
-        tiles = Cells(*(array[number] for array in cells))
+        tiles = CellWords(*(array[number] for array in cells))
         pieces = lax.map(functools.partial(tile_votes, table=part.table), tiles)
-        pieces = jnp.pad(pieces, [(0, len(sweep.number) - len(number)), (0, 0), (0, 0)])
-        hough = hough_tiles(sweep, pieces).ravel() + part.bias
+        pieces = jnp.pad(pieces, [(0, len(plan.number) - len(number)), (0, 0), (0, 0)])
+        hough = hough_tiles(plan, pieces).ravel() + part.bias
         for view in own:
             (rows, cols), origin, pitch = views.shape[view], views.origin[view], views.pitch[view]
             index = views.index(np.array(view), *np.indices((rows, cols), sparse=True))
@@ -86,23 +87,23 @@ def window_score_map(search: WindowSearch, pixels: Pixels) -> Float[Array, "h w"
     return best
 
 
-def _words(search: WindowSearch, pixels: Pixels) -> tuple[Cells, list[list[Sweep]], Array]:
-    """An image's hard words, the sweeps of each class, and the image as the front end sees it."""
+def _words(search: WindowSearch, pixels: Pixels) -> tuple[CellWords, list[list[ScanPlan]], Array]:
+    """An image's hard words, the plans of each class, and the image as the front end sees it."""
     if not search.encoder.dense:
         raise JhoughError(
             "this model's keypoints are found on the host, so it cannot be traced; use detect, or "
             "train with another front end"
         )
-    tiled, sweeps = jax.tree.map(jnp.asarray, search.upload(lax.stop_gradient(pixels)))
+    tiled, plans = jax.tree.map(jnp.asarray, search.upload(lax.stop_gradient(pixels)))
     image = (unit_values(pixels, search.encoder.channels) - tiled.source.low) * tiled.source.gain
-    return lax.stop_gradient(search.encoder).dense_cells(tiled), sweeps, image
+    return lax.stop_gradient(search.encoder).dense_cells(tiled), plans, image
 
 
-def _measured(
-    encoder: Encoder, image: Array, part: Component, scanned: Scanned, place: Places
+def _box_and_score(
+    encoder: Encoder, image: Array, part: Component, scanned: HoughPeaks, place: Places
 ) -> tuple[Array, Array]:
     """The box and the score of one window, as differentiable functions."""
-    views = scanned.sweep.views
+    views = scanned.plan.views
     tables = jnp.concatenate([part.table[..., None], part.edge_table], axis=-1)
     corner, pitch = views.corner(place), views.pitch[place.view]
     zero = _surrogate((1, 1), encoder, image, tables, corner, pitch)[0, 0]

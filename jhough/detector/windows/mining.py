@@ -9,16 +9,16 @@ from jhough import isk, ops
 from jhough.detector.folds import Folds
 from jhough.detector.model import Recipe, Settings
 from jhough.detector.windows.corpus import (
-    MOST_POSITIVES,
+    MAX_POSITIVES,
     Corpus,
-    Target,
+    WindowSpec,
     as_windows,
     mirrored,
     places_of,
 )
 from jhough.detector.windows.density import weighted
 from jhough.detector.windows.scanning import scan_each
-from jhough.detector.windows.views import Cells, Places, WordMap
+from jhough.detector.windows.views import CellWords, Places, WordMap
 from jhough.runtime.progress import progress_bar
 from jhough.runtime.selection import distinct
 from jhough.runtime.sizes import pad_to
@@ -27,9 +27,9 @@ from jhough.runtime.sizes import pad_to
 # this share of it lies in a crowd.
 _BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.3, 0.5
 # Of the negatives mined from one image, no two have a greater IoU; so many are tried.
-_ALIKE, _TRIED = 0.4, 256
+_NEGATIVE_IOU, _MAX_TRIED = 0.4, 256
 # One image gives at most this many times its even share of the negatives, or this many.
-_MOST_SHARE, _FEW = 3, 4
+_MAX_SHARE, _MIN_PER_IMAGE = 3, 4
 # This share of the positives loses a side, to a depth between these shares of the object.
 _CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
 # If less than this share of the images has room for background, every round mines just those.
@@ -43,7 +43,7 @@ class Miner:
     """Finds windows in a corpus for one target, and cuts out their words."""
 
     corpus: Corpus
-    target: Target
+    target: WindowSpec
     folds: Folds
     recipe: Recipe
     rng: np.random.Generator
@@ -51,7 +51,7 @@ class Miner:
     # Keypoints' local weights are slow to find, so each source keeps them, with their settings.
     _weighted: dict[int, tuple[Settings, WordMap]] = dataclasses.field(default_factory=dict)
 
-    def cut(self, windows: np.ndarray, settings: Settings | None, margin: int = 0) -> Cells:
+    def cut(self, windows: np.ndarray, settings: Settings | None, margin: int = 0) -> CellWords:
         """The words in windows and a margin round them; without settings, all of weight 1."""
         shape = tuple(side + 2 * margin for side in self.target.shape.cells)
         order, parts = np.argsort(windows["source"], kind="stable"), []
@@ -69,10 +69,10 @@ class Miner:
         row, col = np.indices(shape, sparse=True)
         cut = (col < left) | (row < top) | (col >= shape[1] - right) | (row >= shape[0] - bottom)
         weight[cut] = 0
-        return Cells(word, weight)
+        return CellWords(word, weight)
 
-    def partly_hidden(self, positives: np.ndarray) -> np.ndarray:
-        """The positives, some with one side left out as if the frame had cut it."""
+    def truncate_some(self, positives: np.ndarray) -> np.ndarray:
+        """Augments the positives: some lose one side, as if the frame had cut them."""
         positives, shape = positives.copy(), self.target.shape
         some = np.flatnonzero(self.rng.random(len(positives)) < _CUT_SHARE)
         side = self.rng.integers(0, 4, len(some))
@@ -108,9 +108,9 @@ class Miner:
         progress: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The `count` best-scoring background windows that are not `known`, and their scores."""
-        sources, windows, scores = self._some_images(), [], []
+        sources, windows, scores = self._images_to_mine(), [], []
         sources += [~index for index in sources if mirror and self.corpus.has_pyramid(~index)]
-        most = max(_FEW, _MOST_SHARE * count // self._roomy(sources))
+        most = max(_MIN_PER_IMAGE, _MAX_SHARE * count // self._roomy(sources))
         shown = progress_bar(sources, f"mining for {self.target.label}", show=progress)
         maps = (self._words(source, settings) for source in shown)
         scanned = scan_each(maps, self.target.shape, votes, self.mesh)
@@ -119,7 +119,7 @@ class Miner:
             found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])
-            kept = distinct(found.box, np.where(new, found.score, -np.inf), _ALIKE)[:most]
+            kept = distinct(found.box, np.where(new, found.score, -np.inf), _NEGATIVE_IOU)[:most]
             windows.append(own[kept])
             scores.append(found.score[kept])
         score = np.concatenate(scores)
@@ -130,7 +130,8 @@ class Miner:
         """Up to `count` background windows, at any level and mostly within their images."""
         shape, windows = self.target.shape, []
         images = self.corpus.searched
-        tries = max(-(-_FEW * count // len(images)), min(count // self._roomy(images), _TRIED))
+        share = min(count // self._roomy(images), _MAX_TRIED)
+        tries = max(-(-_MIN_PER_IMAGE * count // len(images)), share)
         for index in images:
             words = self.corpus.maps[index]
             view = self.rng.choice(np.flatnonzero(shape.searches(words.levels)), tries)
@@ -164,7 +165,7 @@ class Miner:
         unique, first = np.unique(np.concatenate(windows), return_index=True)
         return unique, np.concatenate(moves)[first].clip(-1, 1)  # stray boxes lie off the pyramid
 
-    def explained(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def overlaps_labels(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which windows lie on some labelled object, and which in an image that has the class."""
         (image, box), inventory = self.boxes(windows), self.corpus.inventory
         on_object = np.zeros(len(windows), bool)
@@ -176,14 +177,14 @@ class Miner:
             on_object[image == index] = np.where(same, nested > _PART, other).any(axis=1)
         return on_object, np.isin(image, inventory.image[inventory.label == self.target.label])
 
-    def _some_images(self) -> list[int]:
+    def _images_to_mine(self) -> list[int]:
         """Images at random, until they hold about as many objects as there are positives.
 
         Against a sample of the objects, the hardest negatives of all images would weigh too much.
         """
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
         objects = np.bincount(inventory.image[self.target.boxes], minlength=len(inventory.data))
-        some = images[np.cumsum(objects[images]) - objects[images] < MOST_POSITIVES]
+        some = images[np.cumsum(objects[images]) - objects[images] < MAX_POSITIVES]
         roomy = images[np.isin(images, inventory.roomy(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
         return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else some).tolist()
@@ -196,11 +197,11 @@ class Miner:
     def _first_background(self, index: int, box: np.ndarray) -> np.ndarray:
         """The first boxes that are background, sought in parts since a crowd times all is large."""
         first = np.zeros(0, int)
-        for start in range(0, len(box), _TRIED):
-            part = self._background(index, box[start : start + _TRIED])
-            if len(first := np.append(first, start + np.flatnonzero(part))) >= _TRIED:
+        for start in range(0, len(box), _MAX_TRIED):
+            part = self._background(index, box[start : start + _MAX_TRIED])
+            if len(first := np.append(first, start + np.flatnonzero(part))) >= _MAX_TRIED:
                 break
-        return first[:_TRIED]
+        return first[:_MAX_TRIED]
 
     def _background(self, index: int, box: np.ndarray) -> np.ndarray:
         example = self.corpus.inventory.data[index]

@@ -13,7 +13,7 @@ from jhough.detector.windows.views import TILE, Views
 from jhough.ops import mipmap as mipmaps
 from jhough.ops.mipmap import BLOCK, Mipmap
 from jhough.records import MAX_PIXELS, JhoughError
-from jhough.runtime.chunks import room_for
+from jhough.runtime.chunks import capacity_for
 from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket, pad_to
 
@@ -25,26 +25,26 @@ _BANDS, _FEW_BANDS = (2**17, 2**19, 2**21), 8
 # The range of values is measured on means of 4 × 4 pixels, so that a glint does not set it.
 _RANGE_OCTAVE = 2
 # It is never taken as less than this share of the full range.
-_LEAST_RANGE = 1 / 64
+_MIN_RANGE = 1 / 64
 
 
-class Source(NamedTuple):
-    """An image's octaves, with the line that takes the range of its values to 0..1."""
+class DeviceImage(NamedTuple):
+    """An image's mipmap, with the offset and the gain that normalise it to 0..1."""
 
     mipmap: Mipmap
     low: jax.Array
     gain: jax.Array
 
 
-class Tiled(NamedTuple):
+class TiledImage(NamedTuple):
     """An image on the device, the x, y and pitch of its tiles, and how many are not padding."""
 
-    source: Source
+    source: DeviceImage
     tiles: np.ndarray
     real: np.int32
 
 
-def upload(pixels: Pixels, views: Views, channels: int) -> Tiled:
+def upload(pixels: Pixels, views: Views, channels: int) -> TiledImage:
     """Sends an image up band by band, so that no second copy of a large one is made.
 
     The pixels may be traced.
@@ -62,8 +62,8 @@ def upload(pixels: Pixels, views: Views, channels: int) -> Tiled:
         mipmap = _add_band(mipmap, dataclasses.replace(pixels, values=band), top)
     places = views.tiles()
     tiles = np.column_stack([views.corner(places), views.pitch[places.view]]).astype(np.float32)
-    source = Source(mipmap, *_line(mipmap))
-    return Tiled(source, pad_to(tiles, room_for(len(tiles))), np.int32(len(tiles)))
+    source = DeviceImage(mipmap, *_normalisation(mipmap))
+    return TiledImage(source, pad_to(tiles, capacity_for(len(tiles))), np.int32(len(tiles)))
 
 
 def _layout(height: int, pitch: int) -> tuple[int, int, int]:
@@ -86,12 +86,12 @@ def _add_band(mipmap: Mipmap, band: Pixels, top: jax.Array) -> Mipmap:
 
 
 @jax.jit
-def _line(mipmap: Mipmap) -> tuple[jax.Array, jax.Array]:
+def _normalisation(mipmap: Mipmap) -> tuple[jax.Array, jax.Array]:
     low, high = mipmaps.value_range(mipmap, _RANGE_OCTAVE)
-    return low, 1 / jnp.maximum(high - low, _LEAST_RANGE)
+    return low, 1 / jnp.maximum(high - low, _MIN_RANGE)
 
 
-def render(source: Source, tile: jax.Array, *, stride: int, margin: int) -> jax.Array:
+def render(source: DeviceImage, tile: jax.Array, *, stride: int, margin: int) -> jax.Array:
     """The ``[channels, side, side]`` model pixels of a tile and its margin."""
     step = tile[2] / stride
     origin, side = tile[:2] - margin * step, TILE * stride + 2 * margin
@@ -99,7 +99,7 @@ def render(source: Source, tile: jax.Array, *, stride: int, margin: int) -> jax.
     return (planes - source.low) * source.gain
 
 
-def in_image(source: Source, tile: jax.Array) -> jax.Array:
+def in_image(source: DeviceImage, tile: jax.Array) -> jax.Array:
     """``[TILE, TILE]``: which cells of a tile have their centres within the image."""
     x, y = tile[:2, None] + tile[2] * (jnp.arange(TILE) + 0.5)
     return ((y >= 0) & (y <= source.mipmap.height))[:, None] & (x >= 0) & (x <= source.mipmap.width)

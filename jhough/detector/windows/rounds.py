@@ -11,7 +11,7 @@ from jhough.detector.folds import FOLDS
 from jhough.detector.inventory import no_background
 from jhough.detector.model import Component, Learning, Settings
 from jhough.detector.windows import fitting
-from jhough.detector.windows.corpus import DENSITY_CONTEXT, MOST_POSITIVES
+from jhough.detector.windows.corpus import DENSITY_CONTEXT, MAX_POSITIVES
 from jhough.detector.windows.fitting import Fit, Kernel
 from jhough.detector.windows.mining import Miner
 
@@ -20,10 +20,10 @@ _ROUNDS = 3
 # Problems are padded to a multiple of this many examples.
 _BLOCK = 512
 # Negatives kept at most; and examples for learning the settings and the edges.
-_MOST_NEGATIVES, _MOST_SAMPLE = 1024, 1024
+_MAX_NEGATIVES, _MAX_SAMPLE = 1024, 1024
 # Mirror images are used if, held out, they get this far from the negatives' mean score to that of
 # the objects as labelled.
-_MIRROR_LIKENESS = 0.85
+_MIN_MIRROR_SCORE = 0.85
 # A negative is taken for an unlabelled object if, held out, it beats this share of the positives:
 # in an image that has labels of the class, and in one that has none.
 _SUSPECT, _SUSPECT_ELSEWHERE = 0.5, 0.7
@@ -32,7 +32,7 @@ _SUSPECT, _SUSPECT_ELSEWHERE = 0.5, 0.7
 _PARTLY_LABELLED, _SUSPECT_IF_PARTLY_LABELLED = 0.15, 0.05
 
 
-class Trained(NamedTuple):
+class TrainedComponent(NamedTuple):
     """A component, with what calibration needs.
 
     Attributes:
@@ -48,8 +48,8 @@ class Trained(NamedTuple):
 
 def train_component(
     miner: Miner, positives: np.ndarray, start: Settings, learning: Learning, *, progress: bool
-) -> Trained:
-    """Each round adds the false positives of the last; the first, the implicit shape model's."""
+) -> TrainedComponent:
+    """Alternates fitting and hard negative mining, starting from the implicit shape model."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe, miner.mesh)
     windows, size = _first_windows(miner, positives)
     foldable = all(len(np.unique(windows["fold"][windows["label"] == y])) > 1 for y in (1, -1))
@@ -78,7 +78,7 @@ def train_component(
                 votes, settings, size // 3, known, mirror=mirror, progress=progress
             )
             windows = _hardest(windows[keep], score[keep], *mined, size)
-    near, moves = miner.near_misses(sample := min(size, _MOST_SAMPLE))
+    near, moves = miner.near_misses(sample := min(size, _MAX_SAMPLE))
     features = kernel.features(miner.cut(near, settings), sample)
     edges = fitting.fit_edges(features, moves, settings, kernel)
     component = Component(
@@ -92,13 +92,13 @@ def train_component(
         loss_curve=curve,
     )
     held_out = [one.votes for one in _held_out(fit, labels, windows)] if foldable else []
-    return Trained(component, held_out, miner.boxes(suspects))
+    return TrainedComponent(component, held_out, miner.boxes(suspects))
 
 
 def _first_windows(miner: Miner, positives: np.ndarray) -> tuple[np.ndarray, int]:
     """The positives with random negatives, and how many windows the rounds have room for."""
-    positives = miner.partly_hidden(miner.with_folds(positives))
-    size = _padded(len(positives) + min(_MOST_NEGATIVES, 2 * len(positives) + _BLOCK // 2))
+    positives = miner.truncate_some(miner.with_folds(positives))
+    size = _padded(len(positives) + min(_MAX_NEGATIVES, 2 * len(positives) + _BLOCK // 2))
     negatives = miner.random_negatives((size - len(positives)) // 2)
     if not len(negatives):
         raise no_background(miner.target.label)
@@ -123,19 +123,19 @@ def _mirror_helps(windows: np.ndarray, score: np.ndarray) -> bool:
     """
     negative, flipped = windows["label"] < 0, windows["source"] < 0
     above = score - score[negative].mean()
-    return bool(above[flipped].mean() >= _MIRROR_LIKENESS * above[~negative & ~flipped].mean())
+    return bool(above[flipped].mean() >= _MIN_MIRROR_SCORE * above[~negative & ~flipped].mean())
 
 
 def _suspects(
     miner: Miner, windows: np.ndarray, labels: np.ndarray, score: np.ndarray, earlier: int
 ) -> np.ndarray:
     """Which negatives are likely objects without a label, given how many were found before."""
-    on_object, among_objects = miner.explained(windows)
+    on_object, among_objects = miner.overlaps_labels(windows)
     # Where nothing has been learned, any negative may beat the positives; half always stay.
     doubtful = (labels < 0) & ~on_object & (score > np.median(score[labels < 0]))
     beaten = np.searchsorted(np.sort(score[labels > 0]), score) / np.count_nonzero(labels > 0)
     suspect = doubtful & (beaten > np.where(among_objects, _SUSPECT, _SUSPECT_ELSEWHERE))
-    if earlier + suspect.sum() > _PARTLY_LABELLED * min(len(miner.target.boxes), MOST_POSITIVES):
+    if earlier + suspect.sum() > _PARTLY_LABELLED * min(len(miner.target.boxes), MAX_POSITIVES):
         suspect |= doubtful & among_objects & (beaten > _SUSPECT_IF_PARTLY_LABELLED)
     return suspect
 
@@ -157,7 +157,7 @@ def _learn(
     progress: bool,
 ) -> tuple[Settings, np.ndarray]:
     """Learns the settings on a random sample of the windows."""
-    size = min(_padded(len(windows)), _MOST_SAMPLE)
+    size = min(_padded(len(windows)), _MAX_SAMPLE)
     some = miner.rng.permutation(windows)[:size]
     features = kernel.features(miner.cut(some, None, DENSITY_CONTEXT * kernel.local), size)
     descent = fitting.learn_settings(

@@ -11,22 +11,22 @@ from jax.sharding import Mesh
 
 from jhough import isk
 from jhough.detector.windows.shapes import Shape
-from jhough.detector.windows.views import TILE, Cells, Places, Views, WordMap
+from jhough.detector.windows.views import TILE, CellWords, Places, Views, WordMap
 from jhough.ops.fusion import stored
 from jhough.ops.maxima import is_peak
-from jhough.runtime.chunks import map_first, room_for, spread
+from jhough.runtime.chunks import capacity_for, map_first, spread
 from jhough.runtime.devices import on_cpu, one_each, read_each
 from jhough.runtime.pipeline import in_batches
 from jhough.runtime.sizes import bucket, pad_to
 
 # At least this share of an object must lie within the frame.
-_LEAST_VISIBLE = 0.5
+_MIN_VISIBLE = 0.5
 # Pyramids with fewer levels share one program.
-_LEAST_VIEWS = 32
+_MIN_VIEWS = 32
 
 
-class Sweep(NamedTuple):
-    """Where one window goes in one image, in arrays of few sizes.
+class ScanPlan(NamedTuple):
+    """The tiles of an image that one window is scanned over, padded to a few sizes.
 
     Attributes:
         size: the image's width and height.
@@ -46,17 +46,17 @@ class Sweep(NamedTuple):
 
     @classmethod
     def of(cls, size: np.ndarray, levels: np.ndarray, views: Views, shape: Shape) -> Self:
-        """The sweep of a shape over some views, of which the first are at these levels."""
+        """The plan of a shape over some views, of which the first are at these levels."""
         views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
         tiles = views.tiles()
         number = np.flatnonzero(shape.searches(levels[tiles.view]))
-        room, most = room_for(len(number)), bucket(len(levels), least=_LEAST_VIEWS, steps=1)
+        capacity, most = capacity_for(len(number)), bucket(len(levels), least=_MIN_VIEWS, steps=1)
         return cls(
             size=size,
             views=jax.tree.map(lambda leaf: pad_to(leaf, most), views),
             extent=np.array(shape.extent),
-            tiles=Places(*(pad_to(column[number], room) for column in tiles)),
-            number=pad_to(number, room),
+            tiles=Places(*(pad_to(column[number], capacity) for column in tiles)),
+            number=pad_to(number, capacity),
             real=np.int32(len(number)),
         )
 
@@ -67,68 +67,69 @@ class Sweep(NamedTuple):
         return Places(view, top + row - cells[0] // 2, left + col - cells[1] // 2)
 
 
-class Candidates(NamedTuple):
+class ScoredWindows(NamedTuple):
     """Windows of one component, best first, with their decision values and nominal boxes."""
 
     places: Places
     score: np.ndarray
     box: np.ndarray
 
-    def take(self, index: np.ndarray | slice) -> "Candidates":
+    def take(self, index: np.ndarray | slice) -> "ScoredWindows":
         """Some of the candidates."""
-        return Candidates(self.places.take(index), self.score[index], self.box[index])
+        return ScoredWindows(self.places.take(index), self.score[index], self.box[index])
 
 
-class Scanned(NamedTuple):
-    """A sweep, the words that voted, and ``[tiles, TILE, TILE]`` scores, -inf but at peaks."""
+class HoughPeaks(NamedTuple):
+    """A plan, the words that voted, and ``[tiles, TILE, TILE]`` scores, -inf but at peaks."""
 
-    sweep: Sweep
-    cells: Cells
+    plan: ScanPlan
+    cells: CellWords
     peaks: Any
 
 
-def sweep_over(words: WordMap, shape: Shape) -> tuple[Sweep, Cells]:
+def plan_scan(words: WordMap, shape: Shape) -> tuple[ScanPlan, CellWords]:
     """What `scan` needs of a word map."""
-    sweep, cells = Sweep.of(words.size, words.levels, words.views, shape), words.cells
+    plan, cells = ScanPlan.of(words.size, words.levels, words.views, shape), words.cells
     if isinstance(cells.word, np.ndarray):
-        cells = jax.device_put(Cells(*(pad_to(array, room_for(len(array))) for array in cells)))
-    return sweep, cells
+        capacity = capacity_for(len(cells.word))
+        cells = jax.device_put(CellWords(*(pad_to(array, capacity) for array in cells)))
+    return plan, cells
 
 
-def scan(sweep: Sweep, cells: Cells, votes: isk.Votes) -> Scanned:
+def scan(plan: ScanPlan, cells: CellWords, votes: isk.Votes) -> HoughPeaks:
     """The local maxima of the Hough maps, each tile being searched alone. Works under `jit`."""
     vote = functools.partial(_vote_chunk, cells, votes.table, on_cpu())
-    pieces = spread(vote, sweep.number, sweep.real)
-    return Scanned(sweep, cells, _peaks(sweep, pieces, votes.bias, on_cpu()))
+    pieces = spread(vote, plan.number, plan.real)
+    return HoughPeaks(plan, cells, _peaks(plan, pieces, votes.bias, on_cpu()))
 
 
-def candidates(sweep: Sweep, peaks: Any, shape: Shape) -> Candidates:
+def candidates(plan: ScanPlan, peaks: Any, shape: Shape) -> ScoredWindows:
     """All the peaks of a scan, on the host."""
     peaks = np.asarray(peaks)
     entries = np.nonzero(peaks > -np.inf)
-    places = sweep.windows(entries, shape.cells)
-    found = Candidates(places, peaks[entries], shape.boxes(sweep.views, places))
+    places = plan.windows(entries, shape.cells)
+    found = ScoredWindows(places, peaks[entries], shape.boxes(plan.views, places))
     return found.take(np.argsort(-found.score, kind="stable"))
 
 
 def scan_each(
     maps: Iterable[WordMap], shape: Shape, votes: isk.Votes, mesh: Mesh | None = None
-) -> Iterator[Candidates]:
+) -> Iterator[ScoredWindows]:
     """The candidates in each of some word maps, one to a device."""
-    for batch in in_batches((sweep_over(words, shape) for words in maps), mesh.size if mesh else 1):
+    for batch in in_batches((plan_scan(words, shape) for words in maps), mesh.size if mesh else 1):
         if mesh is None:
-            found = [_just_peaks(batch[0], votes)]
+            found = [_peak_scores(batch[0], votes)]
         else:
-            found = read_each(one_each(_just_peaks, batch, mesh, votes), len(batch))
-        for (sweep, _), peaks in zip(batch, found, strict=True):
-            yield candidates(sweep, peaks, shape)
+            found = read_each(one_each(_peak_scores, batch, mesh, votes), len(batch))
+        for (plan, _), peaks in zip(batch, found, strict=True):
+            yield candidates(plan, peaks, shape)
 
 
-def _just_peaks(over: tuple[Sweep, Cells], votes: isk.Votes) -> jax.Array:
+def _peak_scores(over: tuple[ScanPlan, CellWords], votes: isk.Votes) -> jax.Array:
     return scan(*over, votes).peaks
 
 
-def tile_votes(tile: Cells, table: jax.Array) -> jax.Array:
+def tile_votes(tile: CellWords, table: jax.Array) -> jax.Array:
     """The full Hough map of the words in one tile, which reaches into its neighbours."""
     word, weight = jnp.asarray(tile.word, int), tile.weight.astype(table.dtype)
     return isk.vote(word, jnp.broadcast_to(weight, word.shape), table, full=True)
@@ -136,41 +137,41 @@ def tile_votes(tile: Cells, table: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(2,))
 def _vote_chunk(
-    cells: Cells, table: jax.Array, singly: bool, number: jax.Array, count: jax.Array
+    cells: CellWords, table: jax.Array, sequential: bool, number: jax.Array, count: jax.Array
 ) -> jax.Array:
     def one(tile: jax.Array) -> jax.Array:
-        return tile_votes(Cells(cells.word[tile], cells.weight[tile]), table)
+        return tile_votes(CellWords(cells.word[tile], cells.weight[tile]), table)
 
-    return map_first(one, number, count, singly=singly)
+    return map_first(one, number, count, sequential=sequential)
 
 
 @functools.partial(jax.jit, static_argnums=(3,))
-def _peaks(sweep: Sweep, pieces: jax.Array, bias: jax.Array, singly: bool) -> jax.Array:
+def _peaks(plan: ScanPlan, pieces: jax.Array, bias: jax.Array, sequential: bool) -> jax.Array:
     """Adds up the votes that tiles cast into one another, and keeps the visible maxima."""
     cells = tuple(side - TILE + 1 for side in pieces.shape[1:])
-    hough = hough_tiles(sweep, pieces) + bias
+    hough = hough_tiles(plan, pieces) + bias
 
     def one(tile: jax.Array) -> jax.Array:
         step = np.arange(TILE)
-        box = sweep.views.boxes(sweep.windows((tile, step, step), cells), cells, sweep.extent)
-        inside = box[:, 2:].clip(0, sweep.size) - box[:, :2].clip(0, sweep.size)
+        box = plan.views.boxes(plan.windows((tile, step, step), cells), cells, plan.extent)
+        inside = box[:, 2:].clip(0, plan.size) - box[:, :2].clip(0, plan.size)
         across, down = stored((inside / (box[:, 2:] - box[:, :2])).T)
-        own = stored(jnp.where(down[:, None] * across >= _LEAST_VISIBLE, hough[tile], -np.inf))
+        own = stored(jnp.where(down[:, None] * across >= _MIN_VISIBLE, hough[tile], -np.inf))
         return jnp.where(is_peak(own), own, -np.inf)
 
     tiles = jnp.arange(len(pieces))
-    peaks = map_first(one, tiles, sweep.real, singly=singly)
-    return jnp.where(tiles[:, None, None] < sweep.real, peaks, -np.inf)
+    peaks = map_first(one, tiles, plan.real, sequential=sequential)
+    return jnp.where(tiles[:, None, None] < plan.real, peaks, -np.inf)
 
 
-def hough_tiles(sweep: Sweep, pieces: jax.Array) -> jax.Array:
+def hough_tiles(plan: ScanPlan, pieces: jax.Array) -> jax.Array:
     """The Hough map in each tile, from the full maps of the votes that each tile casts."""
-    return _gathered(sweep, _gathered(sweep, pieces, axis=1), axis=2)
+    return _add_overhangs(plan, _add_overhangs(plan, pieces, axis=1), axis=2)
 
 
-def _gathered(sweep: Sweep, pieces: jax.Array, axis: int) -> jax.Array:
+def _add_overhangs(plan: ScanPlan, pieces: jax.Array, axis: int) -> jax.Array:
     """Cuts each piece down to its own tile along one axis, and adds what the neighbours cut off."""
-    length, (view, row, col) = pieces.shape[axis], sweep.tiles
+    length, (view, row, col) = pieces.shape[axis], plan.tiles
     before = (length - TILE) // 2
     total = jax.lax.slice_in_dim(pieces, before, before + TILE, axis=axis)
     reach = -(-(length - TILE - before) // TILE)
@@ -178,8 +179,8 @@ def _gathered(sweep: Sweep, pieces: jax.Array, axis: int) -> jax.Array:
         first = before - step * TILE  # where the neighbour's piece meets this tile
         start, end = max(first, 0), min(first + TILE, length)
         down, across = (step * TILE, 0) if axis == 1 else (0, step * TILE)
-        cell = sweep.views.index(view, row + down, col + across)
-        other = jnp.where(cell < 0, len(pieces), cell // TILE**2 - sweep.number[0])
+        cell = plan.views.index(view, row + down, col + across)
+        other = jnp.where(cell < 0, len(pieces), cell // TILE**2 - plan.number[0])
         if start < end:
             overhang = jax.lax.slice_in_dim(pieces, start, end, axis=axis)
             part = jnp.take(overhang, stored(other), 0, fill_value=0)

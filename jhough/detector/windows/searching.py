@@ -15,9 +15,9 @@ from jhough.detector.model import Category, Model, Recipe
 from jhough.detector.pixels import conform
 from jhough.detector.windows.density import weighted
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.regression import Limits, Picked, best_boxes, pick
-from jhough.detector.windows.rendering import Tiled, upload
-from jhough.detector.windows.scanning import Scanned, Sweep, candidates, scan, sweep_over
+from jhough.detector.windows.regression import Detections, Limits, best_boxes, fit_and_suppress
+from jhough.detector.windows.rendering import TiledImage, upload
+from jhough.detector.windows.scanning import HoughPeaks, ScanPlan, candidates, plan_scan, scan
 from jhough.detector.windows.shapes import pyramid_levels
 from jhough.detector.windows.views import Places, WordMap
 from jhough.records import Hits, JhoughError
@@ -25,8 +25,8 @@ from jhough.runtime.devices import one_each, read_each
 from jhough.runtime.images import Pixels
 
 
-class _Class(NamedTuple):
-    """What the device needs of a class."""
+class _ClassTables(NamedTuple):
+    """The vote tables, regression tables and limits of one class."""
 
     votes: list[isk.Votes]
     edges: list[isk.Votes]
@@ -35,10 +35,10 @@ class _Class(NamedTuple):
 
 def scan_category(
     words: WordMap, encoder: Encoder, recipe: Recipe, category: Category
-) -> list[Scanned]:
+) -> list[HoughPeaks]:
     """Votes with each component of a class."""
     return [
-        scan(*sweep_over(weighted(words, encoder, recipe, part.settings), part.shape), part.votes)
+        scan(*plan_scan(weighted(words, encoder, recipe, part.settings), part.shape), part.votes)
         for part in category.components
     ]
 
@@ -74,7 +74,7 @@ class WindowSearch:
         def rescaled(category: Category) -> Category:
             sizes = category.size * np.array(scales)
             parts = [
-                dataclasses.replace(p, shape=p.shape.searching(sizes, stride))
+                dataclasses.replace(p, shape=p.shape.for_sizes(sizes, stride))
                 for p in category.components
             ]
             return dataclasses.replace(category, components=tuple(parts))
@@ -88,12 +88,12 @@ class WindowSearch:
         return conform(image, self.encoder)
 
     def start(self, pixels: Pixels) -> Callable[[], Hits]:
-        """Sets the device to work, and returns the function that reads each class's hits back."""
+        """Dispatches the search, and returns a function that waits for its hits."""
         words, started = self.encoder.encode(pixels, self.levels), []
         for category, limits in zip(self.categories, self.limits, strict=True):
             scanned = scan_category(words, self.encoder, self.recipe, category)
-            picked = pick(scanned, category.edges, limits)
-            started.append((scanned, category.edges, limits, self.top, picked))
+            detections = fit_and_suppress(scanned, category.edges, limits)
+            started.append((scanned, category.edges, limits, self.top, detections))
         return lambda: self._hits([best_boxes(*one) for one in started])
 
     def on_mesh(self, mesh: Mesh) -> Callable[[list[Pixels]], Callable[[], list[Hits]]]:
@@ -104,15 +104,15 @@ class WindowSearch:
 
     def _start_on(self, mesh: Mesh, frames: list[Pixels]) -> Callable[[], list[Hits]]:
         pairs = zip(self.categories, self.limits, strict=True)
-        classes = [_Class([p.votes for p in c.components], c.edges, own) for c, own in pairs]
+        classes = [_ClassTables([p.votes for p in c.components], c.edges, own) for c, own in pairs]
         uploaded = [self.upload(pixels) for pixels in frames]
         results = one_each(_search, uploaded, mesh, self.encoder, classes)
 
-        def finish(pixels: Pixels, picked: list[Picked]) -> Hits:
-            pairs = list(zip(picked, self.limits, strict=True))
-            if not all(one.is_whole(limits, self.top) for one, limits in pairs):
+        def finish(pixels: Pixels, detections: list[Detections]) -> Hits:
+            pairs = list(zip(detections, self.limits, strict=True))
+            if not all(one.is_complete(limits, self.top) for one, limits in pairs):
                 return self.start(pixels)()
-            return self._hits([one.kept(self.top) for one in picked])
+            return self._hits([one.kept(self.top) for one in detections])
 
         return lambda: list(map(finish, frames, read_each(results, len(frames))))
 
@@ -120,8 +120,8 @@ class WindowSearch:
         """The places and the votes of the features of a hit, if its one class finds it."""
         (category,), words = self.categories, self.encoder.encode(pixels, self.levels)
         scanned = scan_category(words, self.encoder, self.recipe, category)
-        for component, (sweep, cells, peaks) in zip(category.components, scanned, strict=True):
-            found = candidates(sweep, peaks, component.shape)
+        for component, (plan, cells, peaks) in zip(category.components, scanned, strict=True):
+            found = candidates(plan, peaks, component.shape)
             same = found.take(np.flatnonzero(np.isclose(found.score, hit.score[0], 1e-5, 1e-5)))
             overlap = ops.iou(same.box, hit.box[:1])[:, 0]
             if not overlap.any():
@@ -136,12 +136,12 @@ class WindowSearch:
             return words.views.corner(voters), votes[row, col]
         return None
 
-    def upload(self, pixels: Pixels) -> tuple[Tiled, list[list[Sweep]]]:
-        """An image on the device, and the sweeps of each class over it."""
+    def upload(self, pixels: Pixels) -> tuple[TiledImage, list[list[ScanPlan]]]:
+        """An image on the device, and the plans of each class over it."""
         views, size = self.encoder.views(pixels, self.levels), pixels.size
-        sweep = functools.partial(Sweep.of, size, self.levels, views)
-        sweeps = [[sweep(part.shape) for part in one.components] for one in self.categories]
-        return upload(pixels, views, self.encoder.channels), sweeps
+        plan = functools.partial(ScanPlan.of, size, self.levels, views)
+        plans = [[plan(part.shape) for part in one.components] for one in self.categories]
+        return upload(pixels, views, self.encoder.channels), plans
 
     def _hits(self, found: list[tuple[np.ndarray, np.ndarray]]) -> Hits:
         pairs = zip(self.categories, found, strict=True)
@@ -149,10 +149,10 @@ class WindowSearch:
 
 
 def _search(
-    frame: tuple[Tiled, list[list[Sweep]]], encoder: Encoder, classes: list[_Class]
-) -> list[Picked]:
-    cells, picked = encoder.dense_cells(frame[0]), []
-    for sweeps, (votes, edges, limits) in zip(frame[1], classes, strict=True):
-        scanned = [scan(sweep, cells, own) for sweep, own in zip(sweeps, votes, strict=True)]
-        picked.append(pick(scanned, edges, limits))
-    return picked
+    frame: tuple[TiledImage, list[list[ScanPlan]]], encoder: Encoder, classes: list[_ClassTables]
+) -> list[Detections]:
+    cells, detections = encoder.dense_cells(frame[0]), []
+    for plans, (votes, edges, limits) in zip(frame[1], classes, strict=True):
+        scanned = [scan(plan, cells, own) for plan, own in zip(plans, votes, strict=True)]
+        detections.append(fit_and_suppress(scanned, edges, limits))
+    return detections

@@ -8,25 +8,25 @@ from jhough.detector.windows.views import LEVELS_PER_OCTAVE, Places, Views, leve
 
 # The root of an object's area in model pixels. Small objects get the least, which keeps their
 # pyramid small; more than the most did not help on validation images.
-_LEAST_SIZE, _MOST_SIZE = 36, 60
+_MIN_SIZE, _MAX_SIZE = 36, 60
 # Objects whose sizes vary by less than this factor need few levels, and can afford a finer window.
-_ONE_SIZE, _MOST_SIZE_IF_ONE = 1.25, 75
+_ONE_SIZE, _MAX_SIZE_IF_ONE = 1.25, 75
 # How much the smallest objects are enlarged: as a rule, and at most, to reach the least size.
-_USUAL_ZOOM, _MOST_ZOOM = 1.25, 3
+_USUAL_ZOOM, _MAX_ZOOM = 1.25, 3
 # This share of the boxes at each end of the range of sizes may be slips of the labeller.
-_STRAY = 0.02
+_OUTLIER_SHARE = 0.02
 # One window serves boxes whose aspect ratios are within this factor of its own.
 _ASPECT_REACH = 1.6
 # A further window needs this share of the boxes, and a class has at most so many.
-_LEAST_SHARE, _MOST_SHAPES = 0.05, 5
+_MIN_SHARE, _MAX_SHAPES = 0.05, 5
 # Among this many boxes, a single one of its shape is more likely a slip than a kind.
-_ENOUGH_TO_DOUBT = 10
+_MANY_BOXES = 10
 # Objects are searched up to this many times the size of their tight crops.
 _CROP_REACH = 3
 # Cells of context round the object.
 _RING = 1
 # Cells along a window's side. A longer object is shrunk to fit.
-_MOST_CELLS = 64
+_MAX_CELLS = 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class Shape:
         """Which of these levels the window is searched at."""
         return (levels >= self.levels[0]) & (levels <= self.levels[1])
 
-    def searching(self, sizes: np.ndarray, stride: int) -> "Shape":
+    def for_sizes(self, sizes: np.ndarray, stride: int) -> "Shape":
         """The same window, for objects from one size to another."""
         first, last = self.level_of(sizes, stride).tolist()
         return dataclasses.replace(self, levels=(first, last))
@@ -81,8 +81,8 @@ def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
         centres = np.quantile(aspect, (np.arange(count) + 0.5) / count)
     else:
         left, chosen = np.sort(aspect), list[float]()
-        least = max(_LEAST_SHARE * len(aspect), 1 + (len(aspect) >= _ENOUGH_TO_DOUBT))
-        while len(left) and len(chosen) < _MOST_SHAPES:
+        least = max(_MIN_SHARE * len(aspect), 1 + (len(aspect) >= _MANY_BOXES))
+        while len(left) and len(chosen) < _MAX_SHAPES:
             end = np.searchsorted(left, left + 2 * np.log(_ASPECT_REACH), side="right")
             first = int(np.argmax(end - np.arange(len(left))))
             if chosen and end[first] - first < least:
@@ -99,7 +99,7 @@ def size_range(sizes: np.ndarray) -> np.ndarray:
     # Objects not yet seen reach further, the more so the fewer and the more varied those seen.
     # Larger ones cost little to search, so that end is widened more.
     unseen = octaves.std() * np.array([-0.5, 1]) + np.array([-1, 1]) / len(sizes)
-    return 2 ** (np.quantile(octaves, [_STRAY, 1 - _STRAY]) + unseen)
+    return 2 ** (np.quantile(octaves, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]) + unseen)
 
 
 def choose_shape(
@@ -112,16 +112,15 @@ def choose_shape(
     """
     octaves = np.log2(sides.prod(axis=1)) / 2
     smallest, largest = size_range(2**octaves)
-    most = _MOST_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MOST_SIZE
-    size = size or min(np.clip(_USUAL_ZOOM * smallest, _LEAST_SIZE, most), _MOST_ZOOM * smallest)
+    most = _MAX_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MAX_SIZE
+    size = size or min(np.clip(_USUAL_ZOOM * smallest, _MIN_SIZE, most), _MAX_ZOOM * smallest)
     proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))
-    size = min(size, _MOST_CELLS * stride / proportions.max())
+    size = min(size, _MAX_CELLS * stride / proportions.max())
     # The typical box falls exactly on a level, which matters when all boxes are alike.
     typical = 2 ** np.median(octaves)
     size = typical * level_zoom(round(LEVELS_PER_OCTAVE * np.log2(typical / size)))
     extent = size * proportions / stride
     cols, rows = (np.maximum(np.round(extent), 1).astype(int) + 2 * _RING * context).tolist()
     shape = Shape(extent=tuple(extent.tolist()), cells=(rows, cols), levels=(0, 0))
-    return shape.searching(
-        np.array([smallest, max(largest, _CROP_REACH * typical * (not context))]), stride
-    )
+    largest = largest if context else max(largest, _CROP_REACH * typical)
+    return shape.for_sizes(np.array([smallest, largest]), stride)

@@ -12,7 +12,7 @@ from jhough.detector.front_ends import FrontEnd
 from jhough.detector.inventory import Inventory
 from jhough.detector.model import Category, Learning, Recipe, Settings
 from jhough.detector.validation import Found, calibrated, uncalibrated
-from jhough.detector.windows.corpus import Corpus, Target, codebook_samples, gather
+from jhough.detector.windows.corpus import Corpus, WindowSpec, codebook_samples, gather
 from jhough.detector.windows.encoder import learn_encoder
 from jhough.detector.windows.mining import Miner
 from jhough.detector.windows.rounds import train_component
@@ -35,7 +35,7 @@ def prepare(
     rng: np.random.Generator,
     progress: bool,
 ) -> Corpus:
-    """All that comes before the kernel: the windows, the codebooks and the words."""
+    """Chooses the windows, learns the codebooks and encodes the training images."""
     stride = front_end.stride
     targets = [t for name in labels for t in _targets(inventory, name, stride, resolution, shapes)]
     samples = progress_bar(codebook_samples(inventory, targets, rng), "sampling", show=progress)
@@ -52,17 +52,17 @@ def prepare(
 
 def _targets(
     inventory: Inventory, label: str, stride: int, size: int | None, count: int | None
-) -> list[Target]:
+) -> list[WindowSpec]:
     """The windows of a new class."""
     boxes = np.flatnonzero(inventory.label == label)
     sides = inventory.box[boxes, 2:] - inventory.box[boxes, :2]
     group, context = group_by_aspect(sides, count), bool(inventory.tight[boxes].mean() < 0.5)
     choose = functools.partial(choose_shape, stride=stride, context=context, size=size)
     members = group == np.unique(group)[:, None]
-    return [Target(label, choose(sides[own]), boxes[own]) for own in members]
+    return [WindowSpec(label, choose(sides[own]), boxes[own]) for own in members]
 
 
-def known_targets(inventory: Inventory, category: Category, stride: int) -> list[Target]:
+def known_targets(inventory: Inventory, category: Category, stride: int) -> list[WindowSpec]:
     """The windows of a trained class, each with its nearest boxes and scales that reach them."""
     boxes = np.flatnonzero(inventory.label == category.label)
     width, height = (inventory.box[boxes, 2:] - inventory.box[boxes, :2]).T
@@ -78,7 +78,7 @@ def known_targets(inventory: Inventory, category: Category, stride: int) -> list
         shape, own = component.shape, nearest == index
         levels = [*shape.levels, *shape.level_of(size_range(np.sqrt(width * height)[own]), stride)]
         shape = dataclasses.replace(shape, levels=(int(min(levels)), int(max(levels))))
-        targets.append(Target(category.label, shape, boxes[own]))
+        targets.append(WindowSpec(category.label, shape, boxes[own]))
     return targets
 
 

@@ -9,8 +9,8 @@ from jhough.detector.model import Category, Recipe
 from jhough.detector.validation import LOOSE, Found, hits_to_judge
 from jhough.detector.windows.corpus import Corpus
 from jhough.detector.windows.regression import Limits, best_boxes
-from jhough.detector.windows.rounds import Trained
-from jhough.detector.windows.scanning import Scanned
+from jhough.detector.windows.rounds import TrainedComponent
+from jhough.detector.windows.scanning import HoughPeaks
 from jhough.detector.windows.searching import scan_category
 from jhough.runtime.progress import progress_bar
 
@@ -19,7 +19,7 @@ def find_held_out(
     corpus: Corpus,
     recipe: Recipe,
     category: Category,
-    trained: list[Trained],
+    trained: list[TrainedComponent],
     folds: Folds,
     *,
     progress: bool,
@@ -29,25 +29,25 @@ def find_held_out(
         return {}
     category = dataclasses.replace(category, components=tuple(one.component for one in trained))
 
-    def without(index: int, fold: int) -> list[Scanned]:
+    def without(index: int, fold: int) -> list[HoughPeaks]:
         parts = tuple(one.component.voting_with(one.held_out[fold]) for one in trained)
         held = dataclasses.replace(category, components=parts)
         return scan_category(corpus.maps[index], corpus.encoder, recipe, held)
 
-    def scanned(index: int) -> list[Scanned]:
+    def scanned(index: int) -> list[HoughPeaks]:
         by_fold = {fold: without(index, fold) for fold in folds.within(index).tolist()}
         if len(by_fold) == 1:
             return by_fold.popitem()[1]
         # Each strip of an image takes its peaks from the votes that were trained without it.
         joined = []
         for one, *parts in zip(trained, *by_fold.values(), strict=True):
-            (sweep, cells, peaks), shape = parts[0], one.component.shape
-            places = sweep.windows(tuple(np.indices(peaks.shape).reshape(3, -1)), shape.cells)
-            fold = folds(index, shape.boxes(sweep.views, places)).reshape(peaks.shape)
+            (plan, cells, peaks), shape = parts[0], one.component.shape
+            places = plan.windows(tuple(np.indices(peaks.shape).reshape(3, -1)), shape.cells)
+            fold = folds(index, shape.boxes(plan.views, places)).reshape(peaks.shape)
             peaks = np.select(
                 [fold == own for own in by_fold], [np.asarray(p.peaks) for p in parts]
             )
-            joined.append(Scanned(sweep, cells, peaks))
+            joined.append(HoughPeaks(plan, cells, peaks))
         return joined
 
     found, loose = {}, dataclasses.replace(category, suppression="iou", overlap=LOOSE)

@@ -91,7 +91,7 @@ class Views:
         inside_cols = (col >= 0) & (col < self.shape[view, 1])
         return self._xp.where(inside_rows & inside_cols, down * TILE + across, -1)
 
-    def cut(self, cells: "Cells", places: Places, shape: tuple[int, ...]) -> "Cells":
+    def cut(self, cells: "CellWords", places: Places, shape: tuple[int, ...]) -> "CellWords":
         """The ``[..., rows, cols, slots]`` words of blocks, out of those of all tiles.
 
         Training and detection both take their windows from here, so they see the same numbers.
@@ -99,7 +99,7 @@ class Views:
         view, top, left = (column[..., None, None] for column in places)
         index = self.index(view, top + np.arange(shape[0])[:, None], left + np.arange(shape[1]))
         word, weight = (a.reshape(-1, a.shape[-1]).take(index, axis=0, mode="clip") for a in cells)
-        return Cells(word, weight * self._xp.broadcast_to(index[..., None] >= 0, word.shape))
+        return CellWords(word, weight * self._xp.broadcast_to(index[..., None] >= 0, word.shape))
 
     @property
     def _xp(self) -> Any:
@@ -115,7 +115,7 @@ class Views:
         return counts.cumsum() - counts
 
 
-class Cells(NamedTuple):
+class CellWords(NamedTuple):
     """The words in some cells. The last axis holds a cell's slots; an empty one has weight 0.
 
     Where all of a cell's slots have the same weight, it may be stored once.
@@ -140,15 +140,15 @@ class WordMap:
     size: np.ndarray
     levels: np.ndarray
     views: Views
-    cells: Cells
+    cells: CellWords
 
     def on_host(self) -> "WordMap":
         """The same words in NumPy arrays, without padding."""
         count = len(self.views.tiles().view)
         return dataclasses.replace(
-            self, cells=Cells(*(np.asarray(a)[:count].copy() for a in self.cells))
+            self, cells=CellWords(*(np.asarray(a)[:count].copy() for a in self.cells))
         )
 
-    def cut(self, places: Places, shape: tuple[int, ...]) -> Cells:
+    def cut(self, places: Places, shape: tuple[int, ...]) -> CellWords:
         """The ``[n, rows, cols, slots]`` words of blocks of cells."""
         return self.views.cut(self.cells, places, shape)
