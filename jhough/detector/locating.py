@@ -17,7 +17,7 @@ from jhough.ops import loops
 from jhough.records import JhoughError
 from jhough.runtime import rasters
 from jhough.runtime.located import Located
-from jhough.runtime.options import check_limits, whole
+from jhough.runtime.options import check_integer, check_limits
 
 
 def locate_model(
@@ -27,7 +27,7 @@ def locate_model(
     check_limits(None, None, overlap)
     image = _masked(image, valid)
     return loops.varying_as(
-        _locate(image, model, whole("count", count, 1), overlap), (image, model)
+        _locate(image, model, check_integer("count", count, 1), overlap), (image, model)
     )
 
 

@@ -16,7 +16,7 @@ from jhough.detector.validation import uncalibrated
 from jhough.features import load_network
 from jhough.io.files import PathLike
 from jhough.records import Dataset, JhoughError
-from jhough.runtime.options import whole
+from jhough.runtime.options import check_integer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -111,7 +111,7 @@ def mine(
         new_encoder(inventory, load_network(weights), labelled_angles(inventory)),
         {names[0]: usual_settings(inventory)},
         mirror=None,
-        rng=np.random.default_rng(whole("seed", seed, 0)),
+        rng=np.random.default_rng(check_integer("seed", seed, 0)),
         progress=progress,
     )
     training.run(

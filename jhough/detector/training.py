@@ -31,7 +31,7 @@ from jhough.io.files import PathLike
 from jhough.isk.windows import ScaleWindowKind, WindowKind
 from jhough.ops.sharding import check_mesh
 from jhough.records import Dataset, JhoughError, JhoughWarning
-from jhough.runtime.options import check_positive, one_of, whole
+from jhough.runtime.options import check_integer, check_positive, one_of
 
 _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()}
 # Steps of descent: they reach a factor of nine either way, and the last is 6%.
@@ -116,8 +116,8 @@ def train(
         names=names,
         recipe=recipe,
         given={"log_bandwidth": bandwidth, "log_c": c},
-        steps=whole("steps", steps, 0),
-        seed=whole("seed", seed, 0),
+        steps=check_integer("steps", steps, 0),
+        seed=check_integer("seed", seed, 0),
         progress=progress,
     )
     windows = functools.partial(
@@ -125,9 +125,11 @@ def train(
         front_end=front_end
         if isinstance(front_end, FrontEnd)
         else _FRONT_ENDS.get(front_end, DenseSift()),
-        words=WORDS if words is None else whole("words", words, 1, MAX_WORDS),
-        resolution=None if resolution is None else whole("resolution", resolution, *_RESOLUTIONS),
-        shapes=None if shapes is None else whole("shapes", shapes, 1, 16),
+        words=WORDS if words is None else check_integer("words", words, 1, MAX_WORDS),
+        resolution=None
+        if resolution is None
+        else check_integer("resolution", resolution, *_RESOLUTIONS),
+        shapes=None if shapes is None else check_integer("shapes", shapes, 1, 16),
         mesh=check_mesh(mesh),
     )
     for_windows = front_end not in ("auto", "dinov2") or (method, window) != ("isk", "gaussian")

@@ -19,7 +19,7 @@ from jhough.detector.validation import LOOSE, Found, hits_to_judge, judge
 from jhough.detector.windows.corpus import gather
 from jhough.detector.windows.training import known_targets, learn_categories
 from jhough.records import Dataset, JhoughError, JhoughWarning
-from jhough.runtime.options import whole
+from jhough.runtime.options import check_integer
 
 # More than `train` takes, since the start may be far off.
 STEPS = 12
@@ -53,9 +53,9 @@ def tune_model(
             f"the model knows {', '.join(model.labels)}, but not {', '.join(present)}"
         )
     free = free_settings(given[0].components[0].settings, bandwidth=True, c=True)
-    learning = Learning(free, whole("steps", steps, 0), optimiser or isk.HELD_OUT_OPTIMISER)
+    learning = Learning(free, check_integer("steps", steps, 0), optimiser or isk.HELD_OUT_OPTIMISER)
     inventory = take_inventory(data, [category.label for category in given], progress=progress)
-    retrain = _retraining(model, given, inventory, whole("seed", seed, 0), progress)
+    retrain = _retraining(model, given, inventory, check_integer("seed", seed, 0), progress)
     untuned = functools.cache(lambda: retrain(learning._replace(steps=0)))
     categories = {category.label: category for category in model.categories}
     for k, (old, (new, after)) in enumerate(zip(given, retrain(learning), strict=True)):

@@ -195,7 +195,7 @@ def _best_boxes(frame: Frame, votes: BoxVotes, grid: BoxGrid, count: int) -> tup
     xy = frame.poses(boxes := jnp.stack(ends, axis=2).reshape(-1, 4))[:, :2]
     wanted = jnp.all((xy >= frame.core[:2]) & (xy <= frame.core[2:]), axis=1)
     score = jnp.where(wanted, score, -jnp.inf)
-    score = jnp.where(suppress(boxes, score, threshold=_SAME, most=count), score, -jnp.inf)
+    score = jnp.where(suppress(boxes, score, threshold=_SAME, max_kept=count), score, -jnp.inf)
     score, index = lax.top_k(jnp.pad(score, (0, count), constant_values=-jnp.inf), count)
     whole = np.array([0, 0, 1, 1], np.float32)
     return jnp.where(score[:, None] > -jnp.inf, boxes.take(index, 0, mode="clip"), whole), score

@@ -26,7 +26,7 @@ from jhough.ops.pyramid import Raster, capacity
 from jhough.runtime import rasters
 from jhough.runtime.images import check_layout
 from jhough.runtime.located import Located
-from jhough.runtime.options import check_limits, whole
+from jhough.runtime.options import check_integer, check_limits
 from jhough.runtime.sizes import bucket
 
 # The ranking has space for this many more hits than are returned, since a late one may drop some.
@@ -56,7 +56,7 @@ def locate(
         valid: ``[y, x]``, true for the pixels that count.
         overlap: as in `match`; static.
     """
-    whole("count", count, 1)
+    check_integer("count", count, 1)
     check_limits(None, None, overlap)
     templates = checks.as_templates(finder, image)
     if not isinstance(image, jax.Array):
@@ -75,7 +75,7 @@ def locate(
     places = max(
         targets.places_needed(width, height, targets.extent(one), batching) for one in sides
     )
-    programs = tuple(program_for(one, bucket(places, least=2**16), batching) for one in sides)
+    programs = tuple(program_for(one, bucket(places, minimum=2**16), batching) for one in sides)
     return loops.varying_as(
         _locate(image, valid, chosen, count, overlap, programs), (image, valid, chosen)
     )

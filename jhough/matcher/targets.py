@@ -113,7 +113,7 @@ def tiling(templates: list[Template]) -> Tiling:
     scales = [one.settings.log_scale for one in templates]
     widest = max(_TRACED_SCALE if isinstance(s, jax.core.Tracer) else math.exp(s) for s in scales)
     radius = 0 if templates[0].score == "likelihood" else filter_radius(widest)
-    return Tiling(bucket(math.ceil(max(map(margin, templates))), least=16), radius)
+    return Tiling(bucket(math.ceil(max(map(margin, templates))), minimum=16), radius)
 
 
 def dense_poses(template: Template) -> np.ndarray:

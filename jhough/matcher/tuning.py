@@ -25,7 +25,7 @@ from jhough.ops.gradients import gaussian_means
 from jhough.records import Dataset, JhoughError
 from jhough.runtime.calibration import Calibration, calibrate
 from jhough.runtime.descent import descend
-from jhough.runtime.options import whole
+from jhough.runtime.options import check_integer
 from jhough.runtime.progress import progress_bar
 
 _STEPS = 100
@@ -82,7 +82,7 @@ def tune_template(
         progress: shows bars on standard error.
     """
     label = _check(template, data, label, steps)
-    rng = np.random.default_rng(whole("seed", seed, 0))
+    rng = np.random.default_rng(check_integer("seed", seed, 0))
     training, held_out = _split(data, label, rng)
     start = mean_template(training, label) if template is None else template
     best = dataclasses.replace(start, label=label)
@@ -111,7 +111,7 @@ def _check(template: Template | None, data: Dataset, label: str | None, steps: i
             "tune takes a template, a model or None, and a data set from read_dataset or "
             f"make_dataset, not {type(template).__name__} and {type(data).__name__}"
         )
-    whole("steps", steps, 0)
+    check_integer("steps", steps, 0)
     if template is not None and template.score != "default":
         raise JhoughError(
             "tune learns the default score; learn the constants of L with contrast.position_loss"
@@ -174,7 +174,7 @@ def _rounds(
             batches,
             optimiser=optimiser,
             steps=length,
-            judge=functools.partial(_mean_loss, checks, looks=current.settings.looks),
+            validate=functools.partial(_mean_loss, checks, looks=current.settings.looks),
             progress=progress,
         )
         current = _changed(current, run.best)

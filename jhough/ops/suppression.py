@@ -20,7 +20,7 @@ def suppress(
     *,
     threshold: ArrayLike,
     rule: Literal["iou", "covered"] = "iou",
-    most: int | None = None,
+    max_kept: int | None = None,
 ) -> Bool[Array, " n"]:
     """Which boxes to keep: going from the best down, those that no kept box overlaps too much.
 
@@ -32,7 +32,7 @@ def suppress(
         threshold: the overlap, above 0, at which a box suppressed.
         rule: how to measure overlap: ``"iou"``, or ``"covered"`` for the share of the worse box
             that the better one covers.
-        most: stops once this many are kept. Static.
+        max_kept: stops once this many are kept. Static.
     """
     if rule not in ("iou", "covered"):
         raise JhoughError(f"rule must be 'iou' or 'covered', not {rule!r}")
@@ -75,6 +75,6 @@ def suppress(
     def more(state: tuple[Array, Array, Array]) -> Array:
         return (state[1] < len(rank)) & (state[2] > 0)
 
-    real, left = score[order] > -jnp.inf, jnp.int32(len(rank) if most is None else most)
+    real, left = score[order] > -jnp.inf, jnp.int32(len(rank) if max_kept is None else max_kept)
     keep, unvisited, _ = loops.while_loop(more, visit, (real, next_kept(real, -1), left))
     return jnp.zeros_like(keep).at[order].set(keep & (rank < unvisited))

@@ -21,7 +21,7 @@ class Descent(Generic[Params]):
     Attributes:
         path: the parameters that were visited.
         loss: the loss at each.
-        held_out: what `judge` said of each; the loss itself without a judge.
+        held_out: what `validate` said of each; the loss itself without `validate`.
     """
 
     path: list[Params]
@@ -30,7 +30,7 @@ class Descent(Generic[Params]):
 
     @property
     def best(self) -> Params:
-        """The parameters that were judged best, which may be the start."""
+        """The parameters that scored best on held-out data, which may be the start."""
         return self.path[int(np.argmin(np.nan_to_num(self.held_out, nan=np.inf)))]
 
 
@@ -58,21 +58,21 @@ def descend(
     *,
     optimiser: optax.GradientTransformation,
     steps: int,
-    judge: Callable[[Params], float] | None = None,
+    validate: Callable[[Params], float] | None = None,
     description: str = "tuning",
     progress: bool = True,
 ) -> Descent[Params]:
     """Minimises ``loss(params, batch)`` with any optax optimiser, taking the batches in turn.
 
-    The step compiles once for each loss, optimiser and batch shape. `judge` scores parameters on
+    The step compiles once for each loss, optimiser and batch shape. `validate` scores parameters on
     held-out data, lower being better; without it the loss must itself be a held-out one.
     """
     params, state = start, optimiser.init(start)
-    path, losses, judged = [], [], []
+    path, losses, held_out = [], [], []
     for index in progress_bar(range(steps + 1), description, show=progress):
         path.append(params)
         batch = batches[index % len(batches)]
         params, state, value = _step(params, state, batch, loss=loss, optimiser=optimiser)
         losses.append(float(value))
-        judged.append(losses[-1] if judge is None else judge(path[-1]))
-    return Descent(path=path, loss=np.array(losses), held_out=np.array(judged))
+        held_out.append(losses[-1] if validate is None else validate(path[-1]))
+    return Descent(path=path, loss=np.array(losses), held_out=np.array(held_out))

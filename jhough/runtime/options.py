@@ -19,7 +19,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> Any:
     return value
 
 
-def whole(name: str, value: Any, minimum: int, maximum: float = np.inf) -> int:
+def check_integer(name: str, value: Any, minimum: int, maximum: float = np.inf) -> int:
     """Returns the value if it is a whole number within the limits."""
     if not isinstance(value, numbers.Integral) or not minimum <= int(value) <= maximum:
         limits = f"{minimum} or more" if maximum == np.inf else f"from {minimum} to {maximum}"
@@ -39,7 +39,7 @@ def check_positive(name: str, value: Any, shapes: list[tuple[int, ...]]) -> None
 def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
     """Refuses limits on the hits that make no sense."""
     if top is not None:
-        whole("top", top, 0)
+        check_integer("top", top, 0)
     if min_score is not None and (not _numeric(min_score) or np.isnan(min_score).any()):
         raise JhoughError(f"min_score must be a number, not {min_score!r}")
     if overlap is not None and not (_numeric(overlap) and 0 < overlap <= 1):

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 
-def bucket(size: int, *, least: int = 16, steps: int = 2) -> int:
+def bucket(size: int, *, minimum: int = 16, steps: int = 2) -> int:
     """Rounds a size up to one of `steps` evenly spaced sizes in each doubling.
 
     With two steps the sizes run 16, 24, 32, 48, 64 and so on.
     """
-    if size <= least:
-        return least
+    if size <= minimum:
+        return minimum
     step = max(1, 2 ** int(math.log2(size)) // steps)
     return -(-size // step) * step
 

@@ -19,8 +19,8 @@ def test_any_optimiser_reaches_the_bottom(optimiser):
     np.testing.assert_allclose(descent.best, [3, -1], atol=1e-3)
 
 
-def test_the_start_wins_when_the_judge_prefers_it():
-    options = {"optimiser": optax.sgd(0.3), "steps": 3, "judge": lambda x: float(bowl(x, 0))}
+def test_the_start_wins_when_validation_prefers_it():
+    options = {"optimiser": optax.sgd(0.3), "steps": 3, "validate": lambda x: float(bowl(x, 0))}
     np.testing.assert_array_equal(descend(bowl, jnp.zeros(2), [jnp.ones(2)], **options).best, 0)
 
 

@@ -125,7 +125,7 @@ def _cut(pixels: Pixels, view: View) -> tuple[Pixels, np.ndarray]:
     first = np.minimum(np.floor(start).astype(int) + step // 2, pixels.size - 1)
     columns, rows = map(slice, first, np.ceil(end).astype(int), step)
     values = pixels.values[rows, columns]
-    padding = [(0, bucket(length, least=256) - length) for length in values.shape[:2]]
+    padding = [(0, bucket(length, minimum=256) - length) for length in values.shape[:2]]
     values = values.__array_namespace__().pad(values, [*padding, (0, 0)], mode="edge")
     box = (view.box.reshape(2, 2) - first - 0.5) / step + 0.5
     return dataclasses.replace(pixels, values=values), box.astype(np.float32)

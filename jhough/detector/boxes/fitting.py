@@ -58,7 +58,7 @@ class Problem(NamedTuple):
         """The problem in which each positive has this weight."""
         weights = np.where(examples.label > 0, weight, 1).astype(np.float32)
         whole = cls(examples.features, examples.label, examples.fold, weights, ~examples.mirrored)
-        size = bucket(len(weights), least=CAPACITY)
+        size = bucket(len(weights), minimum=CAPACITY)
         return jax.tree.map(lambda leaf: pad_to(leaf, size), whole)
 
     @property

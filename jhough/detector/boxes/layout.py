@@ -234,7 +234,7 @@ def box_grids(
         # A coarse view leaves the short boxes to finer ones.
         ranges = ranges.clip(_SHORTEST * (1 + (view.sides[0] > 0)), length)
         own = [_intervals(least, most, length) for least, most in ranges]
-        capacity = BLOCK * bucket(max(map(len, own)) // BLOCK, least=8, steps=4)
+        capacity = BLOCK * bucket(max(map(len, own)) // BLOCK, minimum=8, steps=4)
         axes.append(np.stack([pad_to(one, capacity) for one in own]))
     longer = np.log(np.maximum(view.sides, 1e-3))
     limits = [

@@ -49,7 +49,7 @@ def best_hits(
     corners = pose_corners(pose := pose[index])
     boxes = corners if turned else ops.bounding_box(corners)
     score = jnp.where(
-        ops.suppress(boxes, score, threshold=overlap, rule=rule, most=most), score, -jnp.inf
+        ops.suppress(boxes, score, threshold=overlap, rule=rule, max_kept=most), score, -jnp.inf
     )
     score, index = jax.lax.top_k(jnp.pad(score, (0, most), constant_values=-jnp.inf), most)
     return pose.take(index, axis=0, mode="clip"), score
@@ -65,8 +65,8 @@ def distinct_hits(
     turned: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`best_hits` for any number of candidates in NumPy, with few compiled programs."""
-    size = bucket(math.ceil(math.sqrt(len(score))), least=32, steps=1) ** 2
-    most = size if top is None else min(bucket(top, least=128, steps=1), size)
+    size = bucket(math.ceil(math.sqrt(len(score))), minimum=32, steps=1) ** 2
+    most = size if top is None else min(bucket(top, minimum=128, steps=1), size)
     padded = pad_to(pose, size), pad_to(score, size, fill=-np.inf)
     pose, score = jax.device_get(best_hits(*padded, overlap, rule=rule, most=most, turned=turned))
     return pose[score > -np.inf][:top], score[score > -np.inf][:top]

@@ -64,7 +64,7 @@ def stacked(votes: Sequence[BoxVotes]) -> BoxVotes:
 
 def candidate_count(encoder: MapEncoder, top: int | None) -> int:
     """How many candidates a class has in each frame, if so many hits are wanted."""
-    count = min(bucket(top or 0, least=_COUNT, steps=1), _MOST_COUNT)
+    count = min(bucket(top or 0, minimum=_COUNT, steps=1), _MOST_COUNT)
     return count // _EACH_ANGLE if len(layout.search_angles(encoder.angles)) > 1 else count
 
 

@@ -31,7 +31,7 @@ def weighted(words: WordMap, encoder: Encoder, recipe: Recipe, settings: Setting
     weight = np.zeros(words.cells.weight.shape, np.float32)
     for view in np.unique(tiles.view):
         own = np.flatnonzero(tiles.view == view)
-        size = bucket(len(own), least=_MIN_KEYPOINTS)
+        size = bucket(len(own), minimum=_MIN_KEYPOINTS)
         present = np.arange(size) < len(own)
         local = _local_weights(pad_to(xy[own], size), present, bandwidth=bandwidth, window=window)
         weight[tuple(axis[own] for axis in filled)] = np.asarray(local)[present]

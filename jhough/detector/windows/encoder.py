@@ -96,7 +96,7 @@ class Encoder:
         some = batches(_KEYPOINTS_AT_ONCE, *found.descriptors)
         words = np.concatenate([_words(self.codebooks, batch) for batch in some])
         slot = np.arange(len(found.cell)) - np.searchsorted(found.cell, found.cell)
-        tiles, slots = len(views.tiles().view), bucket(slot.max(initial=0) + 1, least=6)
+        tiles, slots = len(views.tiles().view), bucket(slot.max(initial=0) + 1, minimum=6)
         shape = tiles * TILE**2, slots, words.shape[1]
         word, weight = np.zeros(shape, np.uint16), np.zeros(shape, np.uint8)
         rows = words[found.feature] * len(KEYPOINT_SCALES) + found.scale_bin[:, None]

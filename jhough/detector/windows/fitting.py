@@ -88,7 +88,7 @@ class Kernel:
             return isk.Features(*jax.device_put((xy[None], word, weight)))
         # Most slots are empty, so the keypoints are listed instead.
         word, weight = word.reshape(size, -1), weight.reshape(size, -1)
-        most = bucket(np.count_nonzero(weight, axis=1).max(), least=64, steps=1)
+        most = bucket(np.count_nonzero(weight, axis=1).max(), minimum=64, steps=1)
         order = np.argsort(weight == 0, axis=1, kind="stable")[:, :most]
         word, scale_bin = np.divmod(np.take_along_axis(word, order, 1), self.grid.num_scales)
         scale = np.array(self.grid.scales, np.float32)[scale_bin]

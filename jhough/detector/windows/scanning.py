@@ -50,7 +50,7 @@ class ScanPlan(NamedTuple):
         views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
         tiles = views.tiles()
         number = np.flatnonzero(shape.searches(levels[tiles.view]))
-        capacity, most = capacity_for(len(number)), bucket(len(levels), least=_MIN_VIEWS, steps=1)
+        capacity, most = capacity_for(len(number)), bucket(len(levels), minimum=_MIN_VIEWS, steps=1)
         return cls(
             size=size,
             views=jax.tree.map(lambda leaf: pad_to(leaf, most), views),
