@@ -149,18 +149,29 @@ def score_given(
 def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) -> Candidates:
     """The `count` best distinct boxes, moved to where their features vote for them.
 
+    The regression is asked twice, the second time from its first answer, and the two are averaged.
     Scores and poses are differentiable in the maps and the votes, but the first choice is not.
     """
     first_box, first_score = _best_boxes(*lax.stop_gradient((frame, votes, grid)), count)
-    move = score_given(frame, votes, grid, first_box, np.s_[1:]).clip(-_MOST_MOVE, _MOST_MOVE)
-    free = first_box + move[:, :4] * jnp.tile(first_box[:, 2:] - first_box[:, :2], 2)
-    # Unlike `clip`, this keeps the gradient of an edge that lies exactly on the frame.
-    box = jnp.where(free < 0, 0, jnp.where(free > 1, 1, free))
-    score = score_given(frame, votes, grid, box, np.s_[:1])[:, 0]
-    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(move[:, 4:].sum(axis=1))
+
+    def regressed(box: Array) -> Array:
+        """The edges, and then the angle if the votes have one."""
+        move = score_given(frame, votes, grid, box, np.s_[1:]).clip(-_MOST_MOVE, _MOST_MOVE)
+        edges = box + move[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2)
+        return jnp.hstack([edges, move[:, 4:]])
+
+    once = regressed(first_box)
+    free, turn = jnp.split((once + regressed(_in_frame(once[:, :4]))) / 2, [4], axis=1)
+    score = score_given(frame, votes, grid, box := _in_frame(free), np.s_[:1])[:, 0]
+    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(turn.sum(axis=1))
     return Candidates(
         first_box, first_score, box, jnp.where(first_score > -jnp.inf, score, -jnp.inf), pose
     )
+
+
+def _in_frame(box: Array) -> Array:
+    """Unlike `clip`, this keeps the gradient of an edge that lies exactly on the frame."""
+    return jnp.where(box < 0, 0, jnp.where(box > 1, 1, box))
 
 
 def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:

@@ -25,9 +25,14 @@ CELLS = (6, 6)
 _BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.4, 0.5
 # Each object gives up to this many positives, while there are fewer than this many in all.
 _MOST_JITTERS, _ENOUGH_POSITIVES = 4, 300
-# Standard deviations of the edges' moves, in shares of the box: for positives, for the regression
-# of edges, and for badly placed negatives.
-_JITTER, _NEAR_MISS, _FAR_MISS = 0.08, 0.15, 0.35
+# Standard deviations of the edges' moves, in shares of the box: for positives, and for badly placed
+# negatives.
+_JITTER, _FAR_MISS = 0.08, 0.35
+# Their range for the regression of edges. It must know boxes that hold only a part of an object:
+# with 0.15 alone, the AP on voc's validation images is lower by 0.07.
+_NEAR_MISS = (0.03, 0.4)
+# An edge is shaken inward and outward by these shares at most, and learns to move back by the last.
+_INWARD, _OUTWARD, _LONGEST_MOVE = 0.4, 0.7, 0.6
 # The boxes for the regression, and the first negatives.
 NEAR_MISSES, _FIRST_NEGATIVES = 600, 600
 # Of the negatives mined from one frame, no two have a greater IoU.
@@ -130,8 +135,9 @@ class Sampler:
         each = NEAR_MISSES / self.objects / (2 if self.angle_step else 1)
         counts = (each + self.rng.random(len(pose))).astype(int)
         truth = frame.boxes(pose).repeat(counts, 0)
-        boxes = self._shaken(truth, _NEAR_MISS)
+        boxes = self._shaken(truth, self.rng.uniform(*_NEAR_MISS, (len(truth), 1)))
         move = (truth - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2], 2).clip(1e-4)
+        move = move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         return self._examples(scene, frame, boxes, 1, np.column_stack([move, turn.repeat(counts)]))
 
     def first_negatives(self, scene: Scene, frame: Frame) -> Examples | None:
@@ -183,8 +189,8 @@ class Sampler:
         own = usable & (label == self.label) & near & scene.view.answers_for(pose)
         return pose[own], turn[own]
 
-    def _shaken(self, boxes: np.ndarray, spread: float) -> np.ndarray:
-        moves = self.rng.normal(0, spread, boxes.shape).clip(-0.4, 0.4)
+    def _shaken(self, boxes: np.ndarray, spread: Any) -> np.ndarray:
+        moves = self.rng.normal(0, spread, boxes.shape).clip(-_INWARD, _OUTWARD) * [-1, -1, 1, 1]
         return (boxes + moves * np.tile(boxes[:, 2:] - boxes[:, :2], 2)).clip(0, 1)
 
     def _examples(

@@ -30,8 +30,12 @@ USUAL = Settings(
 USUAL_FOR_ONE_SIZE = dataclasses.replace(USUAL, log_gain=np.log(np.array([1, 1, 0.1], np.float32)))
 # The examples that a problem has space for, unless its positives need more.
 CAPACITY = 1024
-# The ridge of the regression of edges, in units of the kernel's size.
-_RIDGE = 0.3
+# The ridge of the regression of edges, in units of the kernel's size. Much less, and a box
+# that is moved again and again swings to and fro.
+_RIDGE = 2.0
+# Its bandwidth and its gains, over the SVM's. An edge's move is a smooth function of the box, and
+# the usual shape of a class says little of one object's.
+_MOVES_BANDWIDTH, _MOVES_GAIN = 2, np.array([1, 1, 0.3], np.float32)
 # What it costs to move a setting a factor of e from the usual, for each object that is held out.
 _PRIOR = 8.0
 
@@ -114,7 +118,9 @@ def fit_moves(examples: Examples, settings: Settings, outputs: int) -> BoxVotes:
     examples = examples.take(np.s_[:NEAR_MISSES])
     count, features = len(examples.label), examples.features
     features = jax.tree.map(lambda leaf: pad_to(leaf, NEAR_MISSES).astype(np.float32), features)
-    kernel = BoxKernel(features, settings.bandwidth, np.exp(settings.log_gain))
+    kernel = BoxKernel(
+        features, _MOVES_BANDWIDTH * settings.bandwidth, _MOVES_GAIN * np.exp(settings.log_gain)
+    )
     gram = np.asarray(_gram(kernel), float)[:count, :count]
     # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
     system = np.pad(
