@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -141,21 +141,10 @@ def train(
             "those of the window detector; leave one or the other out"
         )
     angles, inventory = _check_angles(angles), take_inventory(data, names, progress=progress)
-    # Tight crops give the network nothing of the scenes that it would see later.
-    if for_windows or (not for_boxes and inventory.tight.mean() > 0.5):
-        model = windows(inventory)
+    if for_boxes:
+        model, _ = job.train_boxes(inventory, load_network(weights), angles)
     else:
-        angles = angles or labelled_angles(inventory)
-        try:
-            model, easy = job.train_boxes(inventory, load_network(weights), angles)
-        except NetworkUnavailableError as error:
-            if for_boxes:
-                raise
-            warnings.warn(f"{error}. Training with hand-made features", JhoughWarning, stacklevel=2)
-            model = windows(inventory)
-        else:
-            if not for_boxes and angles is None and easy:
-                model = max(windows(inventory), model, key=_merit)
+        model = windows(inventory) if for_windows else job.train_either(inventory, weights, windows)
     validation.report(model.categories, show=progress)
     return model
 
@@ -180,6 +169,21 @@ class _Job:
             free, self.steps, isk.HELD_OUT_OPTIMISER
         )
 
+    def train_either(
+        self, inventory: Inventory, weights: PathLike | None, windows: Callable[[Inventory], Model]
+    ) -> Model:
+        """The box detector, unless the network is of no use or cannot be had."""
+        # Tight crops give the network nothing of the scenes that it would see later.
+        if inventory.tight.mean() > 0.5:
+            return windows(inventory)
+        try:
+            network = load_network(weights)
+        except NetworkUnavailableError as error:
+            warnings.warn(f"{error}. Training with hand-made features", JhoughWarning, stacklevel=3)
+            return windows(inventory)
+        model, easy = self.train_boxes(inventory, network, None)
+        return max(windows(inventory), model, key=_merit) if easy else model
+
     def train_boxes(
         self, inventory: Inventory, network: Network, angles: tuple[float, float] | None
     ) -> tuple[Model, bool]:
@@ -187,7 +191,7 @@ class _Job:
         start, learning = self.start(usual_settings(inventory))
         training = Training(
             inventory,
-            new_encoder(inventory, network, angles),
+            new_encoder(inventory, network, angles or labelled_angles(inventory)),
             dict.fromkeys(self.names, start),
             mirror=self.recipe.mirror,
             rng=np.random.default_rng(self.seed),
@@ -199,9 +203,13 @@ class _Job:
         fewest = np.unique(inventory.label, return_counts=True)[1].min()
         guessed = len(training.inventory.label) > len(inventory.label)
         easy = _merit(model) >= _EASY or of_one_size(inventory)
-        return model, easy and fewest >= _ENOUGH_TO_COMPARE and not guessed
+        return model, easy and fewest >= _ENOUGH_TO_COMPARE and not (guessed or inventory.turned)
 
     def train_windows(self, inventory: Inventory, *, mesh: Mesh | None, **options: Any) -> Model:
+        """The window detector."""
+        if inventory.turned:
+            message = "the window detector does not turn, so it learns the labels' upright boxes"
+            warnings.warn(message, JhoughWarning, stacklevel=2)
         rng, recipe, progress = np.random.default_rng(self.seed), self.recipe, self.progress
         mirror = recipe.mirror is not False
         corpus = prepare(

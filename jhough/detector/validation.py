@@ -139,6 +139,13 @@ def calibrated(
     return dataclasses.replace(category, validation=validation)
 
 
+def warn_unless_converged(converged: bool, label: str) -> None:
+    """Warns if the solver stopped short of its tolerance for a class."""
+    if not converged:
+        message = f"the SVM for {label} did not converge; give a smaller c"
+        warnings.warn(message, JhoughWarning, stacklevel=2)
+
+
 def report(categories: Sequence[Category], *, show: bool) -> None:
     """Prints each class's held-out accuracy on standard error, and warns of poor ones."""
     for category in categories:

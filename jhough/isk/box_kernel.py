@@ -15,7 +15,7 @@ from jhough.isk.held_out import held_out_decisions, ranking_loss
 # The width and the height of every box in model pixels, which bandwidths are measured in.
 BOX_SIDE = 60
 # More examples than this are solved without their Gram matrix.
-_MOST_IN_MATRIX = 8192
+MAX_IN_MATRIX = 8192
 
 
 class BoxFeatures(NamedTuple):
@@ -67,7 +67,7 @@ class BoxKernel(NamedTuple):
     def operator(self) -> svm.Gram:
         """What `svm.solve` takes: the matrix with its product, or for many boxes the product."""
         product = jax.tree_util.Partial(BoxKernel.product, self)
-        if len(self.features.shape) > _MOST_IN_MATRIX:
+        if len(self.features.shape) > MAX_IN_MATRIX:
             return product
         return svm.Precomputed(jax.lax.stop_gradient(self).gram(), product)
 

@@ -1,7 +1,6 @@
 """From a class's examples to its vote tables, and to the settings that suit them."""
 
 import dataclasses
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +11,9 @@ from jhough import svm
 from jhough.detector.boxes.examples import NEAR_MISSES, Examples
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import Learning, Settings
+from jhough.detector.validation import warn_unless_converged
 from jhough.isk.box_kernel import BoxFeatures, BoxKernel
 from jhough.isk.box_search import BoxVotes
-from jhough.records import JhoughWarning
 from jhough.runtime.descent import descend
 from jhough.runtime.sizes import bucket, pad_to
 
@@ -91,9 +90,7 @@ class Fit(NamedTuple):
 def fit_svms(problem: Problem, settings: Settings, label: str) -> Fit:
     """Trains the SVMs, and warns if the first has not converged."""
     fit, converged = jax.device_get(_fit_svms(problem, settings))
-    if not converged:
-        message = f"the SVM for {label} did not converge; give a smaller c"
-        warnings.warn(message, JhoughWarning, stacklevel=2)
+    warn_unless_converged(converged, label)
     return fit
 
 

@@ -20,8 +20,9 @@ from jhough.runtime.progress import progress_bar
 
 # Cells round a window whose keypoints count toward the density inside it.
 DENSITY_CONTEXT = 6
-# Jittered windows on each box, and on all the boxes of one shape. As many again are mirrored.
-_COPIES, MAX_POSITIVES = 6, 512
+# Each box gives a jittered window, or up to this many while its shape has fewer than this many.
+# The mirror images give no more than that in all.
+_COPIES, _ENOUGH_POSITIVES = 6, 512
 # Octaves by which their sizes vary if the objects all lie on one level, and so are never half off.
 _ONE_SIZE_JITTER = 1 / 8
 # Once the words take this many bytes, further images give their positives but no negatives.
@@ -124,7 +125,9 @@ def gather(
     """Encodes each image's pyramid, with jittered and mirrored views of its objects."""
     levels = pyramid_levels([target.shape for target in targets])
     margin = 0 if encoder.dense else DENSITY_CONTEXT
-    drawn = {flip: [_draw(target, rng) for target in targets] for flip in sorted({False, mirror})}
+    drawn = {
+        flip: [_draw(target, flip, rng) for target in targets] for flip in sorted({False, mirror})
+    }
     maps: dict[int, WordMap] = {}
     positives: list[list[np.ndarray]] = [[] for _ in targets]
     used = 0
@@ -161,10 +164,12 @@ def mirrored(box: np.ndarray, width: float) -> np.ndarray:
     return np.stack([width - box[:, 2], box[:, 1], width - box[:, 0], box[:, 3]], axis=1)
 
 
-def _draw(target: WindowSpec, rng: np.random.Generator) -> np.ndarray:
+def _draw(target: WindowSpec, flipped: bool, rng: np.random.Generator) -> np.ndarray:
     """The boxes that get a positive window, each as often as another to within one."""
-    count = min(_COPIES * len(target.boxes), MAX_POSITIVES)
-    return np.resize(rng.permutation(target.boxes), count)
+    count = min(_COPIES * len(target.boxes), _ENOUGH_POSITIVES)
+    return np.resize(
+        rng.permutation(target.boxes), count if flipped else max(count, len(target.boxes))
+    )
 
 
 def _interleaved_order(

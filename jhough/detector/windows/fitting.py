@@ -15,6 +15,7 @@ from jhough.detector.folds import FOLDS
 from jhough.detector.model import Learning, Recipe, Settings
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
+from jhough.isk.box_kernel import MAX_IN_MATRIX
 from jhough.ops.sharding import everywhere
 from jhough.runtime.descent import Descent, descend
 from jhough.runtime.sizes import bucket, pad_to
@@ -32,6 +33,7 @@ _PRIOR = 5e-4
 _LEARNING_TOL = 1e-2
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Kernel:
     """The static configuration of one window's kernel."""
@@ -113,10 +115,13 @@ class Kernel:
 
 
 class Fit(NamedTuple):
-    """The votes that were trained on some examples, and the decision value of each example."""
+    """The votes that were trained on some examples, the decision value of each example, and
+    whether the solver reached its tolerance.
+    """
 
     votes: isk.Votes
     score: np.ndarray
+    converged: bool = True
 
 
 def fitter(
@@ -132,7 +137,12 @@ def fitter(
             return Fit(votes, np.asarray(_total_votes(*padded, votes))[:count])
 
         return fit_baseline
-    gram, unit = gram_and_size(features, settings, kernel)
+    if size > MAX_IN_MATRIX:
+        gained = kernel.gained(features, settings)
+        gram: svm.Gram = jax.tree_util.Partial(_product, gained, settings, kernel)
+        unit = isk.kernel_size(gained, kernel.grid)
+    else:
+        gram, unit = gram_and_size(features, settings, kernel)
     c, last = settings.c / float(unit), np.zeros(size, np.float32)
 
     def fit(labels: np.ndarray) -> Fit:
@@ -140,14 +150,21 @@ def fitter(
         solution = svm.solve(gram, pad_to(labels, size), c=c, init=last)
         last = np.asarray(solution.coefficients)
         table = vote_table(features, solution.coefficients, settings, kernel)
-        return Fit(isk.Votes(table, solution.bias), np.asarray(_decisions(gram, solution))[:count])
+        score = np.asarray(_decisions(gram, solution))[:count]
+        return Fit(isk.Votes(table, solution.bias), score, bool(solution.converged))
 
     return fit
 
 
+def _product(
+    features: isk.Features, settings: Settings, kernel: Kernel, vector: jax.Array
+) -> jax.Array:
+    return isk.product(features, features, vector, **kernel.options(settings))
+
+
 @jax.jit
-def _decisions(gram: jax.Array, solution: svm.Solution) -> jax.Array:
-    return jnp.matmul(gram, solution.coefficients, precision="highest") + solution.bias
+def _decisions(gram: svm.Gram, solution: svm.Solution) -> jax.Array:
+    return svm.multiply(gram, solution.coefficients) + solution.bias
 
 
 @jax.jit

@@ -9,7 +9,6 @@ from jhough import isk, ops
 from jhough.detector.folds import Folds
 from jhough.detector.model import Recipe, Settings
 from jhough.detector.windows.corpus import (
-    MAX_POSITIVES,
     Corpus,
     WindowSpec,
     as_windows,
@@ -178,16 +177,11 @@ class Miner:
         return on_object, np.isin(image, inventory.image[inventory.label == self.target.label])
 
     def _images_to_mine(self) -> list[int]:
-        """Images at random, until they hold about as many objects as there are positives.
-
-        Against a sample of the objects, the hardest negatives of all images would weigh too much.
-        """
+        """The images that may hold background, at random."""
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
-        objects = np.bincount(inventory.image[self.target.boxes], minlength=len(inventory.data))
-        some = images[np.cumsum(objects[images]) - objects[images] < MAX_POSITIVES]
         roomy = images[np.isin(images, inventory.roomy(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
-        return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else some).tolist()
+        return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else images).tolist()
 
     def _roomy(self, sources: list[int]) -> int:
         """How many of the sources can give background."""

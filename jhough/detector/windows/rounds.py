@@ -10,8 +10,9 @@ from jhough import isk
 from jhough.detector.folds import FOLDS
 from jhough.detector.inventory import no_background
 from jhough.detector.model import Component, Learning, Settings
+from jhough.detector.validation import warn_unless_converged
 from jhough.detector.windows import fitting
-from jhough.detector.windows.corpus import DENSITY_CONTEXT, MAX_POSITIVES
+from jhough.detector.windows.corpus import DENSITY_CONTEXT
 from jhough.detector.windows.fitting import Fit, Kernel
 from jhough.detector.windows.mining import Miner
 
@@ -19,8 +20,9 @@ from jhough.detector.windows.mining import Miner
 _ROUNDS = 3
 # Problems are padded to a multiple of this many examples.
 _BLOCK = 512
-# Negatives kept at most; and examples for learning the settings and the edges.
-_MAX_NEGATIVES, _MAX_SAMPLE = 1024, 1024
+# Negatives kept, unless the positives are over twice as many; and examples for learning the
+# settings and the edges.
+_ENOUGH_NEGATIVES, _MAX_SAMPLE = 1024, 1024
 # Mirror images are used if, held out, they get this far from the negatives' mean score to that of
 # the objects as labelled.
 _MIN_MIRROR_SCORE = 0.85
@@ -71,7 +73,7 @@ def train_component(
             doubted = _suspects(miner, windows, labels, score, len(suspects))
             suspects, undecided = np.concatenate([suspects, windows[doubted]]), False
             labels[doubted] = 0
-        (votes, score), mirror = fit(labels), bool(labels[windows["source"] < 0].any())
+        (votes, score, converged), mirror = fit(labels), bool(labels[windows["source"] < 0].any())
         if turn < _ROUNDS:
             keep, known = (labels != 0) | undecided, np.concatenate([windows, suspects])
             mined = miner.hard_negatives(
@@ -81,6 +83,7 @@ def train_component(
     near, moves = miner.near_misses(sample := min(size, _MAX_SAMPLE))
     features = kernel.features(miner.cut(near, settings), sample)
     edges = fitting.fit_edges(features, moves, settings, kernel)
+    warn_unless_converged(converged, miner.target.label)
     component = Component(
         shape=miner.target.shape,
         mirrored=mirror,
@@ -98,7 +101,8 @@ def train_component(
 def _first_windows(miner: Miner, positives: np.ndarray) -> tuple[np.ndarray, int]:
     """The positives with random negatives, and how many windows the rounds have room for."""
     positives = miner.truncate_some(miner.with_folds(positives))
-    size = _padded(len(positives) + min(_MAX_NEGATIVES, 2 * len(positives) + _BLOCK // 2))
+    wanted = min(2 * len(positives) + _BLOCK // 2, max(_ENOUGH_NEGATIVES, len(positives) // 2))
+    size = _padded(len(positives) + wanted)
     negatives = miner.random_negatives((size - len(positives)) // 2)
     if not len(negatives):
         raise no_background(miner.target.label)
@@ -135,7 +139,7 @@ def _suspects(
     doubtful = (labels < 0) & ~on_object & (score > np.median(score[labels < 0]))
     beaten = np.searchsorted(np.sort(score[labels > 0]), score) / np.count_nonzero(labels > 0)
     suspect = doubtful & (beaten > np.where(among_objects, _SUSPECT, _SUSPECT_ELSEWHERE))
-    if earlier + suspect.sum() > _PARTLY_LABELLED * min(len(miner.target.boxes), MAX_POSITIVES):
+    if earlier + suspect.sum() > _PARTLY_LABELLED * len(miner.target.boxes):
         suspect |= doubtful & among_objects & (beaten > _SUSPECT_IF_PARTLY_LABELLED)
     return suspect
 
