@@ -30,7 +30,7 @@ _MOST_JITTERS, _ENOUGH_POSITIVES = 4, 300
 _JITTER, _FAR_MISS = 0.08, 0.35
 # Their range for the regression of edges. It must know boxes that hold only a part of an object:
 # with 0.15 alone, the AP on voc's validation images is lower by 0.07.
-_NEAR_MISS = (0.03, 0.4)
+_NEAR_MISS = (0.03, 0.3)
 # An edge is shaken inward and outward by these shares at most, and learns to move back by the last.
 _INWARD, _OUTWARD, _LONGEST_MOVE = 0.4, 0.7, 0.6
 # The boxes for the regression, and the first negatives.
