@@ -11,7 +11,38 @@ exclude_docs: |
   __pycache__/
 validation:
   anchors: warn
+  omitted_files: warn
   unrecognized_links: warn
+nav:
+  - index.md
+  - Recipes:
+      - recipes/button.md
+      - recipes/video.md
+      - recipes/cells.md
+      - recipes/photographs.md
+      - recipes/optax.md
+      - recipes/front-end.md
+  - Guide:
+      - matching.md
+      - training.md
+      - window-detector.md
+      - learning.md
+      - evaluation.md
+      - jax.md
+      - devices.md
+      - coming-from.md
+      - examples.md
+  - Reference:
+      - api.md
+      - command-line.md
+      - files.md
+      - model-format.md
+      - benchmarks.md
+      - CHANGELOG.md
+  - Methods and code:
+      - method-matching.md
+      - method-kernel.md
+      - code.md
 hooks: [docs/site_hooks.py]
 plugins:
   - search
@@ -31,3 +62,5 @@ plugins:
             docstring_section_style: list
             docstring_options:
               warn_missing_types: false
+              returns_multiple_items: false
+              returns_named_value: false

@@ -1,8 +1,13 @@
 """Tells mkdocstrings, which reads the source without running it, which names are public."""
 
+import re
+
 import griffe
 
 import jhough
+
+# An entry of a docstring that describes several names, as in "x, y: of one shape."
+SHARED_ENTRY = re.compile(r"^    (\w+(?:, \w+)+)(: .*(?:\n {8}.*)*)", re.M)
 
 
 class PublicNames(griffe.Extension):
@@ -14,6 +19,14 @@ class PublicNames(griffe.Extension):
                 pkg.set_member(name, griffe.Alias(name, f"jhough.{module}.{name}"))
                 if exports := pkg[module].exports:
                     pkg[module].exports = [other for other in exports if str(other) != name]
+
+    def on_instance(self, *, obj, **_):
+        """Gives each name of a shared entry its own, so that each is shown with its shape."""
+        if obj.docstring:
+            obj.docstring.value = SHARED_ENTRY.sub(
+                lambda entry: "\n".join(f"    {name}{entry[2]}" for name in entry[1].split(", ")),
+                obj.docstring.value,
+            )
 
     def on_attribute_instance(self, *, attr, **_):
         """Shows a public constant even if it has no docstring."""

@@ -35,7 +35,7 @@ heats = {
     "correlation": by_opencv(cv2.TM_CCOEFF),
     "normalised correlation": by_opencv(cv2.TM_CCOEFF_NORMED),
 }
-found = jhough.match(scene, jhough.make_template(average), top=12)
+found = jhough.match(np.uint8(255 * scene.clip(0, 1)), jhough.make_template(average), top=12)
 right = np.linalg.norm(found.xy[:, None] - centres, axis=2).min(axis=1) <= 4
 print(f"match: {right.sum()} of the 12 best hits are pasted faces")
 figure, axes = plt.subplots(2, 2, figsize=(10, 8), layout="constrained")

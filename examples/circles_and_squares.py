@@ -58,11 +58,12 @@ left.imshow(images[0], cmap="gray")
 left.set_title("scene; the targets are the middle row")
 middle.imshow(results[0]["contrast marginalised"], cmap="magma")
 middle.set_title("L for a 9 px square")
+areas = {}
 for name in results[0]:
     score = np.concatenate([responses(result[name]) for result in results])
     right_ones = np.tile(is_target, SCENES)[np.argsort(-score)]
     true, false = (np.append(0, np.cumsum(k) / k.sum()) for k in (right_ones, ~right_ones))
-    area = np.trapezoid(true, false)
+    area = areas[name] = np.trapezoid(true, false)
     print(f"{name}: area under the ROC {area:.3f}")
     right.plot(false, true, label=f"{name} ({area:.2f})")
 right.set(xlabel="false positive rate", ylabel="true positive rate", title="ROC over 250 objects")

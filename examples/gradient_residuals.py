@@ -41,9 +41,10 @@ residuals = {
 
 figure, axes = plt.subplots(1, 4, figsize=(15, 4.4), layout="constrained")
 axes[0].imshow(photograph, cmap="gray")
+kurtosis = {}
 for panel, (name, residual) in zip(axes[1:], residuals.items(), strict=True):
     x, y = residual.reshape(-1, 2).T
-    tails = stats.kurtosis(residual, axis=None)
+    tails = kurtosis[name] = stats.kurtosis(residual, axis=None)
     print(f"{name}: standard deviation {residual.std():.3f}, excess kurtosis {tails:.1f}")
     panel.hist2d(x, y, bins=41, range=[[-0.25, 0.25]] * 2, norm=LogNorm(), cmap="magma")
     panel.set(title=f"{name}\nexcess kurtosis {tails:.1f}", xlabel="βx", ylabel="βy", aspect=1)

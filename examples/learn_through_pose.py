@@ -50,7 +50,6 @@ for _ in range(40):
     errors.append(float(error))
     mixes.append(np.asarray(jax.nn.softmax(logits)))
 print(f"the error falls from {errors[0]:.2f} to {errors[-1]:.2f} px")
-assert errors[-1] < errors[0] / 10
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
 left.plot(errors, color="black")

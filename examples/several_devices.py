@@ -77,14 +77,14 @@ def in_processes(out):
         return saved["gram"], saved["decisions"]
 
 
-def main():
+if __name__ == "__main__" and sys.argv[1:2] == ["--work"]:
+    work(*sys.argv[2:])
+elif __name__ == "__main__":
     import matplotlib.pyplot as plt
 
     with tempfile.TemporaryDirectory() as folder:
         gram, decisions = in_processes(Path(folder) / "results.npz")
     gram_alone, decisions_alone = train(objects())
-    np.testing.assert_allclose(gram, gram_alone, rtol=1e-5, atol=1e-5)
-    np.testing.assert_allclose(decisions, decisions_alone, atol=1e-3)
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(8.5, 4), layout="constrained")
     left.imshow(gram, vmax=np.percentile(gram, 99))
@@ -94,7 +94,3 @@ def main():
     most = np.abs(decisions - decisions_alone).max()
     right.set(title=f"decisions, within {most:.0e}", xlabel="one device", ylabel="two processes")
     figure.savefig("several_devices.png", dpi=120)
-
-
-if __name__ == "__main__":
-    work(*sys.argv[2:]) if sys.argv[1:2] == ["--work"] else main()

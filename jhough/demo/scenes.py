@@ -30,13 +30,16 @@ def key_picture() -> np.ndarray:
 
 
 def keys_scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Pose]]:
-    """Four keys, from bright to faint, among brighter rings and bars on a sloping background."""
-    size = (480, 320)
-    image = np.linspace(0.1, 0.4, size[0], dtype=np.float32) + 0.1 * _clouds(rng, size)[..., 0]
-    spots = rng.permutation([(x, y) for x in (60, 180, 300, 420) for y in (60, 160, 260)])
+    """Four keys, from bright to faint, on wood in uneven light, among brighter rings and pins."""
+    size = (600, 280)
+    grain = cv2.resize(rng.random((60, 9), np.float32), size, interpolation=cv2.INTER_CUBIC)
+    image = np.linspace(0.15, 0.35, size[0], dtype=np.float32) + 0.1 * _clouds(rng, size)[..., 0]
+    image += 0.04 * grain
+    places = [(x, y) for x in range(60, 600, 96) for y in (52, 140, 228)]
+    spots = rng.permutation(places) + rng.integers(-12, 12, (len(places), 2))
     poses = []
-    for spot, contrast in zip(spots, (0.5, 0.3, 0.15, 0.08), strict=False):
-        x, y = spot + rng.uniform(-8, 8, 2)
+    for spot, contrast in zip(spots, (0.5, 0.35, 0.2, 0.1), strict=False):
+        x, y = spot + rng.uniform(-1, 1, 2)
         pose = Pose(x, y, rng.uniform(-180, 180), contrast)
         # OpenCV counts from pixels' centres, and jhough from their corners.
         centre = np.divide(KEY_SIZE, 2) - 0.5
@@ -46,10 +49,10 @@ def keys_scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Pose]]:
         poses.append(pose)
     for index, spot in enumerate(spots[len(poses) :]):
         if index % 2:
-            cv2.circle(image, spot, int(rng.integers(14, 28)), 0.95, 4)
+            cv2.circle(image, spot, int(rng.integers(10, 24)), rng.uniform(0.6, 1), 4)
         else:
-            reach = rng.integers(-30, 30, 2)
-            cv2.line(image, spot - reach, spot + reach, 0.95, 5)
+            reach = rng.integers(12, 36, 2) * (1, rng.choice([-1, 1]))
+            cv2.line(image, spot - reach, spot + reach, rng.uniform(0.6, 1), 5)
     return _photographed(image, rng), poses
 
 
