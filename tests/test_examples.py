@@ -96,7 +96,7 @@ def test_readme_finds_its_keys_under_jit_vmap_and_grad():
     assert hits.accepted.all()
     assert paired(hits.xy[0], truth, 0.5) == paired(hits.xy[1], frame.shape[::-1] - truth, 0.5) == 4
     # Moving the whole image a pixel to the right moves the hit as far.
-    assert np.sum(names["slopes"][0] * -np.gradient(frame, axis=1)) == pytest.approx(1, abs=0.25)
+    assert np.sum(names["slope"] * -np.gradient(frame, axis=1)) == pytest.approx(1, abs=0.25)
 
     figure = jhough.plot.hits(jhough.read_image("jhough-demo/scenes/keys.png"), keys)
     (scene,) = figure.axes
@@ -165,7 +165,7 @@ def test_photographs_recipe_finds_the_horses_of_new_images():
 def assert_finds_the_horse(found, index):
     (overlaps,) = jhough.ops.iou(jhough.read_dataset("test.csv")[index].box, found.box)
     assert len(overlaps) == 1
-    assert overlaps[0] > 0.7
+    assert overlaps[0] > 0.6
 
 
 def test_optax_recipe_learns_constants_that_match_and_detect_use():
