@@ -96,7 +96,7 @@ def test_readme_finds_its_keys_under_jit_vmap_and_grad():
     assert hits.accepted.all()
     assert paired(hits.xy[0], truth, 0.5) == paired(hits.xy[1], frame.shape[::-1] - truth, 0.5) == 4
     # Moving the whole image a pixel to the right moves the hit as far.
-    assert np.sum(names["slope"] * -np.gradient(frame, axis=1)) == pytest.approx(1, abs=0.25)
+    assert np.sum(names["slopes"][0] * -np.gradient(frame, axis=1)) == pytest.approx(1, abs=0.25)
 
     figure = jhough.plot.hits(jhough.read_image("jhough-demo/scenes/keys.png"), keys)
     (scene,) = figure.axes

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jhough.contrast.cells import Cells
+from jhough.contrast.cells import GRID, Cells
 from jhough.contrast.lookalikes import doubt
 from jhough.contrast.residuals import (
     Residuals,
@@ -115,7 +115,9 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
     steps = jnp.stack([planes[..., 1:, :-1], planes[..., :-1, 1:]], 1) - planes[:, None, :, 1:, 1:]
     steps = jnp.pad(jnp.where(jnp.isnan(steps), 0, steps), [(0, 0)] * 3 + [(0, 1)] * 2)
     scales = jnp.stack([steps[1], blur(steps[1], _PROBE)])
-    products = folded_sum(steps[:, None] * scales, -2).sum((2, 3, 4))
+    # JAX 0.10 on a CPU crashes on a sum over seven axes, which `vmap` of `grad` would make of this.
+    steps, scales = (own.reshape(2, -1, GRID) for own in (steps, scales))
+    products = folded_sum(steps[:, None] * scales, -2).sum(-1)
     ratio = jnp.clip(products[:, 1] / jnp.maximum(products[:, 0], TINY), 0, 0.95) ** 2
     variance = _PROBE**2 * ratio / (1 - ratio)
     return _MOST_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MOST_DEFOCUS)
