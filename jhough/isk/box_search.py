@@ -20,6 +20,8 @@ _BLOCKS_PER_BOX = 12
 _SAME = 0.55
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
 _MOST_MOVE = 0.35
+# The outputs of `BoxVotes` after the score.
+_COARSE_MOVES, _FINE_MOVES = np.s_[1:5], np.s_[5:]
 
 
 class Frame(NamedTuple):
@@ -60,7 +62,8 @@ class Frame(NamedTuple):
 
 
 class BoxVotes(NamedTuple):
-    """A class's linear functions of a box: its score, and the moves of its edges and its angle.
+    """A class's linear functions of a box: its score, four coarse moves of its edges, four fine
+    ones, and a move of its angle if it turns.
 
     Attributes:
         tables: for each kind of feature, each soft word's vote from each cell.
@@ -149,24 +152,28 @@ def score_given(
 def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) -> Candidates:
     """The `count` best distinct boxes, moved to where their features vote for them.
 
-    The regression is asked twice, the second time from its first answer, and the two are averaged.
-    Scores and poses are differentiable in the maps and the votes, but the first choice is not.
+    The coarse regression moves each box, and is asked again from there. The fine one moves the mean
+    of its two answers. Scores and poses are differentiable in the maps and the votes, but the first
+    choice is not.
     """
-    first_box, first_score = _best_boxes(*lax.stop_gradient((frame, votes, grid)), count)
-
-    def regressed(box: Array) -> Array:
-        """The edges, and then the angle if the votes have one."""
-        move = score_given(frame, votes, grid, box, np.s_[1:]).clip(-_MOST_MOVE, _MOST_MOVE)
-        edges = box + move[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2)
-        return jnp.hstack([edges, move[:, 4:]])
-
-    once = regressed(first_box)
-    free, turn = jnp.split((once + regressed(_in_frame(once[:, :4]))) / 2, [4], axis=1)
+    coarse = _on_one_grid(frame, votes)
+    first_box, first_score = _best_boxes(*lax.stop_gradient((*coarse, grid)), count)
+    once = _regressed(*coarse, grid, first_box, _COARSE_MOVES)[0]
+    twice = _regressed(*coarse, grid, _in_frame(once), _COARSE_MOVES)[0]
+    free, turn = _regressed(frame, votes, grid, _in_frame((once + twice) / 2), _FINE_MOVES)
     score = score_given(frame, votes, grid, box := _in_frame(free), np.s_[:1])[:, 0]
-    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(turn.sum(axis=1))
+    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(turn)
     return Candidates(
         first_box, first_score, box, jnp.where(first_score > -jnp.inf, score, -jnp.inf), pose
     )
+
+
+def _regressed(
+    frame: Frame, votes: BoxVotes, grid: BoxGrid, box: Array, outputs: slice
+) -> tuple[Float[Array, "n 4"], Float[Array, " n"]]:
+    """The boxes after one regression, and its radians if it has a fifth output."""
+    move = score_given(frame, votes, grid, box, outputs).clip(-_MOST_MOVE, _MOST_MOVE)
+    return box + move[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2), move[:, 4:].sum(axis=1)
 
 
 def _in_frame(box: Array) -> Array:
@@ -195,7 +202,7 @@ def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:
 
 
 def _best_boxes(frame: Frame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
-    scores = stored(score_grid(*_on_one_grid(frame, votes), grid)).reshape(-1, BLOCK, len(grid.xs))
+    scores = stored(score_grid(frame, votes, grid)).reshape(-1, BLOCK, len(grid.xs))
     rows = stored(functools.reduce(jnp.maximum, jnp.unstack(scores, axis=1)))
     best = functools.reduce(jnp.maximum, (rows[:, k::BLOCK] for k in range(BLOCK)))
     score, block = lax.top_k(best.ravel(), min(best.size, _BLOCKS_PER_BOX * count))

@@ -30,11 +30,11 @@ _MOST_JITTERS, _ENOUGH_POSITIVES = 4, 300
 _JITTER, _FAR_MISS = 0.08, 0.35
 # Their range for the regression of edges. It must know boxes that hold only a part of an object:
 # with 0.15 alone, the AP on voc's validation images is lower by 0.07.
-_NEAR_MISS = (0.03, 0.3)
+_NEAR_MISS = (0.02, 0.3)
 # An edge is shaken inward and outward by these shares at most, and learns to move back by the last.
 _INWARD, _OUTWARD, _LONGEST_MOVE = 0.4, 0.7, 0.6
 # The boxes for the regression, and the first negatives.
-NEAR_MISSES, _FIRST_NEGATIVES = 600, 600
+_NEAR_MISSES, _FIRST_NEGATIVES = 1000, 600
 # Of the negatives mined from one frame, no two have a greater IoU.
 _ALIKE = 0.5
 # A negative that scores less than this would be no support vector.
@@ -132,7 +132,7 @@ class Sampler:
     def near_misses(self, scene: Scene, frame: Frame) -> Examples | None:
         """Boxes well off the objects, with the moves that would bring them back."""
         pose, turn = self._objects(scene, frame, 1)
-        each = NEAR_MISSES / self.objects / (2 if self.angle_step else 1)
+        each = _NEAR_MISSES / self.objects / (2 if self.angle_step else 1)
         counts = (each + self.rng.random(len(pose))).astype(int)
         truth = frame.boxes(pose).repeat(counts, 0)
         boxes = self._shaken(truth, self.rng.uniform(*_NEAR_MISS, (len(truth), 1)))

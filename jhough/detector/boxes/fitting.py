@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough import svm
-from jhough.detector.boxes.examples import NEAR_MISSES, Examples
+from jhough.detector.boxes.examples import Examples
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import Learning, Settings
 from jhough.detector.validation import warn_unless_converged
@@ -29,12 +29,13 @@ USUAL = Settings(
 USUAL_FOR_ONE_SIZE = dataclasses.replace(USUAL, log_gain=np.log(np.array([1, 1, 0.1], np.float32)))
 # The examples that a problem has space for, unless its positives need more.
 CAPACITY = 1024
-# The ridge of the regression of edges, in units of the kernel's size. Much less, and a box
-# that is moved again and again swings to and fro.
-_RIDGE = 2.0
-# Its bandwidth and its gains, over the SVM's. An edge's move is a smooth function of the box, and
-# the usual shape of a class says little of one object's.
-_MOVES_BANDWIDTH, _MOVES_GAIN = 2, np.array([1, 1, 0.3], np.float32)
+# The boxes that each regression of edges learns from. The fine one has the nearest misses.
+_REGRESSION_BOXES = 600
+# For the coarse regression and the fine one: the ridge, in units of the kernel's size, and the
+# bandwidth and the gains, over the SVM's. With a weak ridge, coarse moves overshoot. The fine ones
+# raise the AP at an IoU of 0.75 by about a quarter on validation images.
+_COARSE = 2.0, 2.0, np.array([1, 1, 0.3], np.float32)
+_FINE = 0.7, 1.0, np.array([1, 1.8, 0.3], np.float32)
 # What it costs to move a setting a factor of e from the usual, for each object that is held out.
 _PRIOR = 8.0
 
@@ -110,24 +111,33 @@ def _fit_svms(problem: Problem, settings: Settings) -> tuple[Fit, jax.Array]:
     return Fit(kernel.votes(solutions.coefficients, solutions.bias), score), solutions.converged[0]
 
 
-def fit_moves(examples: Examples, settings: Settings, outputs: int) -> BoxVotes:
-    """Kernel ridge regression of the moves of the edges and, as a fifth output, of the angle."""
-    examples = examples.take(np.s_[:NEAR_MISSES])
-    count, features = len(examples.label), examples.features
-    features = jax.tree.map(lambda leaf: pad_to(leaf, NEAR_MISSES).astype(np.float32), features)
-    kernel = BoxKernel(
-        features, _MOVES_BANDWIDTH * settings.bandwidth, _MOVES_GAIN * np.exp(settings.log_gain)
+def fit_moves(examples: Examples, settings: Settings, *, turns: bool) -> BoxVotes:
+    """The coarse moves of a box's edges, and the fine moves of those and of any angle."""
+    nearest = np.argsort(np.abs(examples.move[:, :4]).max(axis=1))
+    coarse = _regress(examples.take(np.s_[:_REGRESSION_BOXES]), 4, settings, *_COARSE)
+    fine = _regress(examples.take(nearest[:_REGRESSION_BOXES]), 4 + turns, settings, *_FINE)
+    return jax.tree.map(lambda *own: np.concatenate(own), coarse, fine)
+
+
+def _regress(
+    examples: Examples, outputs: int, settings: Settings, ridge: float, width: float, gains: Any
+) -> BoxVotes:
+    """Kernel ridge regression of the first few of the examples' moves."""
+    count = len(examples.label)
+    features = jax.tree.map(
+        lambda leaf: pad_to(leaf, _REGRESSION_BOXES).astype(np.float32), examples.features
     )
+    kernel = BoxKernel(features, width * settings.bandwidth, gains * np.exp(settings.log_gain))
     gram = np.asarray(_gram(kernel), float)[:count, :count]
     # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
     system = np.pad(
-        gram + _RIDGE * gram.diagonal().mean() * np.eye(count), (0, 1), constant_values=1
+        gram + ridge * gram.diagonal().mean() * np.eye(count), (0, 1), constant_values=1
     )
     system[-1, -1] = 0
     solved = np.linalg.solve(system, pad_to(examples.move[:, :outputs], count + 1)).astype(
         np.float32
     )
-    return jax.device_get(_votes(kernel, pad_to(solved[:-1], NEAR_MISSES).T, solved[-1]))
+    return jax.device_get(_votes(kernel, pad_to(solved[:-1], _REGRESSION_BOXES).T, solved[-1]))
 
 
 _gram, _votes = jax.jit(BoxKernel.gram), jax.jit(BoxKernel.votes)

@@ -52,8 +52,8 @@ class Learner:
         """Trains the SVMs again, and with `moves` the regression too."""
         self.fit = fitting.fit_svms(self.problem(), self.settings, self.sampler.label)
         if moves:
-            outputs = 4 + bool(self.sampler.angle_step)
-            self.moves = fitting.fit_moves(self.near_misses, self.settings, outputs)
+            turns = bool(self.sampler.angle_step)
+            self.moves = fitting.fit_moves(self.near_misses, self.settings, turns=turns)
 
     def add(self, mined: list[Examples]) -> None:
         """Adds negatives, and drops those that the SVM no longer needs.
