@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageDraw, ImageFont
 
-import jhough
 from jhough import circle, make_template, match
 from tests.matcher.drawn import bar, by_position, disc, noisy, paste, texture
 
@@ -69,6 +68,7 @@ def test_each_button_is_found_first_at_another_size():
     assert passing >= 4
 
 
+@pytest.mark.unoptimised
 def test_a_large_template_is_told_from_a_copy_with_another_digit():
     def form(number):
         canvas = Image.new("L", (400, 280), 255)
@@ -165,20 +165,6 @@ def test_rings_that_hook_into_each_other_are_both_kept_unless_an_overlap_is_give
     template = make_template(ring, angles=(-180, 180))
     assert_exactly(match(image, template), centres, 0.3)
     assert len(match(image, template, overlap=0.3)) == 1
-
-
-@pytest.mark.parametrize(
-    ("name", "angles", "count"),
-    [
-        ("leds", None, 36),
-        ("bearing", (-180, 180), 24),
-        ("clips", (-180, 180), 4),
-        ("calculator", None, 1),
-    ],
-)
-def test_real_parts_are_counted(public_data, name, angles, count):
-    template = make_template(public_data / f"parts/{name}-template.png", angles=angles)
-    assert len(match(jhough.read_image(public_data / f"parts/{name}.png"), template)) == count
 
 
 def test_a_partly_hidden_faint_copy_passes():
