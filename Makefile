@@ -7,12 +7,17 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 4
 demo: .venv/.has-core
 	$(BIN)/jhough demo
 
-# Most of the time goes to compiling, which is quicker with less optimisation.
+# Most of the time goes to compiling, so the workers share a cache: yours, or else a fresh one.
+# tests/conftest.py sets XLA's flags and the order of the files.
 test: .venv/.has-test .venv/.has-docs
-	XLA_FLAGS=--xla_backend_optimization_level=1 $(PYTEST) --dist loadfile --ignore tests/test_examples.py
+	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
+	JAX_COMPILATION_CACHE_DIR="$${JAX_COMPILATION_CACHE_DIR:-$$fresh}" \
+	JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 OPENBLAS_NUM_THREADS=1 \
+	$(PYTEST) --dist loadfile --no-loadscope-reorder --ignore tests/test_examples.py
 
+# The examples run fully optimised, as a user's programs do.
 examples: .venv/.has-test
-	$(PYTEST) tests/test_examples.py
+	XLA_FLAGS="$$XLA_FLAGS" $(PYTEST) tests/test_examples.py
 
 docs: .venv/.has-docs
 	$(BIN)/python -m mkdocs build --strict

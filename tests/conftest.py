@@ -1,9 +1,28 @@
+import gc
 import os
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+
+# With these flags a search compiles in a third of the time. Set XLA_FLAGS, even to nothing, to test
+# the programs as a user gets them.
+QUICK_FLAGS = [
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_backend_extra_options=xla_cpu_disable_slp_vectorizer,xla_cpu_disable_loop_unrolling",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if jax.__version_info__ < (0, 11):  # later versions abort on this flag
+    QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+QUICK = os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_FLAGS)) == " ".join(QUICK_FLAGS)
+# No optimisation at all halves that again, but the programs run five times as long. It suits the
+# tests that run each of theirs once or twice: those of these folders, and those with the mark.
+UNOPTIMISED = {"contrast", "features", "isk", "ops", "svm"}
+
+# Tracing makes millions of objects and few cycles.
+gc.set_threshold(100_000)
 
 # Virtual devices, for the tests that use a mesh. All else runs on the first.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -14,6 +33,24 @@ if "JHOUGH_DATA" not in os.environ:
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unoptimised: no other test needs its programs to be fast")
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the slow folders first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("matcher", "detector", "cli"))
+
+
+@pytest.fixture(autouse=True)
+def optimisation(request):
+    marked = request.node.get_closest_marker("unoptimised") is not None
+    suits = marked or request.path.parent.name in UNOPTIMISED
+    jax.config.update("jax_disable_most_optimizations", QUICK and suits)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,15 @@
 import functools
 
 import cv2
+import jax
 import numpy as np
 from hypothesis import strategies as st
 
 import jhough
 from jhough import Hits
+
+# For a large program that runs once or twice: it compiles in half the time.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def make_hits(box, score=None, label="cell"):

@@ -1,8 +1,10 @@
 """Rings among crosses and bars, all of one size so that the tests share their compiled programs."""
 
+import contextlib
 import functools
 
 import cv2
+import jax
 import numpy as np
 
 import jhough
@@ -37,6 +39,14 @@ def train(data, **options):
 @functools.cache
 def ring_model():
     return train(scenes(range(6)))
+
+
+def train_on_a_cpu(**options):
+    """Trains as `ring_model` does, but never on a GPU, which adds in no fixed order."""
+    # Naming the device that is the default anyway would trace every program again.
+    elsewhere = jax.default_backend() != "cpu"
+    with jax.default_device(jax.devices("cpu")[0]) if elsewhere else contextlib.nullcontext():
+        return train(scenes(range(6)), **options) if options or elsewhere else ring_model()
 
 
 def assert_finds_the_rings(model):

@@ -47,8 +47,7 @@ def test_a_camera_may_reuse_its_array(mesh):
 
 
 def test_training_shards_its_gram_matrices_and_its_mining():
-    with jax.default_device(jax.devices("cpu")[0]):
-        shared, alone = (scenes.train(scenes.scenes(range(6)), mesh=m) for m in (MESH, None))
+    shared, alone = scenes.train_on_a_cpu(mesh=MESH), scenes.train_on_a_cpu()
     found, wanted = (jhough.detect(FRAMES[0], model) for model in (shared, alone))
     np.testing.assert_allclose(found.score, wanted.score, atol=0.01)
     np.testing.assert_allclose(found.box, wanted.box, atol=0.1)

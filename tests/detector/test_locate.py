@@ -11,6 +11,7 @@ import jhough
 from jhough.detector.inventory import take_inventory
 from jhough.detector.pixels import conform, unit_values
 from tests.detector import networks, scenes
+from tests.drawn import quick_jit
 from tests.test_formats import FORMATS
 
 IMAGE, TRUTH = scenes.scene(100)
@@ -23,7 +24,7 @@ def model(request):
 
 def test_locate_under_jit_and_vmap_gives_the_hits_of_detect(model):
     images = np.stack([IMAGE, scenes.scene(101, rings=6)[0]])
-    found = jax.jit(jax.vmap(functools.partial(jhough.locate, count=5), (0, None)))(images, model)
+    found = quick_jit(jax.vmap(functools.partial(jhough.locate, count=5), (0, None)))(images, model)
     for k, image in enumerate(images):
         wanted = jhough.detect(image, model, top=5)
         for field in ("box", "score", "corners", "scale", "transform"):
@@ -33,7 +34,7 @@ def test_locate_under_jit_and_vmap_gives_the_hits_of_detect(model):
 
 
 def test_gradients_reach_the_pixels_and_every_part_of_the_model(model):
-    @jax.jit
+    @quick_jit
     @functools.partial(jax.value_and_grad, argnums=(0, 1))
     def measure(image, model):
         found = jhough.locate(image, model, count=1)

@@ -12,6 +12,7 @@ from jhough import JhoughError, JhoughWarning, ops
 from jhough.detector.folds import Folds
 from jhough.detector.inventory import take_inventory
 from jhough.detector.windows import corpus
+from jhough.detector.windows.mining import Miner
 from tests.detector import scenes
 
 
@@ -20,8 +21,7 @@ def changed(data, change):
 
 
 def test_the_same_seed_gives_the_same_model_on_a_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):  # a GPU adds in no fixed order
-        first, again, other = (scenes.train(scenes.scenes(range(6)), seed=s) for s in (0, 0, 1))
+    first, (again, other) = scenes.train_on_a_cpu(), (scenes.train_on_a_cpu(seed=s) for s in (0, 1))
     jax.tree.map(np.testing.assert_array_equal, again, first)
     assert not np.array_equal(*(m.components["ring"].table for m in (again, other)))
 
@@ -127,11 +127,9 @@ def test_unlabelled_objects_do_not_wreck_the_model():
     assert scenes.held_out_ap(quarter) > 0.95
 
 
-@pytest.mark.parametrize("flag", ["difficult", "crowd"])
-def test_flagged_boxes_are_neither_positives_nor_negatives(flag, monkeypatch):
-    from jhough.detector.windows.mining import Miner
-
-    data = changed(scenes.scenes(range(6), rings=4), lambda e: {flag: np.arange(4) >= 2})
+def test_difficult_and_crowd_boxes_are_neither_positives_nor_negatives(monkeypatch):
+    flags = {"difficult": np.arange(4) == 2, "crowd": np.arange(4) == 3}
+    data = changed(scenes.scenes(range(6), rings=4), lambda _: flags)
     overlaps, cut = [], Miner.cut
 
     def spy(miner, windows, *args):

@@ -16,6 +16,7 @@ from jhough.contrast import hits, warps
 from jhough.matcher import mining, targets
 from jhough.ops.pyramid import Raster
 from tests import reference
+from tests.drawn import quick_jit
 from tests.matcher.drawn import by_position, camera, mapped, noisy, paste, project, texture
 
 SIZE, ALL = (70, 56), (-180, 180)
@@ -34,6 +35,12 @@ def photographed(scene):
 
 
 SCENE = photographed(project(project(GROUND, PICTURE, VIEWS[0]), PICTURE, VIEWS[1]))
+
+
+@pytest.fixture(scope="module")
+def copies():
+    """The hits of the scene."""
+    return match(SCENE, TILTED)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +129,7 @@ def test_unrelated_photographs_give_no_tilted_hit():
         assert len(match(photograph, templates)) == 0
 
 
+@pytest.mark.unoptimised
 def test_the_map_of_a_tilted_template_is_higher_at_a_tilted_copy():
     small = texture(5, (22, 24))
     scene = project(GROUND, small, camera((24, 22), (100, 80), 50, 30))
@@ -130,16 +138,16 @@ def test_the_map_of_a_tilted_template_is_higher_at_a_tilted_copy():
     assert tilted.max() > 1.5 * plain[78:83, 98:103].max()
 
 
-def test_locate_gives_the_transforms_of_match_and_rectify_takes_them_under_jit():
-    @jax.jit
+def test_locate_gives_the_transforms_of_match_and_rectify_takes_them_under_jit(copies):
+    @quick_jit
     def cuts(image):
         rows = jhough.locate(image, TILTED, count=2)
         return rows, rectify(image, rows, TILTED)
 
-    (rows, found_cuts), found = cuts(SCENE), match(SCENE, TILTED)
+    rows, found_cuts = cuts(SCENE)
     assert rows.index.tolist() == [0, 0]
-    assert_allclose(rows.corners, found.corners, atol=5e-3)
-    assert_allclose(found_cuts, rectify(SCENE, found, TILTED), atol=0.2)
+    assert_allclose(rows.corners, copies.corners, atol=5e-3)
+    assert_allclose(found_cuts, rectify(SCENE, copies, TILTED), atol=0.2)
 
 
 def test_the_gradient_of_a_cut_through_a_tilted_pose_equals_finite_differences():
@@ -157,7 +165,7 @@ def test_the_gradient_of_a_cut_through_a_tilted_pose_equals_finite_differences()
         cut = rectify(jnp.float32(GROUND), transform, SIZE)
         return jnp.sum(cut * (PICTURE - 0.5))
 
-    both, pixels = jax.jit(jax.value_and_grad(loss)), np.float32(SCENE / 255)
+    both, pixels = quick_jit(jax.value_and_grad(loss)), np.float32(SCENE / 255)
     gradient = np.asarray(both(pixels)[1])
     direction = gradient / np.abs(gradient).max()
     wanted = reference.slope(lambda moved: both(moved)[0], [pixels], [direction], 1e-2)
@@ -165,9 +173,8 @@ def test_the_gradient_of_a_cut_through_a_tilted_pose_equals_finite_differences()
     assert_allclose(np.sum(gradient * direction), wanted, rtol=0.05)
 
 
-def test_tuning_learns_from_the_windows_at_tilted_and_mirrored_hits():
-    found = match(SCENE, TILTED)
-    example = jhough.make_dataset([SCENE], [found.box])[0]
+def test_tuning_learns_from_the_windows_at_tilted_and_mirrored_hits(copies):
+    example = jhough.make_dataset([SCENE], [copies.box])[0]
     windows = mining.mine(TILTED, example, example.label[0], np.random.default_rng(0))
     seen, wanted = (a[:2] / np.nanstd(a[:2]) for a in (windows.window, windows.picture))
     residuals = seen - wanted
@@ -193,17 +200,17 @@ def test_the_cut_at_a_crop_is_the_crop():
     assert (outside[0, :, :, 0] == -1).all(axis=0).tolist() == [x >= 57 for x in range(70)]
 
 
-def test_the_cut_equals_spline_interpolation_and_shows_the_template():
-    found = match(SCENE, TILTED)
-    cuts = rectify(SCENE, found, TILTED)
+def test_the_cut_equals_spline_interpolation_and_shows_the_template(copies):
+    cuts = rectify(SCENE, copies, TILTED)
     assert np.abs((cuts - 20) / 200 - PICTURE)[:, 3:-3, 3:-3].max() < 0.04
-    assert rectify(SCENE, found[:0], TILTED).shape == (0, *PICTURE.shape)
+    assert rectify(SCENE, copies[:0], TILTED).shape == (0, *PICTURE.shape)
     y, x = (np.indices((2 * SIZE[1], 2 * SIZE[0])) + 0.5) / 2
     u, v = mapped(VIEWS[0], np.column_stack([x.ravel(), y.ravel()])).T - 0.5
     wanted = ndimage.map_coordinates(GROUND, [v, u]).reshape(x.shape)
     assert_allclose(rectify(GROUND, VIEWS[0], SIZE, zoom=2), wanted, atol=1e-3)
 
 
+@pytest.mark.unoptimised
 def test_a_row_past_the_last_hit_is_filled_and_has_a_finite_gradient():
     rows = jnp.stack([VIEWS[0], np.zeros((3, 3))])
     assert not rectify(GROUND, rows, SIZE, fill=0)[1].any()

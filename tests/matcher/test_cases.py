@@ -149,6 +149,7 @@ def test_polarity():
 
 
 @pytest.mark.parametrize("green", [130, 255], ids=["equal luma", "equal mean"])
+@pytest.mark.unoptimised
 def test_colour_edges_count(green):
     red = disc((90, 110), (61, 40), 8)[..., None]
     image = np.uint8(red * [255, 0, 0] + (1 - red) * [0, green, 0])

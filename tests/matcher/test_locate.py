@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import jhough
 from jhough import JhoughError, locate, make_template, match
+from tests.drawn import quick_jit
 from tests.matcher.drawn import noisy, paste, texture
 
 PICTURES = [texture(seed, (30, 34), 1.8) for seed in (0, 3)]
@@ -48,7 +49,7 @@ def row(rows, *index):
 def test_vmap_over_images_and_stacked_templates_gives_the_hits_of_match():
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *TEMPLATES)
     each = jax.vmap(jax.vmap(functools.partial(locate, count=3), (None, 0)), (0, None))
-    rows = jax.jit(each)(FRAMES[:2], stacked)
+    rows = quick_jit(each)(FRAMES[:2], stacked)
     for k, j in np.ndindex(2, 2):
         assert_same(row(rows, k, j), FRAMES[k], TEMPLATES[j])
     assert rows.accepted.sum(axis=2).tolist() == [[2, 1]] * 2
@@ -69,7 +70,7 @@ def test_scan_inside_shard_map_with_a_list_that_is_closed_over():
         jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("frames", "spare")),
         PartitionSpec("frames"),
     )
-    rows = jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split))(colour)
+    rows = quick_jit(jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split))(colour)
     for k, image in enumerate(colour):
         assert_same(row(rows, k), image, templates)
     assert not rows.complete.any()
@@ -91,7 +92,7 @@ def test_gradients_equal_finite_differences(x64, step, tolerance):
         weights = jnp.asarray(
             np.random.default_rng(0).uniform(0.5, 1, (2, 6)) * [1, 1, 0.2, 10, 1, 5]
         )
-        both = jax.jit(jax.value_and_grad(lambda inputs: jnp.sum(weights * summary(*inputs))))
+        both = quick_jit(jax.value_and_grad(lambda inputs: jnp.sum(weights * summary(*inputs))))
         gradient = both(start)[1]
         for k in range(3):
             direction = jax.tree.map(

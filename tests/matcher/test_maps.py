@@ -13,6 +13,8 @@ from jhough.ops.gradients import window_field
 from tests import reference
 from tests.matcher.drawn import noisy, paste, texture
 
+pytestmark = pytest.mark.unoptimised
+
 PATCH = texture(0)
 TEMPLATE = make_template(PATCH)
 # The copy lies where four tiles meet.

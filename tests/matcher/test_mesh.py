@@ -1,10 +1,7 @@
 """Several devices, and an accelerator's large steps, find what one CPU finds."""
 
-import os
-import subprocess
-import sys
-
 import jax
+import pytest
 from numpy.testing import assert_allclose
 
 import jhough
@@ -20,32 +17,34 @@ FRAMES = [
 ]
 
 
-def assert_same(results):
-    for frame, found in zip(FRAMES, results, strict=True):
-        wanted = jhough.match(frame, TEMPLATE)
-        assert len(wanted) == 2
+@pytest.fixture(scope="module")
+def wanted():
+    return [jhough.match(frame, TEMPLATE) for frame in FRAMES]
+
+
+@pytest.fixture
+def float64_by_default():
+    jax.config.update("jax_enable_x64", True)  # unlike `jax.enable_x64`, in every thread
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+def assert_same(results, wanted):
+    for found, alone in zip(results, wanted, strict=True):
+        assert len(alone) == 2
         for field in ("xy", "angle", "score"):
-            assert_allclose(getattr(found, field), getattr(wanted, field), atol=1e-3)
+            assert_allclose(getattr(found, field), getattr(alone, field), atol=1e-3)
 
 
-def on_four_devices():
-    mesh = jax.make_mesh((2, 2), ("a", "b"))
-    assert_same(jhough.match(frame, TEMPLATE, mesh=mesh) for frame in FRAMES)
-    assert_same(jhough.match_each(iter(FRAMES), TEMPLATE, mesh=mesh))
+@pytest.mark.usefixtures("float64_by_default")
+def test_poses_and_frames_shard_over_four_devices_also_where_float64_is_the_default(wanted):
+    mesh = jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+    template = jhough.make_template(PICTURE, angles=(-180, 180))
+    assert_same((jhough.match(frame, template, mesh=mesh) for frame in FRAMES), wanted)
+    assert_same(jhough.match_each(iter(FRAMES), template, mesh=mesh), wanted)
 
 
-def test_poses_and_frames_shard_over_four_devices():
-    code = "from tests.matcher.test_mesh import *; on_four_devices()"
-    # The new process also shows that a search runs where float64 is the default.
-    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
-    environment = os.environ | settings
-    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-
-
-def test_an_accelerators_batches_give_the_same_hits(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            programs, "CPU", programs.ACCELERATOR._replace(frames=2, points=16, candidates=32)
-        )
-        results = list(jhough.match_each(FRAMES, TEMPLATE))
-    assert_same(results)
+def test_an_accelerators_batches_give_the_same_hits(wanted, monkeypatch):
+    batching = programs.ACCELERATOR._replace(frames=2, points=16, candidates=32)
+    monkeypatch.setattr(programs, "CPU", batching)
+    assert_same(jhough.match_each(FRAMES[:3], TEMPLATE), wanted[:3])
