@@ -27,8 +27,9 @@ USUAL = Settings(
 # Cells and parts differ from their neighbours in fine detail. From three cells, this gain for the
 # hand-made features raised the median F1 on training images from 0.68 to 0.85.
 USUAL_FOR_ONE_SIZE = dataclasses.replace(USUAL, log_gain=np.log(np.array([1, 1, 0.1], np.float32)))
-# The examples that a problem has space for, unless its positives need more.
-CAPACITY = 1024
+# The examples that a problem has space for, unless it needs more; and those that the settings are
+# learned on.
+CAPACITY, SAMPLE = 1024, 512
 # The boxes that each regression of edges learns from. The fine one has the nearest misses.
 _REGRESSION_BOXES = 600
 # For the coarse regression and the fine one: the ridge, in units of the kernel's size, and the
@@ -58,11 +59,11 @@ class Problem(NamedTuple):
     judged: np.ndarray
 
     @classmethod
-    def of(cls, examples: Examples, weight: float) -> "Problem":
+    def of(cls, examples: Examples, weight: float, capacity: int) -> "Problem":
         """The problem in which each positive has this weight."""
         weights = np.where(examples.label > 0, weight, 1).astype(np.float32)
         whole = cls(examples.features, examples.label, examples.fold, weights, ~examples.mirrored)
-        size = bucket(len(weights), minimum=CAPACITY)
+        size = bucket(len(weights), minimum=capacity)
         return jax.tree.map(lambda leaf: pad_to(leaf, size), whole)
 
     @property

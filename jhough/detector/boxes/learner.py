@@ -40,9 +40,9 @@ class Learner:
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     mirrors: bool = True
 
-    def problem(self, some: Any = np.s_[:]) -> Problem:
+    def problem(self, some: Any = np.s_[:], capacity: int = fitting.CAPACITY) -> Problem:
         """The SVM's problem on some of the examples."""
-        return Problem.of(self.examples.take(some), _OBJECT_WEIGHT / self.sampler.jitters)
+        return Problem.of(self.examples.take(some), _OBJECT_WEIGHT / self.sampler.jitters, capacity)
 
     def votes(self, without: int = -1) -> BoxVotes:
         """The tables that were trained without a fold; by default on all."""
@@ -89,9 +89,8 @@ class Learner:
         self, start: Settings, usual: Settings, learning: Learning, *, progress: bool
     ) -> None:
         """Learns the settings on a sample of the examples."""
-        problem = self.problem(
-            self.sampler.rng.permutation(len(self.examples.label))[: fitting.CAPACITY]
-        )
+        some = self.sampler.rng.permutation(len(self.examples.label))[: fitting.SAMPLE]
+        problem = self.problem(some, fitting.SAMPLE)
         self.settings = start
         if learning.steps and problem.foldable:
             self.settings, self.loss_curve = fitting.learn_settings(

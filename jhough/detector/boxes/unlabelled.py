@@ -21,8 +21,9 @@ ROUNDS, MOST_HITS = 3, 1024
 # A hit's likeness is 0 at the median held-out score of the background, and 1 at that of the
 # objects. From the first of these it is an object, and from the second no background.
 _SURE, _DOUBTFUL = 0.85, 0.6
-# The labels are clearly incomplete if there are this many sure hits for each.
-_UNLABELLED_PER_LABEL = 3.0
+# The labels are clearly incomplete if each has this many sure hits, and this many in all where a
+# doubtful one counts as a half.
+_SURE_PER_LABEL, _UNLABELLED_PER_LABEL = 1.5, 3.0
 # A first model that is merely weak has such hits too. So a class must have at most this many boxes,
 # or have them in at most this many images, and the guessed labels must reach this held-out AP.
 _FEW_BOXES, _FEW_IMAGES, CONSISTENT = 15, 3, 0.5
@@ -48,8 +49,9 @@ class Guesses(NamedTuple):
 
     @property
     def outnumber_the_labels(self) -> bool:
-        """Whether so many are sure that the labels must be incomplete."""
-        return self.sure >= _UNLABELLED_PER_LABEL * self.labelled
+        """Whether there are so many that the labels must be incomplete."""
+        likely = (self.sure + sum(len(own.score) for own in self.hits.values())) / 2
+        return min(self.sure / _SURE_PER_LABEL, likely / _UNLABELLED_PER_LABEL) >= self.labelled
 
 
 def may_be_incomplete(inventory: Inventory, learner: Learner) -> bool:

@@ -93,8 +93,10 @@ def search_view(
     """The ``[k, n, 5]`` poses and ``[k, n]`` scores of each class, and whether they hold all that
     pass its threshold.
     """
-    search = functools.partial(search_classes, votes=votes, grids=seen.grids, count=count)
-    found = each_angle(search, seen, encoder, votes)
+    # Arguments by keyword would compile apart from those of mining.
+    found = each_angle(
+        lambda frame: search_classes(frame, votes, seen.grids, count=count), seen, encoder, votes
+    )
     complete = (found.first_score[..., -1] < thresholds - _MOST_GAIN).all()
     classes = found.score.shape[1]
     pose, score = found.pose.swapaxes(0, 1), found.score.swapaxes(0, 1)
