@@ -45,6 +45,10 @@ _TILTED_AREA, _VIEW_AREA = 120, 50
 # A view's coarse score is scaled by this power of its share of the frontal view's points, since
 # chance agrees with few points more easily.
 _FEWER_POINTS = 0.12
+# Halving spreads the step from an object to its background, which drowns a faint object's edges.
+# They count in full from these many pixels in, in levels with these shorter sides; a small one has
+# no edges to spare. At the border they count this much.
+_RIM_WIDTHS, _RIM_SIDES, _LEAST_AT_RIM = (1, 4), (12, 24), 0.25
 # A pose may be tilted by this many degrees more than was asked.
 _TILT_SLACK = 5
 _TINY = np.float32(1e-12)
@@ -106,7 +110,7 @@ def analyse(
     )
     steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
     for k, plane in enumerate(planes):
-        edges = _Edges(plane)
+        edges = _Edges(plane, inward=k > 0)
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
@@ -245,15 +249,23 @@ def _coarse_score(
 
 
 class _Edges:
-    """The gradients of one level, from which points and patches are chosen."""
+    """The gradients of one level, from which points and patches are chosen.
 
-    def __init__(self, plane: np.ndarray) -> None:
-        self.plane = plane
+    With `inward`, they avoid its rim.
+    """
+
+    def __init__(self, plane: np.ndarray, *, inward: bool = False) -> None:
+        self.plane, self.inward = plane, inward
         self.x, self.y, inner = _gradient(plane)
         self.inner = np.count_nonzero(inner)
         if not (self.x.any() or self.y.any()):  # all edges lie at the border, or in a thin mask
             self.y, self.x = np.nan_to_num(np.gradient(plane))
         self.energy = self.x**2, self.y**2
+        rim = float(np.interp(min(plane.shape), _RIM_SIDES, _RIM_WIDTHS))
+        ramps = (np.arange(side, dtype=np.float32) / rim for side in plane.shape)
+        least = _LEAST_AT_RIM if inward else 1
+        down, across = (np.minimum(ramp, ramp[::-1]).clip(least, 1) for ramp in ramps)
+        self.trust = np.minimum(down[:, None], across)
 
     def radius(self, centre: np.ndarray) -> float:
         """The root mean square distance of the edges from a point."""
@@ -276,6 +288,7 @@ class _Edges:
         ]
         total = energy[0].sum() + energy[1].sum()
         weight = np.add(*(e / (e.sum() + 0.02 * total + _TINY) for e in energy))
+        weight *= self.trust**2
         strong = np.count_nonzero(weight > 0.3 * weight.mean())
         block = max(1, int(math.sqrt(strong / (2 * count))))
         height, width = (-(-side // block) for side in weight.shape)
@@ -296,15 +309,18 @@ class _Edges:
         column, row = self._spread(count, 1)
         gradient = np.stack([self.x[row, column], self.y[row, column]])
         energy = np.sum(gradient**2, axis=0)
-        weights = gradient / np.sqrt(energy + 0.3 * energy.mean() + _TINY)
+        weights = self.trust[row, column] * gradient / np.sqrt(energy + 0.3 * energy.mean() + _TINY)
         return column, row, weights / (np.hypot(*weights).sum() + _TINY)
 
     def patches(self, side: int, stride: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The ``[side², patches]`` columns and rows of square patches, within the picture."""
         extent = (side - 1) * stride + 1
+        inset = int(self.inward and min(self.plane.shape) >= 4 * extent)
         within = stride * np.indices((side, side), np.int32).reshape(2, -1, 1)[::-1]
         column, row = (
-            np.resize(at - extent // 2, count).clip(0, max(length - extent, 0)).astype(np.int32)
+            np.resize(at - extent // 2, count)
+            .clip(inset, max(length - extent - inset, 0))
+            .astype(np.int32)
             + offsets
             for at, length, offsets in zip(
                 self._spread(count, extent // 2 | 1), self.plane.shape[::-1], within, strict=True
