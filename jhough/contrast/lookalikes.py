@@ -23,9 +23,9 @@ STRIDES = (1, 2, 2, 1)
 # Doubt starts, and is complete, at these log odds.
 _LOG_ODDS = (-1.2, 0.4)
 # A missed hit is better than a false one, so these are added to the log odds: the first at the
-# template's own size, if little covers it; the second at another size, if the cells are so many
-# pixels wide that one could hide a glyph; and the third if a marginal window is covered.
-_CAUTION, _WIDE_CELLS = (0.8, 1.4, 1.8), (4, 6)
+# template's own size, if little covers it; the second at another size; the third too if the cells
+# are so many pixels wide that one could hide a glyph; and the last if a marginal window is covered.
+_CAUTION, _WIDE_CELLS = (0.8, 0.5, 0.9, 1.8), (4, 6)
 # A window with no residual above the first of these is a copy, whatever the network says.
 _RESIDUALS = (0.04, 0.1)
 # A window is exact elsewhere if this share of its edges, and of its area, has less than this
@@ -90,10 +90,9 @@ def doubt(cells: Cells, found: Residuals, marginal: Array, log_size: ArrayLike) 
 
     def by_network() -> Array:
         zoomed, bare = numbers[0], covered.sum() < GRID
-        caution = (1 - zoomed) * bare * _CAUTION[0] + zoomed * ramp(
-            cell.max(), *_WIDE_CELLS
-        ) * _CAUTION[1]
-        caution += marginal * ~bare * _CAUTION[2]
+        wide = ramp(cell.max(), *_WIDE_CELLS)
+        reasons = (1 - zoomed) * bare, zoomed, zoomed * wide, marginal * ~bare
+        caution = sum(share * odds for share, odds in zip(reasons, _CAUTION, strict=True))
         return ramp(log_odds(maps, numbers, fitted_weights()) + caution, *_LOG_ODDS)
 
     other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
