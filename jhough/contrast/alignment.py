@@ -153,10 +153,10 @@ def fit_patches(
     diagonal = np.eye(*system.shape, dtype=np.float32)
     damping = _DAMPING[len(free)] * jnp.sum(system * diagonal)
     damping += _STILL * jnp.sum(trust * energy) + TINY**2
-    return Fit(_solve(system + damping * diagonal), correlation)
+    return Fit(solve(system + damping * diagonal), correlation)
 
 
-def _solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
+def solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:
     """Gauss-Jordan elimination without pivoting, and without loading LAPACK."""
 
     def eliminate(k: Array, system: Array) -> Array:

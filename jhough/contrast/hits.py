@@ -11,6 +11,8 @@ from jhough.contrast import alignment, warps
 from jhough.contrast.alignment import Patches, cut_patches, fit_patches
 from jhough.contrast.cells import GRID, Cells, pool_cells
 from jhough.contrast.ranking import EDGE_POINTS, Ranking, Row
+from jhough.contrast.residuals import Residuals, near_edges, power
+from jhough.contrast.score import TINY
 from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import Verdict, score_cells
 from jhough.ops import loops
@@ -19,6 +21,11 @@ from jhough.ops.resample import take
 
 # The most steps of refinement at full size. A copy settles in three or four.
 LAST_STEPS = 10
+# In `recentred`, a cell with this residual has a quarter of the weight. That shortens the step, so
+# it is taken this many times as far.
+_OUTLYING, _OVERSHOOT = 0.25, 1.3
+# The cells across a soft edge, which bound that step, and its damping along a straight one.
+_EDGE_CELLS, _DAMPING = 2, 0.01
 
 
 def final_patches(target: Target) -> Patches:
@@ -109,6 +116,31 @@ def measure(
     return verdict._replace(contrast=sign * verdict.contrast / target.span)
 
 
+def recentred(target: Target, pose: Array, found: Residuals, bounds: Array) -> Float[Array, " n"]:
+    """The pose after one robust Gauss-Newton step on the residuals of its whole window.
+
+    This is for a soft copy. Within a small patch a blurred edge is a ramp, which fixes no place.
+    """
+    cell, radius = target.cell, target.analysis.radius
+    planes = jnp.where(found.known, found.picture, jnp.nan)
+    planes = jnp.pad(planes, [(0, 0), (1, 1), (1, 1)], "edge")
+    dx = (planes[:, 1:-1, 2:] - planes[:, 1:-1, :-2]) / (2 * cell[0])
+    dy = (planes[:, 2:, 1:-1] - planes[:, :-2, 1:-1]) / (2 * cell[1])
+    rows, columns = np.indices((GRID, GRID), np.float32) + 0.5
+    x, y = (v * cell[k] - target.picture.size[k] / 2 for k, v in enumerate((columns, rows)))
+    motions = warps.motions(x, y, dx, dy, radius, len(pose))
+    # The gain and the offset are fitted again with the step.
+    terms = jnp.stack([*motions, found.picture, jnp.ones_like(dx), found.residual])
+    weight = found.known / (1 + power(found.residual) / _OUTLYING**2)
+    terms = jnp.where(jnp.isnan(dx + dy), 0, terms * weight).reshape(len(terms), -1)
+    terms *= jnp.append(bounds[0] < bounds[1], np.ones(3, bool))[:, None]
+    system = jnp.dot(terms[:-1], terms.T, precision="highest")
+    diagonal = np.eye(*system.shape, dtype=np.float32)
+    damping = _DAMPING * (system[0, 0] + system[1, 1]) + TINY
+    step = alignment.solve(system + damping * diagonal)[: len(pose)] * _OVERSHOOT
+    return alignment.stepped(pose, step, bounds, radius, _EDGE_CELLS * cell.max())
+
+
 def rank(
     ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array
 ) -> Ranking:
@@ -138,7 +170,8 @@ def rank(
         own = jnp.stack(warps.to_template(pose, x - query.offset[0], y - query.offset[1]), axis=-1)
         cell = jnp.floor((own + target.picture.size / 2) / target.cell).astype(jnp.int32)
         inside = jnp.all((cell >= 0) & (cell < GRID), axis=-1)
-        return inside & take(verdict.edges.ravel(), (cell[..., 1] * GRID + cell[..., 0]) * inside)
+        edges = near_edges(verdict.residuals).ravel()
+        return inside & take(edges, (cell[..., 1] * GRID + cell[..., 0]) * inside)
 
     return loops.cond(
         hit.score > -jnp.inf,

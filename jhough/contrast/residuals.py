@@ -18,6 +18,8 @@ from jhough.ops.resample import folded_sum
 _OUTLYING = 0.1
 # Template edges with less than this share of the mean energy count for less: they may be noise.
 _WEAK = 0.3
+# Edges on or beside the rim count this much, since resampling mixes them with the background.
+_AT_RIM = 0.25
 # An edge starts to agree, and agrees wholly, at these shares of its own and its misfit's energy.
 _CLOSE = (0.6, 0.9)
 # A cell starts to differ in value, and differs wholly, at these squared residuals.
@@ -95,8 +97,9 @@ def residuals(
     ]
     slope, misfit = functools.reduce(jnp.add, (power(jnp.where(jnp.isnan(s), 0, s)) for s in steps))
     edges = slope / (slope + _WEAK * weighted_mean(slope, own) + TINY)
-    exact = weighted_mean(known * ramp(slope / (slope + misfit + TINY), *_CLOSE), edges)
     rim = own & jnp.isnan(sum(step[0, 0] for step in steps))
+    edges *= jnp.where(_unpacked(_dilated(_packed(rim))), _AT_RIM, 1)
+    exact = weighted_mean(known * ramp(slope / (slope + misfit + TINY), *_CLOSE), edges)
     figure = power(t - weighted_mean(t, rim)[:, None, None]) * own
     figure = weighted_mean(known * (1 - ramp(power(residual), *_NEAR_IN_VALUE)), figure)
     return Residuals(gain / span, known, t, residual, slope, figure, exact)

@@ -309,11 +309,18 @@ class Sweep(NamedTuple):
             needed = jnp.minimum(
                 shares[stage] * jnp.where(last | (depth == 0), 1, 0.5) * floor, floor
             )
-            alive = before.alive & ((own >= needed) | (strong & ~(finest & last)))
-            mean = jnp.where((depth <= 1) | (strong & (own > fit)), fits.correlation, before.fit)
             sharp = (depth == 0) | (own >= _SHARP * fit)
+            # Defocus spoils the fit of a strong one, so it keeps most of its coarser fit.
+            soft = strong & ~sharp
+            alive = (jnp.where(soft, _SHARP * fit, own) >= needed) | (strong & ~(finest & last))
+            # Within a finer level, each step is compared with the fit that the level began with.
+            renewed = (depth == 0) | (last & ((depth == 1) | (strong & (own > fit))))
+            mean = jnp.where(soft, _SHARP * before.fit, fits.correlation)
             now = Candidates(
-                jnp.where((sharp & last)[:, None], poses, before.poses), mean, sharp, alive
+                poses=jnp.where((sharp & last)[:, None], poses, before.poses),
+                fit=jnp.where(renewed, mean, before.fit),
+                sharp=sharp,
+                alive=before.alive & alive,
             )
             finer = jnp.where(finest, -1, level - 1)
             return jnp.where(last, finer, level), (done + 1) * ~last, poses, own, now
@@ -322,9 +329,8 @@ class Sweep(NamedTuple):
             return (state[0] >= 0) & state[4].alive.any()
 
         start = Candidates(poses, jnp.zeros(len(poses), jnp.float32), alive, alive)
-        return loops.while_loop(more, step, (self.coarsest, jnp.int32(0), poses, start.fit, start))[
-            4
-        ]
+        state = self.coarsest, jnp.int32(0), poses, start.fit, start
+        return loops.while_loop(more, step, state)[4]
 
     def verify(
         self, candidates: Candidates, ranking: Ranking, floors: Floors, taken: Array
@@ -332,7 +338,8 @@ class Sweep(NamedTuple):
         """Ranks the candidates that may be hits, the best first.
 
         One that fits less than a copy first gets a rough score, after one step of refinement and
-        on a few pixels of each cell. It comes up again if that is near enough.
+        on a few pixels of each cell. It comes up again if that is near enough. A soft one, which
+        the patches cannot refine, is then moved by the residuals of that rough look.
         """
         target, query, image = self.target, self.query, self.pyramid.image
         poses, correlation, sharp, alive = candidates
@@ -343,10 +350,10 @@ class Sweep(NamedTuple):
         signs = jnp.where(target.either & (correlation < 0), np.float32(-1), 1)
         phases = jnp.ceil(target.cell).astype(jnp.int32)
 
-        def rank_best(state: tuple[Array, Array, Ranking, Floors]) -> tuple[Any, ...]:
-            fits, doubtful, ranking, floors = state
+        def rank_best(state: tuple[Array, Array, Array, Ranking, Floors]) -> tuple[Any, ...]:
+            fits, doubtful, poses, ranking, floors = state
             best = jnp.argmax(fits)
-            rough = doubtful[best] & (floors.score > -jnp.inf)
+            rough = doubtful[best] & ((floors.score > -jnp.inf) | (steps[best] == 0))
             own_steps = jnp.where(rough, jnp.minimum(steps[best], 1), steps[best])
             own_phases = jnp.where(rough, jnp.minimum(phases, _ROUGH_PHASES), phases)
             pose = hits.polish(
@@ -364,12 +371,19 @@ class Sweep(NamedTuple):
             verdict = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
             ranking = hits.rank(ranking, target, query, pose, verdict, self.colour)
             # A copy whose pose is still rough can seem a look-alike.
-            near = (score + verdict.loss >= floors.score) | (verdict.exact >= _ROUGH_EXACT)
+            near = (score + verdict.loss >= floors.score) | (
+                verdict.residuals.exact >= _ROUGH_EXACT
+            )
             fit = jnp.where(rough & near, fits[best], -jnp.inf)
-            left = fits.at[best].set(fit), doubtful.at[best].set(False)
+            pose = loops.cond(
+                rough & near & (steps[best] == 0),
+                lambda: hits.recentred(target, pose, verdict.residuals, self.bounds),
+                lambda: poses[best],
+            )
+            left = fits.at[best].set(fit), doubtful.at[best].set(False), poses.at[best].set(pose)
             return *left, ranking, self.floors(ranking, taken)
 
         doubtful = (fits < _SURE_FIT) | ~sharp
         fits = jnp.where(alive, fits + self.bias(poses[:, 0], poses[:, 1]), -jnp.inf)
-        start = fits, doubtful, ranking, floors
-        return loops.while_loop(lambda state: state[0].max() > state[3].fit, rank_best, start)[2:]
+        start = fits, doubtful, poses, ranking, floors
+        return loops.while_loop(lambda state: state[0].max() > state[4].fit, rank_best, start)[3:]

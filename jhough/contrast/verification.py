@@ -10,16 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.cells import Cells
 from jhough.contrast.lookalikes import doubt
-from jhough.contrast.residuals import (
-    Residuals,
-    near_edges,
-    ramp,
-    residuals,
-)
+from jhough.contrast.residuals import Residuals, ramp, residuals
 from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
 from jhough.ops import loops
 from jhough.ops.gradients import blur
@@ -35,8 +30,8 @@ _PROBE = 3.0
 _FITTED_BLUR = 0.25
 # A window that scores this much has no grain to hide.
 _CLEAN = 0.9
-# No blur brings a window to the threshold if it has less than this share of it when sharp.
-_HOPELESS = 0.68
+# Neither defocus nor grain explains a window with less than these shares of the threshold.
+_HOPELESS = (0.53, 0.68)
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
 # nearly a copy. In unrelated photographs the share seldom passes 0.4.
 _EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
@@ -44,11 +39,13 @@ _EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
 _FIGURE_SLACK = 0.13
 # A template is plain between these thresholds, and then needs this much more of its edges exact.
 _PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.35
+# One is detailed between these, and needs this much less: chance agrees with fewer of its edges.
+_DETAILED, _LESS_IF_DETAILED = (0.8, 0.53), 0.08
 # The exact edges raise a score by this much at most.
 _MOST_RAISED = 0.4
 # A score gains only if it comes within these shares of the threshold. Further down, the sharp score
 # ranks better.
-_WORTH_RAISING = (0.93, 1.0)
+_WORTH_RAISING = (0.63, 1.0)
 # A window is marginal if its sharp score is less than this above the threshold.
 _MARGINAL = 0.03
 # A look-alike's score is pressed between these shares of the threshold.
@@ -69,15 +66,13 @@ class Verdict(NamedTuple):
     Attributes:
         score, contrast: those of its hit.
         loss: what the score lost for seeming to be a look-alike.
-        exact: the share of the template's edges that the window has exactly.
-        edges: the cells on or beside those edges.
+        residuals: of the window against the picture, at the blur that suits it best.
     """
 
     score: Float[Array, ""]
     contrast: Float[Array, ""]
     loss: Float[Array, ""]
-    exact: Float[Array, ""]
-    edges: Bool[Array, "G G"]
+    residuals: Residuals
 
 
 def undersampling(pixels: Float[Array, " 2"]) -> Float[Array, ""]:
@@ -166,7 +161,8 @@ def tolerant_score(
             return jnp.where(turn > 0, sharp, own.score), better
 
         useful = jnp.where(turn == 1, defocus > _LEAST_DEFOCUS, best.score < _CLEAN)
-        useful &= (turn == 0) | ((sharp > _HOPELESS * chance[0]) & (settings.tolerance > 0))
+        hopeless = jnp.where(turn == 1, *_HOPELESS)
+        useful &= (turn == 0) | ((sharp > hopeless * chance[0]) & (settings.tolerance > 0))
         return loops.cond(useful, tried, lambda: found)
 
     lowest = jnp.full((), -jnp.inf, cells.window.dtype)
@@ -174,7 +170,8 @@ def tolerant_score(
     sharp, best = loops.fori_loop(0, 3, try_blur, start)
     found = residuals(cells.window, best.picture, best.agreeing)
     # Edges alone would pass for an object whose whole inside is missing.
-    enough = _EXACT_ENOUGH + _MORE_IF_PLAIN * plainness(chance[0])
+    enough = _EXACT_ENOUGH - _LESS_IF_DETAILED * ramp(chance[0], *_DETAILED)
+    enough += _MORE_IF_PLAIN * plainness(chance[0])
     by_edges = _through(
         _ALL_EXACT * jnp.minimum(found.exact, found.figure + _FIGURE_SLACK), enough, chance[0]
     )
@@ -206,4 +203,4 @@ def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: Array
     score = sharp + settings.tolerance * (tolerant - sharp)
     loss = settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
     prior = looks_term(cells.window, cells.picture, settings, log_size)
-    return Verdict(score - loss + prior, found.gain, loss, found.exact, near_edges(found))
+    return Verdict(score - loss + prior, found.gain, loss, found)
