@@ -48,7 +48,7 @@ _FEWER_POINTS = 0.12
 # Halving spreads the step from an object to its background, which drowns a faint object's edges.
 # They count in full from these many pixels in, in levels with these shorter sides; a small one has
 # no edges to spare. At the border they count this much.
-_RIM_WIDTHS, _RIM_SIDES, _LEAST_AT_RIM = (1, 4), (12, 24), 0.25
+_RIM_WIDTHS, _RIM_SIDES, _LEAST_AT_RIM = (1, 4), (14, 24), 0.25
 # A pose may be tilted by this many degrees more than was asked.
 _TILT_SLACK = 5
 _TINY = np.float32(1e-12)
