@@ -96,7 +96,8 @@ def analyse(
     while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
         planes.append(_halved(planes[-1]))
     whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
-    area: float = _COLOUR_AREA if whole_in_colour and not turns else _COARSE_AREA
+    upright_in_colour = whole_in_colour and not turns
+    area: float = _COLOUR_AREA if upright_in_colour else _COARSE_AREA
     area = max(_TILTED_AREA, _VIEW_AREA / math.cos(math.radians(tilt))) if tilt else area
     numbers = warps.TILTED if tilt else warps.PLAIN
     exhaustive &= not tilt
@@ -110,7 +111,8 @@ def analyse(
     )
     steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
     for k, plane in enumerate(planes):
-        edges = _Edges(plane, inward=k > 0)
+        # At the small levels of an upright colour template, its frame is most of what is left.
+        edges = _Edges(plane, inward=k > 0 and not upright_in_colour)
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
