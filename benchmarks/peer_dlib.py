@@ -10,7 +10,7 @@ import numpy as np
 from jhough import metrics
 
 # Its margin; hits down to here make the curves whole.
-LEAST_SCORE = -1.0
+MIN_SCORE = -1.0
 
 
 def pixels(example):
@@ -37,7 +37,7 @@ def load(saved):
 def test(saved, data, label, **criterion):
     detector, found = load(saved), []
     for example in data:
-        boxes, scores, _ = detector.run(pixels(example), 0, LEAST_SCORE)
+        boxes, scores, _ = detector.run(pixels(example), 0, MIN_SCORE)
         corners = [(b.left(), b.top(), b.right(), b.bottom()) for b in boxes]
         found.append(metrics.Boxes(corners, scores, label))
     return metrics.score_hits(found, data, labels=[label], **criterion)

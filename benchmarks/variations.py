@@ -18,7 +18,7 @@ from benchmarks import sets
 from jhough import isk, metrics, svm
 from jhough.detector import DenseSift, KeypointSift
 from jhough.detector.inventory import take_inventory
-from jhough.detector.model import Learning, Recipe, free_settings
+from jhough.detector.model import Learning, TrainingConfig, free_settings
 from jhough.detector.pixels import conform
 from jhough.detector.windows import fitting, training
 from jhough.detector.windows.regression import Limits, best_boxes
@@ -48,7 +48,7 @@ class Bench:
         self.words = [self.encoder.encode(image, levels) for image in images]
 
     def train(self, *, bandwidth=None, c=None, steps=0, **changes):
-        recipe, given = Recipe(**changes), {"log_bandwidth": bandwidth, "log_c": c}
+        recipe, given = TrainingConfig(**changes), {"log_bandwidth": bandwidth, "log_c": c}
         start = dataclasses.replace(
             fitting.Kernel.of(self.encoder, (1, 1), recipe).usual_settings(),
             **{key: np.log(np.float32(value)) for key, value in given.items() if value},

@@ -27,10 +27,10 @@ MAX_BYTES = 2**31
 _CLASSES = {
     "calibration": "jhough.runtime.calibration.Calibration",
     "model": "jhough.detector.Model",
-    "recipe": "jhough.detector.model.Recipe",
+    "recipe": "jhough.detector.model.TrainingConfig",
     "category": "jhough.detector.model.Category",
     "component": "jhough.detector.model.Component",
-    "component_settings": "jhough.detector.model.Settings",
+    "component_settings": "jhough.detector.model.KernelSettings",
     "shape": "jhough.detector.windows.shapes.Shape",
     "encoder": "jhough.detector.windows.encoder.Encoder",
     "codebook": "jhough.isk.Codebook",

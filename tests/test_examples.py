@@ -26,7 +26,7 @@ from tests.detector import networks
 ROOT = Path(__file__).parent.parent
 PRETRAINED = "JHOUGH_DATA" in os.environ
 # The random stand-in for the network finds horses less well.
-LEAST_AP = 0.95 if PRETRAINED else 0.6
+MIN_AP = 0.95 if PRETRAINED else 0.6
 # Most of the time goes to compiling, which is quicker with less optimisation.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
@@ -155,7 +155,7 @@ def test_cells_recipe_counts_from_three_boxes_and_from_dots():
 def test_photographs_recipe_finds_the_horses_of_new_images():
     recipe_inputs.horses()
     names = run_recipe("photographs")
-    assert names["report"].ap > LEAST_AP
+    assert names["report"].ap > MIN_AP
     assert names["report"].count_error < (0.2 if PRETRAINED else 0.7)
     assert names["report"].trained_on == 0
     if PRETRAINED:
@@ -183,7 +183,7 @@ def test_optax_recipe_learns_constants_that_match_and_detect_use():
     assert names["detect_losses"][-1] < names["detect_losses"][0] - 0.1
     # A gradient of exactly 0 would leave a value where it started.
     assert all(abs(np.log(names["learned"][k] / v)) > 0.05 for k, v in names["start"].items())
-    assert jhough.evaluate(names["model"], jhough.read_dataset("test.csv")).ap > LEAST_AP
+    assert jhough.evaluate(names["model"], jhough.read_dataset("test.csv")).ap > MIN_AP
     if PRETRAINED:
         assert_finds_the_horse(names["horses"], 0)
 

@@ -26,7 +26,7 @@ from jhough.ops.pyramid import Raster
 _WIDTHS = 2.5
 _ENERGY_RADIUS = math.ceil(_WIDTHS * NEIGHBOURHOOD)
 # Smaller tiles would be mostly margin; larger ones leave the cache.
-_LEAST_TILE = 384
+_MIN_TILE = 384
 # A tile is at least this many margins wide.
 _MARGINS = 6
 
@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         """A tile's rows and columns. These waste little of a frame of 720, 1080 or 2160 rows."""
-        side = 8 * fast_size(-(-max(_LEAST_TILE, _MARGINS * self.margin) // 8))
+        side = 8 * fast_size(-(-max(_MIN_TILE, _MARGINS * self.margin) // 8))
         return side * 9 // 8, side
 
     @property

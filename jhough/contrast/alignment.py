@@ -27,9 +27,9 @@ PATCH = 8
 # Pixels. Beyond about this, the gradients no longer say which way to go.
 _LONGEST_STEP = 1.5
 # No patch is trusted beyond a misfit of this share of its energy, or of the mean patch's.
-_LEAST_MISFIT, _LEAST_NOISE = 0.02, 0.002
+_MIN_MISFIT, _MIN_NOISE = 0.02, 0.002
 # The first, while a tilted pose is still far off. It could fit one part and leave the rest.
-_LEAST_COARSE_MISFIT = 0.2
+_MIN_COARSE_MISFIT = 0.2
 # Holds still along a direction that the template does not fix, such as along a straight edge;
 # and, as a share of the patches' energy, if it fixes none, as with an edge on its last row. Some
 # directions of a tilted pose are weak and yet fixed.
@@ -109,7 +109,7 @@ def cut_patches(
     )
 
 
-class Fit(NamedTuple):
+class PatchFit(NamedTuple):
     """How some patches fit the image at a pose.
 
     Attributes:
@@ -127,7 +127,7 @@ def fit_patches(
     free: Array,
     either: ArrayLike,
     coarse: bool = False,
-) -> Fit:
+) -> PatchFit:
     """One inverse-compositional step, from the image's values under the patches."""
     own, length = patches.samples[2], patches.moments[0]
     known = own * ~jnp.isnan(seen)
@@ -144,8 +144,8 @@ def fit_patches(
     sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
-    least = _LEAST_COARSE_MISFIT if coarse and len(free) == warps.TILTED else _LEAST_MISFIT
-    misfit = energy * (1 + least - rho**2) + _LEAST_NOISE * energy.mean()
+    least = _MIN_COARSE_MISFIT if coarse and len(free) == warps.TILTED else _MIN_MISFIT
+    misfit = energy * (1 + least - rho**2) + _MIN_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(len(free), -1)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)
@@ -153,7 +153,7 @@ def fit_patches(
     diagonal = np.eye(*system.shape, dtype=np.float32)
     damping = _DAMPING[len(free)] * jnp.sum(system * diagonal)
     damping += _STILL * jnp.sum(trust * energy) + TINY**2
-    return Fit(solve(system + damping * diagonal), correlation)
+    return PatchFit(solve(system + damping * diagonal), correlation)
 
 
 def solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:

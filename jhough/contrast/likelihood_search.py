@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jhough.contrast import hits
 from jhough.contrast.accumulation import Tiling, template_spectra, tile_map, tile_spectra
-from jhough.contrast.looks import NATS_PER_SCORE
+from jhough.contrast.appearance import NATS_PER_SCORE
 from jhough.contrast.proposals import PoseGrid
 from jhough.contrast.ranking import Ranking
 from jhough.contrast.target import Query, Target
@@ -86,7 +86,7 @@ def search_likelihood(
             )
 
         def more(state: tuple[Array, Ranking]) -> Array:
-            return (state[0].max() > state[1].bars[1]) & ~state[1].overflows(query.tops[1])
+            return (state[0].max() > state[1].cutoffs[1]) & ~state[1].overflows(query.tops[1])
 
         return loops.while_loop(more, rank_best, (score, ranking))[1]
 

@@ -23,7 +23,7 @@ _POSE_STEP = 1.5
 # The peaks wait in rows of this many places, each with its best score.
 _ROW = 256
 # A place's score is raised as if at least this share of the template lay within the frame.
-_LEAST_IN_VIEW = 0.7
+_MIN_IN_VIEW = 0.7
 # The sum is taken in 16-bit integers, with these for a unit gradient and for all the weights.
 _UNIT, _WEIGHT = 15, 2000
 _NONE = np.int16(-(2**15))
@@ -245,7 +245,7 @@ def propose(
             jnp.minimum(jnp.minimum(at, size - 1 - at) * per + 0.5, 1)
             for at, size, per in zip((column, row), (width, height), per_pixel, strict=True)
         )
-        score = jnp.minimum((own >> 16) / jnp.maximum(x * y, _LEAST_IN_VIEW), 2**15 - 1)
+        score = jnp.minimum((own >> 16) / jnp.maximum(x * y, _MIN_IN_VIEW), 2**15 - 1)
         if bias is not None:
             score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)
         rows = jnp.where(peak, score.astype(jnp.int16), _NONE).reshape(-1, _ROW)

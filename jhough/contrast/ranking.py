@@ -18,9 +18,9 @@ _NEAR = 12
 # Two hits that have less than this share of their edges in common are different hollow parts.
 _SHARED_EDGES = 0.4
 # They overlap less than this, and lie this share of the way from their thresholds to 1.
-_MOST_HOOKED, _SURE = 0.65, 0.25
+_MAX_HOOKED, _SURE = 0.65, 0.25
 # A sure hit explains away a weak one that shares its edges, from this overlap on.
-_LEAST_EXPLAINED = 0.05
+_MIN_EXPLAINED = 0.05
 # Between overlapping hits, each factor of e by which the contrast is off costs this much score.
 _TIE_BREAK = 0.01
 
@@ -74,12 +74,12 @@ class Ranking(NamedTuple):
 
     Attributes:
         table: `Row.of` names its fields.
-        bars: the score that is needed for a place among the best so many, for two such numbers.
+        cutoffs: the score that is needed for a place among the best so many, for two such numbers.
         full: whether a hit was left out for lack of space.
     """
 
     table: Float[Array, "fields capacity"]
-    bars: Float[Array, " 2"]
+    cutoffs: Float[Array, " 2"]
     full: Bool[Array, ""]
 
     @classmethod
@@ -116,9 +116,9 @@ class Ranking(NamedTuple):
         iou = share(common, rotated_area(boxes) + rotated_area(own.T) - common)
         shared = on_its_edges(*near.edges.reshape(2, EDGE_POINTS, -1)).mean(0) >= _SHARED_EDGES
         sure = _sure(near) & _sure(hit)
-        hooked = hollow & sure & ~shared & (iou < _MOST_HOOKED)
+        hooked = hollow & sure & ~shared & (iou < _MAX_HOOKED)
         # A weak hit that lies on another's edges is a part of that object, at a wrong pose.
-        explained = hollow & ~sure & shared & (iou > _LEAST_EXPLAINED) & (_sure(near) | _sure(hit))
+        explained = hollow & ~sure & shared & (iou > _MIN_EXPLAINED) & (_sure(near) | _sure(hit))
         rivals = (((iou >= overlap) & ~hooked) | explained) & (near.score > -jnp.inf)
         wins = ~jnp.any(rivals & (_merit(near) >= _merit(hit)))
         beaten = jnp.any((np.arange(len(kept.score))[:, None] == nearest) & rivals & wins, axis=1)
@@ -129,11 +129,13 @@ class Ranking(NamedTuple):
         column = jnp.where(enters, hit.packed(), table[:, slot])
         table = lax.dynamic_update_index_in_dim(table, column, slot, axis=1)
         # One more hit moves a bar by one place at most.
-        above = table[0] > self.bars[:, None]
+        above = table[0] > self.cutoffs[:, None]
         raised = jnp.min(jnp.where(above, table[0], jnp.inf), axis=1)
-        bars = jnp.where(above.sum(1) >= tops, raised, self.bars)
-        bars = jnp.where(jnp.sum(table[0] >= self.bars[:, None], axis=1) < tops, -jnp.inf, bars)
-        return Ranking(table, bars, self.full | (wins & (score[slot] > -jnp.inf)))
+        cutoffs = jnp.where(above.sum(1) >= tops, raised, self.cutoffs)
+        cutoffs = jnp.where(
+            jnp.sum(table[0] >= self.cutoffs[:, None], axis=1) < tops, -jnp.inf, cutoffs
+        )
+        return Ranking(table, cutoffs, self.full | (wins & (score[slot] > -jnp.inf)))
 
 
 def _sure(hit: Row) -> Array:

@@ -26,7 +26,7 @@ _CLOSE = (0.6, 0.9)
 _NEAR_IN_VALUE = (0.2**2, 0.3**2)
 # A cell differs beyond this, twice the typical residual and this share of the template's slope;
 # and always beyond the last.
-_LEAST_OFF, _OFF_AT_EDGES, _SURELY_OFF = 0.04, 0.15, 0.25
+_MIN_OFF, _OFF_AT_EDGES, _SURELY_OFF = 0.04, 0.15, 0.25
 # A cover goes on through cells this near its own colour, if they are this far from the template's.
 _LIKE_COVER, _UNLIKE_TEMPLATE = 0.2, 0.4
 # Residuals below this hardly differ from none.
@@ -112,7 +112,7 @@ def _from_the_rim(
     known = found.known
     off = known & (
         size
-        > jnp.minimum(_LEAST_OFF + 2 * typical, _SURELY_OFF) + _OFF_AT_EDGES * jnp.sqrt(found.slope)
+        > jnp.minimum(_MIN_OFF + 2 * typical, _SURELY_OFF) + _OFF_AT_EDGES * jnp.sqrt(found.slope)
     )
     unknown, off_bits = _packed(jnp.stack([~known, off]))
     rim = _dilated(unknown, 0xFFFFFFFF) & ~unknown

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jhough.contrast.appearance import NATS_PER_SCORE, AppearancePrior, extent, log_prior, traits
 from jhough.contrast.likelihood import pixel_log_odds
-from jhough.contrast.looks import NATS_PER_SCORE, Looks, extent, log_prior, traits
 from jhough.ops.gradients import Field, blur, channel_sum, gaussian_means, window_field
 
 # Pixels over which contrast is taken to be constant. Wider, an occluder's edge drowns a faint
@@ -69,7 +69,7 @@ class Settings:
     )
     tolerance: float = 1.0
     strictness: float = 1.0
-    looks: Looks | None = None
+    looks: AppearancePrior | None = None
 
     @property
     def alphas(self) -> dict[str, Array]:
@@ -118,10 +118,12 @@ def window_score(
     takes the image's range to be 1.
     """
     score = agreement(window, picture, colour_agreement(window, picture), settings)[0]
-    return score + looks_term(window, picture, settings, log_size)
+    return score + appearance_term(window, picture, settings, log_size)
 
 
-def looks_term(window: Array, picture: Array, settings: Settings, log_size: ArrayLike) -> ArrayLike:
+def appearance_term(
+    window: Array, picture: Array, settings: Settings, log_size: ArrayLike
+) -> ArrayLike:
     """What a tuned template's appearance prior adds to a score: 0 or less."""
     if settings.looks is None:
         return 0.0

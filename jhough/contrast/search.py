@@ -100,7 +100,7 @@ def search(
                 _LOG_2 * (octave + np.array([-0.5, 0.5], np.float32)), *target.bounds[:, 1]
             )
             ranges = jnp.stack([target.angles, log_scales - _LOG_2 * octave], axis=1)
-            sweep = Sweep(
+            sweep = OctaveSearch(
                 pyramid=pyramid,
                 target=target,
                 patches=patches,
@@ -161,7 +161,7 @@ class Floors(NamedTuple):
     score: Float[Array, ""]
 
 
-class Sweep(NamedTuple):
+class OctaveSearch(NamedTuple):
     """The search in one colour and one octave of scales.
 
     Attributes:
@@ -208,8 +208,8 @@ class Sweep(NamedTuple):
         query, analysis = self.query, self.target.analysis
         sure = jnp.where(query.minimum > -jnp.inf, query.minimum, self.target.threshold)
         spare = (taken < _SPARE_PEAKS + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
-        sure = jnp.maximum(ranking.bars[1], sure)
-        needed = jnp.where(spare, jnp.minimum(ranking.bars[0], sure), sure)
+        sure = jnp.maximum(ranking.cutoffs[1], sure)
+        needed = jnp.where(spare, jnp.minimum(ranking.cutoffs[0], sure), sure)
         above = ramp(needed, (1 + analysis.chance[0]) / 2, 1)
         below = ramp(needed, analysis.chance[0], 0)
         lowest = _LOWEST if analysis.views is None else _LOWEST_IF_TILTED

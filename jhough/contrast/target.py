@@ -18,7 +18,7 @@ _ENDLESS = np.array([[-np.inf], [np.inf]], np.float32)
 TILT_SLACK = np.array([0.2, 0.15], np.float32)
 
 
-class Views(NamedTuple):
+class TiltedViews(NamedTuple):
     """The tilted views of a template that the dense search tries.
 
     Attributes:

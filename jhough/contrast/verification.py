@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jhough.contrast.cells import GRID, Cells
 from jhough.contrast.lookalikes import doubt
 from jhough.contrast.residuals import Residuals, ramp, residuals
-from jhough.contrast.score import TINY, Settings, agreement, colour_agreement, looks_term
+from jhough.contrast.score import TINY, Settings, agreement, appearance_term, colour_agreement
 from jhough.ops import loops
 from jhough.ops.gradients import blur
 from jhough.ops.resample import folded_sum
@@ -23,7 +23,7 @@ from jhough.ops.resample import folded_sum
 # The blurs, in cells, at which a template knows the score that chance reaches.
 CHANCE_BLURS = np.array([0, 1, 2, 4], np.float32)
 # Variances in cells: of no blur, of the least and the most defocus, and of a blur that hides grain.
-_SHARP, _LEAST_DEFOCUS, _MOST_DEFOCUS, _GRAIN = 0.05**2, 0.1, 5.0, 1.5**2
+_SHARP, _MIN_DEFOCUS, _MAX_DEFOCUS, _GRAIN = 0.05**2, 0.1, 5.0, 1.5**2
 # Defocus is measured between no blur and one of this many cells.
 _PROBE = 3.0
 # A blur that was fitted to the window helps chance too, so its shortfall counts this much more.
@@ -42,7 +42,7 @@ _PLAIN, _MORE_IF_PLAIN = (0.89, 0.97), 0.35
 # One is detailed between these, and needs this much less: chance agrees with fewer of its edges.
 _DETAILED, _LESS_IF_DETAILED = (0.8, 0.53), 0.08
 # The exact edges raise a score by this much at most.
-_MOST_RAISED = 0.4
+_MAX_RAISED = 0.4
 # A score gains only if it comes within these shares of the threshold. Further down, the sharp score
 # ranks better.
 _WORTH_RAISING = (0.63, 1.0)
@@ -115,7 +115,7 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
     products = folded_sum(steps[:, None] * scales, -2).sum(-1)
     ratio = jnp.clip(products[:, 1] / jnp.maximum(products[:, 0], TINY), 0, 0.95) ** 2
     variance = _PROBE**2 * ratio / (1 - ratio)
-    return _MOST_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MOST_DEFOCUS)
+    return _MAX_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MAX_DEFOCUS)
 
 
 def _broad_score(
@@ -162,7 +162,7 @@ def tolerant_score(
             better = better._replace(picture=jnp.where(turn == 2, best.picture, better.picture))
             return jnp.where(turn > 0, sharp, own.score), better
 
-        useful = jnp.where(turn == 1, defocus > _LEAST_DEFOCUS, best.score < _CLEAN)
+        useful = jnp.where(turn == 1, defocus > _MIN_DEFOCUS, best.score < _CLEAN)
         hopeless = jnp.where(turn == 1, *_HOPELESS)
         useful &= (turn == 0) | ((sharp > hopeless * chance[0]) & (settings.tolerance > 0))
         return loops.cond(useful, tried, lambda: found)
@@ -178,7 +178,7 @@ def tolerant_score(
         _ALL_EXACT * jnp.minimum(found.exact, found.figure + _FIGURE_SLACK), enough, chance[0]
     )
     by_edges = _through(by_edges, chance_at(chance, undersampling(cells.pixels)), chance[0])
-    raised = jnp.clip(by_edges, best.score, best.score + _MOST_RAISED)
+    raised = jnp.clip(by_edges, best.score, best.score + _MAX_RAISED)
     return sharp, sharp + (raised - sharp) * ramp(raised / chance[0], *_WORTH_RAISING), found
 
 
@@ -204,5 +204,5 @@ def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: Array
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
     score = sharp + settings.tolerance * (tolerant - sharp)
     loss = settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
-    prior = looks_term(cells.window, cells.picture, settings, log_size)
+    prior = appearance_term(cells.window, cells.picture, settings, log_size)
     return Verdict(score - loss + prior, found.gain, loss, found)

@@ -17,7 +17,7 @@ def box_poses(box: Float[Any, "n 4"]) -> Float[Any, "n 5"]:
     return box.__array_namespace__().concat(parts, axis=1)
 
 
-def geometry(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
+def pose_fields(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
     """The fields that say where hits lie, for a class of this size. NumPy stays NumPy."""
     xp, corners = pose.__array_namespace__(), pose_corners(pose)
     cos, sin, (x, y) = xp.cos(pose[:, 4]), xp.sin(pose[:, 4]), corners[:, 0].T
@@ -33,11 +33,11 @@ def geometry(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
     }
 
 
-def as_hits(category: Category, pose: np.ndarray, score: np.ndarray) -> Hits:
+def class_hits(category: Category, pose: np.ndarray, score: np.ndarray) -> Hits:
     """The hits of one class."""
     score = score.astype(float)
     return Hits(
-        **geometry(pose.astype(float), category.size),
+        **pose_fields(pose.astype(float), category.size),
         score=score,
         probability=np.asarray(category.calibration.probability(score)),
         label=np.full(len(score), category.label),

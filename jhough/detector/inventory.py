@@ -18,9 +18,9 @@ from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
 
 # Less of a box than this within the frame is too little to learn from.
-_LEAST_INSIDE = 0.25
+_MIN_INSIDE = 0.25
 # A box whose longer side is shorter is a slip of the mouse, or not in pixels.
-_LEAST_SIDE = 2
+_MIN_SIDE = 2
 # So is one this many times larger or smaller than its class's median, if at most this share is.
 _STRAY_FACTOR, _STRAY_SHARE = 8, 0.2
 # Boxes that fill this share of their images are tight crops.
@@ -165,12 +165,12 @@ def _usual_sizes(data: Dataset, label: str) -> tuple[float, float]:
 def _fault(pixels: np.ndarray, box: np.ndarray, usual: tuple[float, float]) -> str | None:
     if not ops.box_area(box) > 0:
         return "with no area"
-    if max(box[2:] - box[:2]) < _LEAST_SIDE:
-        return f"under {_LEAST_SIDE} px long"
+    if max(box[2:] - box[:2]) < _MIN_SIDE:
+        return f"under {_MIN_SIDE} px long"
     if not usual[0] <= np.sqrt(ops.box_area(box)) <= usual[1]:
         return f"over {_STRAY_FACTOR} times off the usual size of the class"
     frame = np.array([[0, 0, *pixels.shape[1::-1]]])
-    if ops.covered(box[None], frame).item() < _LEAST_INSIDE:
+    if ops.covered(box[None], frame).item() < _MIN_INSIDE:
         return "mostly outside the image"
     x0, y0, x1, y1 = (box + _SURROUND * np.array([-1, -1, 1, 1])).clip(0).astype(int)
     ranges = (value_range(plane) for plane in np.moveaxis(pixels[y0:y1, x0:x1], 2, 0))

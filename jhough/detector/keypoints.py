@@ -12,12 +12,12 @@ from jhough.isk import LocalFeatures
 _SIGMA = 1.4
 _SHRINK = 2**-0.5
 # A smaller image has no room for a descriptor.
-_LEAST_SIDE = 12
+_MIN_SIDE = 12
 # Harris's trade of corners against edges.
 _HARRIS_K = 0.04
 # The weakest responses that count, in an image that spans 0..1: those of a corner or a blob whose
 # contrast is a few percent.
-_LEAST_HARRIS, _LEAST_HESSIAN = 1e-9, 2e-5
+_MIN_HARRIS, _MIN_HESSIAN = 1e-9, 2e-5
 # A keypoint is the strongest response in this square.
 _NEIGHBOURHOOD = np.ones((5, 5), np.uint8)
 _SIFT_LENGTH = 128
@@ -38,7 +38,7 @@ class KeypointSift:
         grey = np.asarray(image, np.float32).mean(axis=2)
         size, zoom = np.array(grey.shape[::-1]), 1.0
         parts = [(np.zeros((0, 2)), np.zeros((0, _SIFT_LENGTH), np.float32), np.zeros(0))]
-        while (shrunk := np.round(size * zoom).astype(int)).min() >= _LEAST_SIDE:
+        while (shrunk := np.round(size * zoom).astype(int)).min() >= _MIN_SIDE:
             level = cv2.resize(grey, shrunk.tolist(), interpolation=cv2.INTER_AREA)
             if len(xy := _regions(level)):
                 scale = np.full(len(xy), 2 * _SIGMA / zoom)
@@ -58,7 +58,7 @@ def _regions(grey: np.ndarray) -> np.ndarray:
     xx, xy, yy = (blur(product, _SIGMA) for product in (x * x, x * y, y * y))
     harris = xx * yy - xy**2 - _HARRIS_K * (xx + yy) ** 2
     (yy, xy), (_, xx) = map(np.gradient, np.gradient(blur(grey, _SIGMA)))
-    found = _maxima(harris, _LEAST_HARRIS) | _maxima(np.abs(xx * yy - xy**2), _LEAST_HESSIAN)
+    found = _maxima(harris, _MIN_HARRIS) | _maxima(np.abs(xx * yy - xy**2), _MIN_HESSIAN)
     return np.argwhere(found)[:, ::-1]
 
 

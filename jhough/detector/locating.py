@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jhough.detector.boxes.searching import BoxSearch
 from jhough.detector.detection import prepare_search
-from jhough.detector.hits import geometry
+from jhough.detector.hits import pose_fields
 from jhough.detector.model import Model
 from jhough.detector.windows.locating import locate_windows, window_score_map
 from jhough.ops import loops
@@ -62,7 +62,7 @@ def _locate(image: Array, model: Model, count: int, overlap: float | None) -> Lo
     best, index = jax.lax.top_k(score.ravel(), count)
     found, label = best > -jnp.inf, index // (count + 1)
     sizes = jnp.array([category.size for category in search.categories])
-    fields = geometry(jnp.where(found[:, None], pose.reshape(-1, 5)[index], 1), sizes[label])
+    fields = pose_fields(jnp.where(found[:, None], pose.reshape(-1, 5)[index], 1), sizes[label])
     accepted = passing.ravel()[index]
     return Located(
         **{

@@ -11,7 +11,7 @@ from jhough import isk, svm
 from jhough.detector.boxes import fitting
 from jhough.detector.boxes.training import Training, labelled_angles, new_encoder, usual_settings
 from jhough.detector.inventory import choose_labels, take_inventory
-from jhough.detector.model import Learning, Model, Recipe, Settings, free_settings
+from jhough.detector.model import KernelSettings, Learning, Model, TrainingConfig, free_settings
 from jhough.detector.validation import uncalibrated
 from jhough.features import load_network
 from jhough.io.files import PathLike
@@ -55,7 +55,9 @@ class MinedBoxes:
         log_bandwidth, log_c, log_gain = (
             np.log(np.asarray(v, np.float32)) for v in (kernel.bandwidth, c, kernel.gains)
         )
-        learner.settings = Settings(log_bandwidth=log_bandwidth, log_c=log_c, log_gain=log_gain)
+        learner.settings = KernelSettings(
+            log_bandwidth=log_bandwidth, log_c=log_c, log_gain=log_gain
+        )
         learner.refit(moves=True)
         return self._with(
             kernel.votes(coefficients[None], np.ravel(solution.bias)), calibrated=True
@@ -83,7 +85,7 @@ class MinedBoxes:
         if not calibrated:
             category = uncalibrated(training.inventory, category.label, components)
         category = dataclasses.replace(category, components=components)
-        return Model(recipe=Recipe(), encoder=training.encoder, categories=(category,))
+        return Model(recipe=TrainingConfig(), encoder=training.encoder, categories=(category,))
 
 
 def mine(

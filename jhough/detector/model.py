@@ -28,7 +28,7 @@ def _static() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainingConfig:
     """The choices of `train` that are not learned, and that detection and tuning must repeat."""
 
     method: Method = "isk"
@@ -40,7 +40,7 @@ class Recipe:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class KernelSettings:
     """What gradient descent learns for one component.
 
     Attributes:
@@ -67,15 +67,15 @@ class Settings:
 class Learning(NamedTuple):
     """How to learn the settings. `free` is 1 for each that may move, and 0 for the others."""
 
-    free: Settings
+    free: KernelSettings
     steps: int
     optimiser: optax.GradientTransformation
 
 
-def free_settings(start: Settings, *, bandwidth: bool, c: bool) -> Settings:
+def free_settings(start: KernelSettings, *, bandwidth: bool, c: bool) -> KernelSettings:
     """Which settings may move. The first gain may not, since only the gains' ratios matter."""
     gains = np.arange(len(start.log_gain)) > 0
-    return Settings(log_bandwidth=np.array(bandwidth), log_c=np.array(c), log_gain=gains)
+    return KernelSettings(log_bandwidth=np.array(bandwidth), log_c=np.array(c), log_gain=gains)
 
 
 @jax.tree_util.register_dataclass
@@ -96,7 +96,7 @@ class Component:
 
     shape: Shape = _static()
     mirrored: bool = _static()
-    settings: Settings
+    settings: KernelSettings
     table: Float[Array, "words rows cols"]
     bias: Float[Array, ""]
     edge_table: Float[Array, "words rows cols 4"]
@@ -128,7 +128,7 @@ class BoxComponent:
 
     sizes: Sizes = _static()
     mirrored: bool = _static()
-    settings: Settings
+    settings: KernelSettings
     votes: BoxVotes
     loss_curve: Float[np.ndarray, " steps"]
 
@@ -204,7 +204,7 @@ class Model:
         categories: its classes.
     """
 
-    recipe: Recipe = _static()
+    recipe: TrainingConfig = _static()
     encoder: Encoder | MapEncoder
     categories: tuple[Category, ...]
 

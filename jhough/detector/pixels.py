@@ -17,7 +17,7 @@ _SPECK, _SPECK_FENCE = 12, 1.5
 # So is a saturated patch of any size, from this many ranges on.
 _GLARE_FENCE = 8.0
 # A stain is never amplified to more than this many times the gain of the strongest.
-_MOST_BALANCE = 64
+_MAX_BALANCE = 64
 
 
 class Channels(Protocol):
@@ -45,7 +45,7 @@ def conform(image: Any, wanted: Channels) -> Pixels:
         raise JhoughError(f"the image has {own} channels, but the model is for {wanted.channels}")
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # rows of NaN alone
         low, span = _range(pixels.values, wanted.balanced)
-    span = xp.maximum(span, span.max() / _MOST_BALANCE)
+    span = xp.maximum(span, span.max() / _MAX_BALANCE)
     return dataclasses.replace(pixels, low=low, gain=1 / xp.where(span > 0, span, 1))
 
 

@@ -22,7 +22,14 @@ from jhough.detector.boxes.training import (
 from jhough.detector.front_ends import DenseSift, FrontEnd
 from jhough.detector.inventory import Inventory, choose_labels, take_inventory
 from jhough.detector.keypoints import KeypointSift
-from jhough.detector.model import Learning, Method, Model, Recipe, Settings, free_settings
+from jhough.detector.model import (
+    KernelSettings,
+    Learning,
+    Method,
+    Model,
+    TrainingConfig,
+    free_settings,
+)
 from jhough.detector.windows.encoder import MAX_WORDS
 from jhough.detector.windows.fitting import Kernel
 from jhough.detector.windows.training import learn_categories, prepare
@@ -101,7 +108,7 @@ def train(
         progress: shows bars, and each class's held-out accuracy, on standard error.
     """
     names = choose_labels(data, labels)
-    recipe = Recipe(
+    recipe = TrainingConfig(
         method=one_of("method", method, get_args(Method)),
         window=one_of("window", window, get_args(WindowKind)),
         scale_window=one_of("scale_window", scale_window, get_args(ScaleWindowKind)),
@@ -154,13 +161,13 @@ class _Job:
     """The options that both detectors share. `given` has the settings that stay fixed."""
 
     names: list[str]
-    recipe: Recipe
+    recipe: TrainingConfig
     given: dict[str, Any]
     steps: int
     seed: int
     progress: bool
 
-    def start(self, usual: Settings) -> tuple[Settings, Learning]:
+    def start(self, usual: KernelSettings) -> tuple[KernelSettings, Learning]:
         logs = {
             key: np.log(np.float32(value)) for key, value in self.given.items() if value is not None
         }

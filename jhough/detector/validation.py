@@ -25,7 +25,7 @@ LOOSE = 0.6
 # Each step away from the usual one must gain this much AP, and that of this many objects.
 _WORTHWHILE, _WORTHWHILE_OBJECTS = 0.003, 0.5
 # Hits that are judged in one image: a few, and more for each object.
-_LEAST_HITS, _HITS_PER_OBJECT = 10, 4
+_MIN_HITS, _HITS_PER_OBJECT = 10, 4
 # The range of the best score in photographs of other things, for a model that has seen none.
 _STRANGERS = (-0.6, -0.1)
 # Below this held-out AP, most of a class's hits are wrong or most of its objects are missed.
@@ -52,7 +52,7 @@ class Judged(NamedTuple):
 
 def hits_to_judge(example: Example, label: str) -> int:
     """How many of an image's best hits validation needs."""
-    return _LEAST_HITS + _HITS_PER_OBJECT * int(np.count_nonzero(example.label == label))
+    return _MIN_HITS + _HITS_PER_OBJECT * int(np.count_nonzero(example.label == label))
 
 
 def uncalibrated(inventory: Inventory, label: str, components: tuple[Any, ...]) -> Category:

@@ -19,12 +19,12 @@ _BLOCKS_PER_BOX = 12
 # Of two candidates with this IoU, only the better one is moved and scored again.
 _SAME = 0.55
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
-_MOST_MOVE = 0.35
+_MAX_MOVE = 0.35
 # The outputs of `BoxVotes` after the score.
 _COARSE_MOVES, _FINE_MOVES = np.s_[1:5], np.s_[5:]
 
 
-class Frame(NamedTuple):
+class MapFrame(NamedTuple):
     """Feature maps that cover a rectangle of an image, which may be turned.
 
     Attributes:
@@ -93,7 +93,7 @@ class BoxGrid(NamedTuple):
     clipped: Bool[Any, ""]
 
 
-class Candidates(NamedTuple):
+class ScoredBoxes(NamedTuple):
     """The best boxes of one class in a frame, as they were found and after their edges moved.
 
     Attributes:
@@ -122,7 +122,7 @@ def _shape_features(x: Any, y: Any, usual: Any) -> list[Any]:
     return [size, aspect, size**2 / 2, aspect**2 / 2]
 
 
-def score_grid(frame: Frame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny nx"]:
+def score_grid(frame: MapFrame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny nx"]:
     """The SVM's decision value for every box of the grid; -inf for those outside its limits."""
     maps = [
         vote_maps(own, table[:1])[0] for own, table in zip(frame.maps, votes.tables, strict=True)
@@ -138,7 +138,7 @@ def score_grid(frame: Frame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny
 
 
 def score_given(
-    frame: Frame, votes: BoxVotes, grid: BoxGrid, boxes: Array, outputs: slice
+    frame: MapFrame, votes: BoxVotes, grid: BoxGrid, boxes: Array, outputs: slice
 ) -> Array:
     """Some of the linear functions for ``[n, 4]`` boxes of the frame, as ``[n, outputs]``."""
     width, height = ((boxes[:, 2:] - boxes[:, :2]) * frame.extent).T
@@ -149,7 +149,7 @@ def score_given(
     return total
 
 
-def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) -> Candidates:
+def search_frame(frame: MapFrame, votes: BoxVotes, grid: BoxGrid, *, count: int) -> ScoredBoxes:
     """The `count` best distinct boxes, moved to where their features vote for them.
 
     The coarse regression moves each box, and is asked again from there. The fine one moves the mean
@@ -163,16 +163,16 @@ def search_frame(frame: Frame, votes: BoxVotes, grid: BoxGrid, *, count: int) ->
     free, turn = _regressed(frame, votes, grid, _in_frame((once + twice) / 2), _FINE_MOVES)
     score = score_given(frame, votes, grid, box := _in_frame(free), np.s_[:1])[:, 0]
     pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(turn)
-    return Candidates(
+    return ScoredBoxes(
         first_box, first_score, box, jnp.where(first_score > -jnp.inf, score, -jnp.inf), pose
     )
 
 
 def _regressed(
-    frame: Frame, votes: BoxVotes, grid: BoxGrid, box: Array, outputs: slice
+    frame: MapFrame, votes: BoxVotes, grid: BoxGrid, box: Array, outputs: slice
 ) -> tuple[Float[Array, "n 4"], Float[Array, " n"]]:
     """The boxes after one regression, and its radians if it has a fifth output."""
-    move = score_given(frame, votes, grid, box, outputs).clip(-_MOST_MOVE, _MOST_MOVE)
+    move = score_given(frame, votes, grid, box, outputs).clip(-_MAX_MOVE, _MAX_MOVE)
     return box + move[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2), move[:, 4:].sum(axis=1)
 
 
@@ -181,7 +181,7 @@ def _in_frame(box: Array) -> Array:
     return jnp.where(box < 0, 0, jnp.where(box > 1, 1, box))
 
 
-def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:
+def _on_one_grid(frame: MapFrame, votes: BoxVotes) -> tuple[MapFrame, BoxVotes]:
     """All kinds of feature as one map, as coarse as the first, which is far quicker to search."""
     rows, cols, _ = frame.maps[0].shape
 
@@ -201,7 +201,7 @@ def _on_one_grid(frame: Frame, votes: BoxVotes) -> tuple[Frame, BoxVotes]:
     )
 
 
-def _best_boxes(frame: Frame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
+def _best_boxes(frame: MapFrame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
     scores = stored(score_grid(frame, votes, grid)).reshape(-1, BLOCK, len(grid.xs))
     rows = stored(functools.reduce(jnp.maximum, jnp.unstack(scores, axis=1)))
     best = functools.reduce(jnp.maximum, (rows[:, k::BLOCK] for k in range(BLOCK)))

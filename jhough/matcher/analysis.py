@@ -14,7 +14,7 @@ from jhough.contrast import warps
 from jhough.contrast.alignment import PATCH, Patches, cut_patches
 from jhough.contrast.cells import GRID
 from jhough.contrast.proposals import scharr
-from jhough.contrast.target import Analysis, Views
+from jhough.contrast.target import Analysis, TiltedViews
 from jhough.matcher import chance, symmetry, views
 from jhough.ops.pyramid import HALVING, LEVELS
 from jhough.runtime.sizes import pad_to
@@ -29,16 +29,16 @@ _FINAL_PATCHES = {warps.PLAIN: 32, warps.TILTED: 64}
 # enough. An upright colour template with no mask takes fewer: its score knows a bent object.
 _COARSE_AREA, _COLOUR_AREA = 170, 80
 # A level serves while a copy that lies half a pixel off has this coarse score.
-_LEAST_STEADINESS = 0.6
+_MIN_STEADINESS = 0.6
 # Nor does it serve if less than this share of its edges runs across the rest: a match would slide
 # along them, and only finer detail can say where it belongs.
-_LEAST_ACROSS = 0.05
+_MIN_ACROSS = 0.05
 # However fine its detail, a picture is halved until it has no more pixels than this.
-_MOST_COARSE_AREA = 64**2
+_MAX_COARSE_AREA = 64**2
 # A level has a half if it is this many pixels across.
-_LEAST_HALVED = 6
+_MIN_HALVED = 6
 # A pixel of a halving is masked unless known ones carry this share of it.
-_LEAST_KNOWN = 0.85
+_MIN_KNOWN = 0.85
 # The pixels that a tilted template's level keeps, and that its narrowest view does. Nothing else
 # stops its halving, since each one saves 63 in 64 of the dense search.
 _TILTED_AREA, _VIEW_AREA = 120, 50
@@ -48,7 +48,7 @@ _FEWER_POINTS = 0.12
 # Halving spreads the step from an object to its background, which drowns a faint object's edges.
 # They count in full from these many pixels in, in levels with these shorter sides; a small one has
 # no edges to spare. At the border they count this much.
-_RIM_WIDTHS, _RIM_SIDES, _LEAST_AT_RIM = (1, 4), (14, 24), 0.25
+_RIM_WIDTHS, _RIM_SIDES, _MIN_AT_RIM = (1, 4), (14, 24), 0.25
 # A pose may be tilted by this many degrees more than was asked.
 _TILT_SLACK = 5
 _TINY = np.float32(1e-12)
@@ -74,9 +74,9 @@ def grey_weights(channels: int) -> np.ndarray:
 def least_level(height: int, width: int) -> int:
     """The finest level that the dense search of a picture of this size may have."""
     level = 0
-    while (height >> level) * (width >> level) > _MOST_COARSE_AREA and min(
+    while (height >> level) * (width >> level) > _MAX_COARSE_AREA and min(
         height, width
-    ) >> level >= _LEAST_HALVED:
+    ) >> level >= _MIN_HALVED:
         level += 1
     return level
 
@@ -93,7 +93,7 @@ def analyse(
     cells = on_grid(picture)
     colour = _colour(cells)
     planes = [picture[..., 0] if len(colour) == 1 else picture @ colour]
-    while min(planes[-1].shape) >= _LEAST_HALVED and len(planes) < LEVELS:
+    while min(planes[-1].shape) >= _MIN_HALVED and len(planes) < LEVELS:
         planes.append(_halved(planes[-1]))
     whole_in_colour = len(colour) > 1 and not np.isnan(cells).any()
     upright_in_colour = whole_in_colour and not turns
@@ -138,7 +138,7 @@ def analyse(
         steadiness[k] = _coarse_score(moved, column, row, weights)
         if level == k - 1 and not exhaustive:
             weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
-            steady = steadiness[k] >= _LEAST_STEADINESS and weakest >= _LEAST_ACROSS * strongest
+            steady = steadiness[k] >= _MIN_STEADINESS and weakest >= _MIN_ACROSS * strongest
             level += bool((steady or tilt) and edges.inner >= area)
     order, pivot, aliases = (
         symmetry.symmetry(picture, planes[level], 2**level) if turns or tilt else symmetry.NONE
@@ -162,11 +162,11 @@ def analyse(
 
 def _views(
     planes: list[np.ndarray], level: int, tilt: float, radius: float, pixels: np.ndarray
-) -> Views:
+) -> TiltedViews:
     """The edge points of a picture's views, at the dense search's level and at coarser ones."""
     size = np.array(planes[0].shape[::-1])
     stretch = views.stretches(tilt, radius / 2**level)
-    points = np.zeros((LEVELS, views.MOST_VIEWS, 4, POINTS), np.float32)
+    points = np.zeros((LEVELS, views.MAX_VIEWS, 4, POINTS), np.float32)
     for k in range(level, len(planes)):
         source, frontal = max(k - 1, 0), 0
         for own, m in zip(points[k], stretch, strict=False):
@@ -183,7 +183,7 @@ def _views(
     limits = np.append(
         [warps.stretch_of(tilt + _TILT_SLACK)] * 2, views.perspective_limits(final, size)
     )
-    return Views(pad_to(stretch, views.MOST_VIEWS), points, limits.astype(np.float32))
+    return TiltedViews(pad_to(stretch, views.MAX_VIEWS), points, limits.astype(np.float32))
 
 
 def on_grid(picture: np.ndarray) -> np.ndarray:
@@ -221,9 +221,7 @@ def _halved(plane: np.ndarray) -> np.ndarray:
     if not (masked := np.isnan(plane)).any():
         return filtered(plane)
     known = filtered((~masked).astype(np.float32))
-    return filtered(np.nan_to_num(plane)) / np.where(
-        known > _LEAST_KNOWN, known, np.float32(np.nan)
-    )
+    return filtered(np.nan_to_num(plane)) / np.where(known > _MIN_KNOWN, known, np.float32(np.nan))
 
 
 def _gradient(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -265,7 +263,7 @@ class _Edges:
         self.energy = self.x**2, self.y**2
         rim = float(np.interp(min(plane.shape), _RIM_SIDES, _RIM_WIDTHS))
         ramps = (np.arange(side, dtype=np.float32) / rim for side in plane.shape)
-        least = _LEAST_AT_RIM if inward else 1
+        least = _MIN_AT_RIM if inward else 1
         down, across = (np.minimum(ramp, ramp[::-1]).clip(least, 1) for ramp in ramps)
         self.trust = np.minimum(down[:, None], across)
 

@@ -24,7 +24,7 @@ _PER_POSES, _PIXELS, _FEWEST_PIXELS = 0.045, 32**2, 22**2
 # The curve itself has this much to spare, which is enough for all angles from about 80 px on.
 _SPARE = 0.02
 # Beyond this share of the way, small copies would fail for being resampled.
-_MOST_RAISED = 0.4
+_MAX_RAISED = 0.4
 
 
 def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
@@ -87,4 +87,4 @@ def threshold(chance: float, poses: int, pixels: float) -> float:
     photograph has little detail to disagree with.
     """
     share = _PER_POSES * math.log(poses) * _PIXELS / max(pixels, _FEWEST_PIXELS) - _SPARE
-    return round(chance + min(max(share, 0), _MOST_RAISED) * (1 - chance), 3)
+    return round(chance + min(max(share, 0), _MAX_RAISED) * (1 - chance), 3)

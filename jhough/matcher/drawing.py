@@ -18,7 +18,7 @@ from jhough.runtime.images import check_image
 
 # Background around a shape: this share of its size, so that coarse levels see its edge from both
 # sides, and at least the reach of the edge's gradient.
-_MARGIN_SHARE, _LEAST_MARGIN = 0.08, 3
+_MARGIN_SHARE, _MIN_MARGIN = 0.08, 3
 # Limits on a shape's width and height in pixels, and on a polygon's points.
 _SIZES = (1, 4096)
 _MAX_POINTS = 10_000
@@ -27,7 +27,7 @@ _MAX_WORK = 2**28
 # A round hole is a polygon of this many sides, which stray by a 3,000th of its radius.
 _ROUND_SIDES = 128
 # A line drawing is filled at up to this many times its size, and up to this many pixels.
-_FINER, _MOST_FINE_PIXELS = 4, 2**22
+_FINER, _MAX_FINE_PIXELS = 4, 2**22
 # A pixel is ink from this share of the darkest line's difference from the paper.
 _INK = 0.3
 
@@ -88,7 +88,7 @@ def filled(drawing: Any) -> np.ndarray:
         opacity = alpha[..., None] / alpha.max()
         pixels = np.dstack([pixels * opacity, pixels.max() * opacity + opacity]).astype(np.float32)
     ink = np.abs(pixels - np.median(pixels, axis=(0, 1))).max(axis=2)
-    finer = int(np.clip(math.sqrt(_MOST_FINE_PIXELS / ink.size), 1, _FINER))
+    finer = int(np.clip(math.sqrt(_MAX_FINE_PIXELS / ink.size), 1, _FINER))
     lines = (
         cv2.resize(ink, None, fx=finer, fy=finer, interpolation=cv2.INTER_LINEAR) > _INK * ink.max()
     )
@@ -161,7 +161,7 @@ def _draw(
             f"a shape's points times its pixels must be under {_MAX_WORK:,}; use fewer points, "
             "or draw it yourself and pass the picture"
         )
-    margin = max(_LEAST_MARGIN, round(_MARGIN_SHARE * math.sqrt(size.prod())))
+    margin = max(_MIN_MARGIN, round(_MARGIN_SHARE * math.sqrt(size.prod())))
     width, height = (math.ceil(length) + 2 * margin for length in size)
     picture = np.array(
         jax.jit(shape, static_argnames="shape")(*lengths, shape=(height, width)), np.float32

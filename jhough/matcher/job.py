@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jhough.contrast.looks import NATS_PER_SCORE
+from jhough.contrast.appearance import NATS_PER_SCORE
 from jhough.contrast.proposals import Batching
 from jhough.contrast.ranking import Ranking, Row, best_first
 from jhough.contrast.target import Query, Target

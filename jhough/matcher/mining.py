@@ -27,7 +27,7 @@ _RIGHT, _WRONG = 0.5, 0.4
 # Hits that overlap less than this are all learned from, so that a part is a rival of the whole.
 _ALIKE = 0.6
 # The windows taken from an image, and how many of them may be objects.
-WINDOWS, _MOST_OBJECTS = 16, 6
+WINDOWS, _MAX_OBJECTS = 16, 6
 
 
 class Windows(NamedTuple):
@@ -87,7 +87,7 @@ def trial(template: Template, data: Dataset, label: str) -> Trial:
 def mine(template: Template, example: Example, label: str, rng: np.random.Generator) -> Windows:
     """The best hit on each object, or its box if it has none, and the best hits on nothing."""
     found = _hits(template, example, label, overlap=_ALIKE)
-    objects = rng.permutation(boxes_of(example, label))[:_MOST_OBJECTS]
+    objects = rng.permutation(boxes_of(example, label))[:_MAX_OBJECTS]
     poses = _poses_of_hits(template, found)
     on_object = iou(objects, found.box) >= _RIGHT
     right = _poses_of_boxes(template, objects)

@@ -1,23 +1,23 @@
-"""Fits a template's `Looks` to the objects and the false hits among some windows."""
+"""Fits a template's `AppearancePrior` to the objects and the false hits among some windows."""
 
 import jax
 import numpy as np
 
-from jhough.contrast.looks import Looks, traits
+from jhough.contrast.appearance import AppearancePrior, traits
 from jhough.matcher.mining import Windows
 from jhough.runtime.calibration import logistic_fit
 
 # Beforehand, a standard deviation of the traits in any direction is worth a nat or two.
 _RIDGE = 0.5
 # A direction with less than this share of the variance is not stretched further: it may be noise.
-_LEAST_VARIANCE = 0.05
+_MIN_VARIANCE = 0.05
 # Nor is a trait that varies by less than this, about one level of an 8-bit image.
-_LEAST_DEVIATION = 0.004
+_MIN_DEVIATION = 0.004
 
 _traits = jax.jit(jax.vmap(traits))
 
 
-def fit_looks(mined: list[Windows]) -> Looks | None:
+def fit_looks(mined: list[Windows]) -> AppearancePrior | None:
     """Logistic regression on the traits of some images' windows; None without rivals.
 
     The fit does not see the agreements. They alone part the few windows at hand, which would leave
@@ -33,7 +33,7 @@ def fit_looks(mined: list[Windows]) -> Looks | None:
         return None
     usual, whiten = found[right].mean(axis=0), _whitening(found)
     line = logistic_fit((found - usual) @ whiten, right, _RIDGE)
-    return Looks(
+    return AppearancePrior(
         usual=usual,
         limits=np.stack([found.min(axis=0), found.max(axis=0)]),
         weights=(whiten @ line[:-1]).astype(np.float32),
@@ -43,6 +43,6 @@ def fit_looks(mined: list[Windows]) -> Looks | None:
 
 def _whitening(found: np.ndarray) -> np.ndarray:
     """Channels rise and fall together, and hue is in their small differences; this shows it."""
-    deviation = np.maximum(found.std(axis=0), _LEAST_DEVIATION)
+    deviation = np.maximum(found.std(axis=0), _MIN_DEVIATION)
     variances, directions = np.linalg.eigh(np.cov((found / deviation).T))
-    return directions / np.sqrt(variances + _LEAST_VARIANCE) / deviation[:, None]
+    return directions / np.sqrt(variances + _MIN_VARIANCE) / deviation[:, None]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jhough.contrast.looks import Looks
+from jhough.contrast.appearance import AppearancePrior
 from jhough.contrast.score import Settings
 from jhough.matcher.template import Template, analysed
 from jhough.runtime.calibration import Calibration
@@ -77,7 +77,7 @@ def from_record(record: Mapping[str, Any]) -> Template:
         tolerance=score["tolerance"],
         strictness=score["strictness"],
         looks=prior
-        and Looks(
+        and AppearancePrior(
             usual=prior["usual"],
             limits=prior["limits"],
             weights=prior["weights"],

@@ -14,7 +14,7 @@ _AREA = 160**2
 # The highest order that is tried. A picture that has it is round.
 MAX_ORDER = 61
 # The dense search cannot tell apart turns whose coarse edges agree this well, so all are refined.
-_ALIKE, _MOST_ALIASES = 0.7, 36
+_ALIKE, _MAX_ALIASES = 0.7, 36
 # Degrees by which refinement's error may carry an angle past the end of its range.
 _ANGLE_ERROR = 0.5
 
@@ -28,7 +28,7 @@ class Symmetry(NamedTuple):
 
 
 def _padded(radians: Any) -> np.ndarray:
-    aliases = np.full(_MOST_ALIASES, np.nan, np.float32)
+    aliases = np.full(_MAX_ALIASES, np.nan, np.float32)
     aliases[: len(radians)] = radians
     return aliases
 
@@ -131,9 +131,9 @@ def _aliases(plane: np.ndarray, pivot: np.ndarray, order: int) -> np.ndarray:
     period, chosen = 360 / order, [0]
     for degrees in np.flatnonzero(wanted)[np.argsort(-(likeness + peak)[wanted], kind="stable")]:
         apart = (degrees - np.array(chosen) + period / 2) % period - period / 2
-        if np.abs(apart).min() >= 360 / _MOST_ALIASES:
+        if np.abs(apart).min() >= 360 / _MAX_ALIASES:
             chosen.append(degrees)
-    return np.radians(chosen[:_MOST_ALIASES])
+    return np.radians(chosen[:_MAX_ALIASES])
 
 
 def nearest_upright(degrees: Any, order: Any, angles: tuple[float, float]) -> Any:

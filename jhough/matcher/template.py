@@ -28,11 +28,11 @@ from jhough.runtime.options import check_positive, one_of
 # A template's pixels: a 4096 px square, beyond which the picture is surely the image.
 MAX_TEMPLATE_PIXELS = 2**24
 # The least width and height that a gradient needs, at the smallest scale searched.
-_LEAST_SIDE = 3
+_MIN_SIDE = 3
 # Scales beyond these mean that the template should be cut anew.
 _SCALE_LIMITS = (1 / 32, 32.0)
 # Degrees of tilt. Beyond this, a template is seen at less than a quarter of its width.
-_MOST_TILT = 75
+_MAX_TILT = 75
 # The constants of L for ranges of 1, with α_β in units of the picture's mean squared gradient.
 _LIKELIHOOD = {"alpha_a": 0.1, "alpha_beta": 1.0, "mu_a": 1.0}
 # A pixel beside a masked one counts only if it is this opaque.
@@ -320,8 +320,8 @@ def _tilt(tilt: Any) -> float:
     if tilt is None:
         return 0.0
     number = isinstance(tilt, numbers.Real) and not isinstance(tilt, bool)
-    if not (number and 0 <= float(tilt) <= _MOST_TILT):
-        raise JhoughError(f"tilt must be one number from 0 to {_MOST_TILT} degrees, not {tilt!r}")
+    if not (number and 0 <= float(tilt) <= _MAX_TILT):
+        raise JhoughError(f"tilt must be one number from 0 to {_MAX_TILT} degrees, not {tilt!r}")
     return float(tilt)
 
 
@@ -332,10 +332,10 @@ def _check_size(array: np.ndarray, least_scale: float) -> np.ndarray:
             f"the template is {width}x{height}, past the limit of {MAX_TEMPLATE_PIXELS:,} pixels; "
             "are the image and the template swapped?"
         )
-    if min(height, width) // 2 ** max(0, -math.floor(math.log2(least_scale) + 0.5)) < _LEAST_SIDE:
+    if min(height, width) // 2 ** max(0, -math.floor(math.log2(least_scale) + 0.5)) < _MIN_SIDE:
         raise JhoughError(
             f"the template is {width}x{height}, too small to have a shape at scale "
-            f"{least_scale:g}; it needs {_LEAST_SIDE} px each way"
+            f"{least_scale:g}; it needs {_MIN_SIDE} px each way"
         )
     return np.array([width, height], float)
 

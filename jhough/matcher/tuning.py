@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jhough.contrast.appearance import NATS_PER_SCORE, AppearancePrior
 from jhough.contrast.cells import GRID
-from jhough.contrast.looks import NATS_PER_SCORE, Looks
 from jhough.contrast.posterior import choice_loss
 from jhough.contrast.score import Settings, window_score
 from jhough.io import fingerprint
@@ -33,7 +33,7 @@ _ADAM = optax.adam(0.04)
 # False hits are collected anew this many times, as the template changes.
 _ROUNDS = 2
 # The share of the images that is held out, and the most that are used of each kind.
-_HELD_OUT, _MOST_TRAINING, _MOST_HELD_OUT = 0.25, 60, 20
+_HELD_OUT, _MAX_TRAINING, _MAX_HELD_OUT = 0.25, 60, 20
 # The picture changes by a smooth map with this many cells each way, so that it cannot learn the
 # noise of a few images. A unit of the map is this share of the picture's range.
 _CELLS, _RETOUCH = 16, 0.25
@@ -53,7 +53,7 @@ class _Params(NamedTuple):
 class _Batch(NamedTuple):
     windows: mining.Windows
     centre: Any
-    looks: Looks | None
+    looks: AppearancePrior | None
 
 
 def tune_template(
@@ -138,9 +138,9 @@ def _split(data: Dataset, label: str, rng: np.random.Generator) -> tuple[Dataset
     training, held_out = [], []
     # Images without the object teach less, so there are never more of them than of the others.
     for kind in (order[has_object], order[~has_object][: has_object.sum()]):
-        count = min(math.ceil(_HELD_OUT * len(kind)), _MOST_HELD_OUT)
+        count = min(math.ceil(_HELD_OUT * len(kind)), _MAX_HELD_OUT)
         held_out.extend(kind[:count])
-        training.extend(kind[count:][:_MOST_TRAINING])
+        training.extend(kind[count:][:_MAX_TRAINING])
     return data[rng.permutation(training)], data[held_out]
 
 
@@ -196,7 +196,7 @@ def _ends(template: Template) -> Iterator[Template]:
         yield dataclasses.replace(template, settings=settings)
 
 
-def _with_looks(template: Template, looks: Looks | None) -> Template:
+def _with_looks(template: Template, looks: AppearancePrior | None) -> Template:
     settings = dataclasses.replace(template.settings, looks=looks)
     return dataclasses.replace(template, settings=settings)
 
@@ -226,7 +226,7 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
     return picture + (change if len(change) == picture.shape[-3] else change.mean(0))
 
 
-def _settings(params: _Params, looks: Looks | None) -> Settings:
+def _settings(params: _Params, looks: AppearancePrior | None) -> Settings:
     log_scale: Any = jnp.clip(params.settings.log_scale, *_LOG_SCALES)
     shares: Any = {
         name: jnp.clip(getattr(params.settings, name), 0, 1) for name in ("tolerance", "strictness")
@@ -257,7 +257,7 @@ def _loss(params: _Params, batch: _Batch) -> jax.Array:
 _jitted_loss = jax.jit(_loss)
 
 
-def _mean_loss(batches: list[_Batch], params: _Params, looks: Looks | None) -> float:
+def _mean_loss(batches: list[_Batch], params: _Params, looks: AppearancePrior | None) -> float:
     return float(np.mean([_jitted_loss(params, batch._replace(looks=looks)) for batch in batches]))
 
 

@@ -10,21 +10,21 @@ from jhough.contrast.alignment import Patches
 from jhough.contrast.score import TINY
 
 # The views that an analysis has space for, so that their number compiles nothing.
-MOST_VIEWS = 64
+MAX_VIEWS = 64
 # Pixels that a typical edge moves between two views.
 _VIEW_STEP = 1.0
 # The variance of a pixel's own blur, in its own widths.
 _PIXEL_VARIANCE = 0.25
 # Along either axis, perspective changes the size by this share at most, from centre to corner.
-_MOST_PERSPECTIVE = 0.4
+_MAX_PERSPECTIVE = 0.4
 # Along a side of fewer pixels than this, it moves the corners by less than noise does.
-_LEAST_SIDE = 32
+_MIN_SIDE = 32
 # Nor is it fixed if an affine map explains all but this share of what it does to the edges. It
 # explains all for a triangle or an ellipse.
-_LEAST_UNEXPLAINED = 0.02
+_MIN_UNEXPLAINED = 0.02
 
 
-def stretches(tilt: float, radius: float, most: float = MOST_VIEWS) -> np.ndarray:
+def stretches(tilt: float, radius: float, most: float = MAX_VIEWS) -> np.ndarray:
     """The ``[n, 2]`` stretches of views up to a tilt, for edges at a radius in pixels.
 
     They lie in rings about the frontal view, which comes first.
@@ -77,8 +77,8 @@ def perspective_limits(patches: Patches, size: np.ndarray) -> np.ndarray:
     unexplained = (own - mixed.T @ np.linalg.pinv(affine, 1e-6) @ mixed) / np.outer(
         lengths, lengths
     )
-    long = size >= _LEAST_SIDE
+    long = size >= _MIN_SIDE
     for axes in (long, long & (np.arange(2) == size.argmax())):
-        if axes.any() and np.linalg.eigvalsh(unexplained[axes][:, axes])[0] > _LEAST_UNEXPLAINED:
-            return axes * _MOST_PERSPECTIVE * 2 / math.hypot(*size)
+        if axes.any() and np.linalg.eigvalsh(unexplained[axes][:, axes])[0] > _MIN_UNEXPLAINED:
+            return axes * _MAX_PERSPECTIVE * 2 / math.hypot(*size)
     return np.zeros(2)

@@ -175,7 +175,7 @@ def test_classes_that_differ_only_in_colour_are_told_apart():
 
 
 def test_words_beyond_the_memory_budget_are_not_kept(monkeypatch):
-    monkeypatch.setattr(corpus, "_MOST_BYTES", 600_000)
+    monkeypatch.setattr(corpus, "_MAX_BYTES", 600_000)
     searched, gather = [], corpus.gather
 
     def spy(*args, **options):

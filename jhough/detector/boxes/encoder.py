@@ -16,7 +16,7 @@ from jhough.detector.pixels import unit_values
 from jhough.features import dinov2
 from jhough.features.cells import cell_features, steering
 from jhough.features.pretrained import Network
-from jhough.isk.box_search import Frame
+from jhough.isk.box_search import MapFrame
 from jhough.ops.resample import turn
 from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket
@@ -24,9 +24,9 @@ from jhough.runtime.sizes import bucket
 # The principal axes that are kept of each kind of feature.
 _AXES = (160, 24)
 # Each is divided by its variance to this power, down to this share of the first one's variance.
-_WHITENING, _LEAST_VARIANCE = 0.3, 1e-3
+_WHITENING, _MIN_VARIANCE = 0.3, 1e-3
 # An image is read at every so many pixels, as long as this many lie along each of the network's.
-_LEAST_SAMPLES = 2
+_MIN_SAMPLES = 2
 
 # The maps of a view: its projected tokens, and its hand-made features.
 Maps = tuple[Float[Any, "rows cols axes"], Float[Any, "2*rows 2*cols d"]]
@@ -83,10 +83,10 @@ class MapEncoder:
         """What `frame` needs of the result of `describe`."""
         return _unit_words(self.projections[0], described[0]), described[1]
 
-    def frame(self, maps: Maps, view: View, radians: Any) -> Frame:
+    def frame(self, maps: Maps, view: View, radians: Any) -> MapFrame:
         """The soft words of a view, on axes that are turned by an angle if the model turns."""
         start, end = view.box[:2], view.box[2:]
-        upright = Frame(maps, (start + end) / 2, end - start, radians, view.core)
+        upright = MapFrame(maps, (start + end) / 2, end - start, radians, view.core)
         if self.angles is None:
             return upright._replace(maps=_upright_words(maps, self.projections[1]))
         side = turned_side(view.tokens)
@@ -111,7 +111,7 @@ def learn_projections(samples: Sequence[np.ndarray]) -> tuple[Projection, ...]:
         variance, axes = (
             a[..., -count:] for a in np.linalg.eigh(centred.T @ centred / len(sample))
         )
-        gain = (variance.clip(0) + _LEAST_VARIANCE * variance[-1] + 1e-12) ** -_WHITENING
+        gain = (variance.clip(0) + _MIN_VARIANCE * variance[-1] + 1e-12) ** -_WHITENING
         gain /= np.sqrt(variance.clip(0) @ gain**2 + 1e-12)
         projections.append(Projection(mean, axes * gain))
     return tuple(projections)
@@ -121,7 +121,7 @@ def _cut(pixels: Pixels, view: View) -> tuple[Pixels, np.ndarray]:
     """The pixels under a view, padded to one of a few sizes, and the view's box among them."""
     start, end = view.box[:2], view.box[2:]
     zoom = (end - start) / np.multiply(view.tokens, dinov2.PATCH)
-    step = np.maximum(zoom // _LEAST_SAMPLES, 1).astype(int)
+    step = np.maximum(zoom // _MIN_SAMPLES, 1).astype(int)
     first = np.minimum(np.floor(start).astype(int) + step // 2, pixels.size - 1)
     columns, rows = map(slice, first, np.ceil(end).astype(int), step)
     values = pixels.values[rows, columns]
@@ -159,7 +159,7 @@ def _upright_words(maps: Maps, projection: Projection) -> Maps:
 
 
 @functools.partial(jax.jit, static_argnums=(3,))
-def _turned_words(upright: Frame, projection: Projection, extent: Array, side: int) -> Maps:
+def _turned_words(upright: MapFrame, projection: Projection, extent: Array, side: int) -> Maps:
     """Resamples the maps along turned axes. Tokens stay as they are, and edge directions turn."""
     tokens, cells = upright.maps
     steered = jnp.matmul(cells, steering(upright.radians, cells.shape[2]).T, precision="highest")

@@ -13,7 +13,7 @@ from jhough.detector.boxes import layout
 from jhough.detector.boxes.scenes import Labels, Scene
 from jhough.detector.folds import Folds
 from jhough.isk.box_kernel import BoxFeatures
-from jhough.isk.box_search import Candidates, Frame, pose_corners, shape_features
+from jhough.isk.box_search import MapFrame, ScoredBoxes, pose_corners, shape_features
 from jhough.isk.boxes import pool_boxes
 from jhough.metrics.overlap import rotated_overlap, upright_overlap
 from jhough.runtime.sizes import batches
@@ -24,7 +24,7 @@ CELLS = (6, 6)
 # share of it lies in a crowd.
 _BACKGROUND_IOU, _BACKGROUND_IN_CROWD = 0.4, 0.5
 # Each object gives up to this many positives, while there are fewer than this many in all.
-_MOST_JITTERS, _ENOUGH_POSITIVES = 4, 300
+_MAX_JITTERS, _ENOUGH_POSITIVES = 4, 300
 # Standard deviations of the edges' moves, in shares of the box: for positives, and for badly placed
 # negatives.
 _JITTER, _FAR_MISS = 0.08, 0.35
@@ -119,9 +119,9 @@ class Sampler:
     @property
     def jitters(self) -> int:
         """How many positives each object gives."""
-        return int(np.clip(_ENOUGH_POSITIVES // self.objects, 1, _MOST_JITTERS))
+        return int(np.clip(_ENOUGH_POSITIVES // self.objects, 1, _MAX_JITTERS))
 
-    def positives(self, scene: Scene, frame: Frame) -> Examples | None:
+    def positives(self, scene: Scene, frame: MapFrame) -> Examples | None:
         """The objects whose angle is nearest the frame's, as labelled and a little off."""
         if scene.mirrored and len(self.sides) >= _ENOUGH_POSITIVES:
             return None
@@ -129,7 +129,7 @@ class Sampler:
         boxes = np.vstack([truth, self._shaken(truth.repeat(self.jitters - 1, 0), _JITTER)])
         return self._examples(scene, frame, boxes.clip(0, 1), 1)
 
-    def near_misses(self, scene: Scene, frame: Frame) -> Examples | None:
+    def near_misses(self, scene: Scene, frame: MapFrame) -> Examples | None:
         """Boxes well off the objects, with the moves that would bring them back."""
         pose, turn = self._objects(scene, frame, 1)
         each = _NEAR_MISSES / self.objects / (2 if self.angle_step else 1)
@@ -140,7 +140,7 @@ class Sampler:
         move = move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         return self._examples(scene, frame, boxes, 1, np.column_stack([move, turn.repeat(counts)]))
 
-    def first_negatives(self, scene: Scene, frame: Frame) -> Examples | None:
+    def first_negatives(self, scene: Scene, frame: MapFrame) -> Examples | None:
         """Background at random, badly placed boxes, and the objects of other classes."""
         rng, labels = self.rng, scene.labels
         count = min(int(_FIRST_NEGATIVES / self.frames / 3 + rng.random()), _FIRST_NEGATIVES // 6)
@@ -157,7 +157,7 @@ class Sampler:
         return self._examples(scene, frame, boxes[self.background(frame.poses(boxes), labels)], -1)
 
     def hard_negatives(
-        self, scene: Scene, frame: Frame, found: Candidates, most: int
+        self, scene: Scene, frame: MapFrame, found: ScoredBoxes, most: int
     ) -> Examples | None:
         """The best-scoring background among a search's boxes, before and after they moved."""
         boxes, score = (
@@ -181,7 +181,9 @@ class Sampler:
             scene.image, np.tile(scene.source_xy(pose, self.image_size[scene.image]), 2)
         )
 
-    def _objects(self, scene: Scene, frame: Frame, steps: float) -> tuple[np.ndarray, np.ndarray]:
+    def _objects(
+        self, scene: Scene, frame: MapFrame, steps: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The view's objects within so many steps of the frame's angle, and their offsets."""
         pose, label, usable, _ = scene.labels
         turn = (pose[:, 4] - frame.radians + np.pi) % (2 * np.pi) - np.pi
@@ -194,7 +196,7 @@ class Sampler:
         return (boxes + moves * np.tile(boxes[:, 2:] - boxes[:, :2], 2)).clip(0, 1)
 
     def _examples(
-        self, scene: Scene, frame: Frame, boxes: np.ndarray, label: int, move: Any = 0.0
+        self, scene: Scene, frame: MapFrame, boxes: np.ndarray, label: int, move: Any = 0.0
     ) -> Examples | None:
         real = np.all(boxes[:, 2:] - boxes[:, :2] > 1e-4, axis=1)
         move, boxes = np.broadcast_to(move, (len(boxes), 5))[real], boxes[real].astype(np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 from jhough import svm
 from jhough.detector.boxes.examples import Examples
 from jhough.detector.folds import FOLDS
-from jhough.detector.model import Learning, Settings
+from jhough.detector.model import KernelSettings, Learning
 from jhough.detector.validation import warn_unless_converged
 from jhough.isk.box_kernel import BoxFeatures, BoxKernel
 from jhough.isk.box_search import BoxVotes
@@ -19,7 +19,7 @@ from jhough.runtime.sizes import bucket, pad_to
 
 # The settings that suited the validation images of most sets: the bandwidth in model pixels, C,
 # and the gains of the tokens, the hand-made features and the box's shape.
-USUAL = Settings(
+USUAL = KernelSettings(
     log_bandwidth=np.log(np.float32(6.75)),
     log_c=np.log(np.float32(0.5)),
     log_gain=np.log(np.array([1, 0.33, 0.1], np.float32)),
@@ -71,13 +71,13 @@ class Problem(NamedTuple):
         """Whether both kinds of example are left when any fold is held out."""
         return all(len(np.unique(self.folds[self.labels == label])) > 1 for label in (1, -1))
 
-    def kernel(self, settings: Settings) -> BoxKernel:
+    def kernel(self, settings: KernelSettings) -> BoxKernel:
         """The kernel on these examples."""
         features = jax.tree.map(lambda leaf: leaf.astype(np.float32), self.features)
         return BoxKernel(features, jnp.exp(settings.log_bandwidth), jnp.exp(settings.log_gain))
 
 
-class Fit(NamedTuple):
+class FoldFits(NamedTuple):
     """SVMs on all the examples and then without each fold.
 
     Attributes:
@@ -89,7 +89,7 @@ class Fit(NamedTuple):
     score: np.ndarray
 
 
-def fit_svms(problem: Problem, settings: Settings, label: str) -> Fit:
+def fit_svms(problem: Problem, settings: KernelSettings, label: str) -> FoldFits:
     """Trains the SVMs, and warns if the first has not converged."""
     fit, converged = jax.device_get(_fit_svms(problem, settings))
     warn_unless_converged(converged, label)
@@ -97,7 +97,7 @@ def fit_svms(problem: Problem, settings: Settings, label: str) -> Fit:
 
 
 @jax.jit
-def _fit_svms(problem: Problem, settings: Settings) -> tuple[Fit, jax.Array]:
+def _fit_svms(problem: Problem, settings: KernelSettings) -> tuple[FoldFits, jax.Array]:
     kernel = problem.kernel(settings)
     gram, c = kernel.operator(), jnp.exp(settings.log_c) / kernel.size(problem.labels > 0)
 
@@ -109,10 +109,12 @@ def _fit_svms(problem: Problem, settings: Settings) -> tuple[Fit, jax.Array]:
 
     start = jnp.zeros_like(problem.weights)
     solutions, score = jax.lax.scan(solve, start, jnp.arange(-1, FOLDS))[1]
-    return Fit(kernel.votes(solutions.coefficients, solutions.bias), score), solutions.converged[0]
+    return FoldFits(
+        kernel.votes(solutions.coefficients, solutions.bias), score
+    ), solutions.converged[0]
 
 
-def fit_moves(examples: Examples, settings: Settings, *, turns: bool) -> BoxVotes:
+def fit_moves(examples: Examples, settings: KernelSettings, *, turns: bool) -> BoxVotes:
     """The coarse moves of a box's edges, and the fine moves of those and of any angle."""
     nearest = np.argsort(np.abs(examples.move[:, :4]).max(axis=1))
     coarse = _regress(examples.take(np.s_[:_REGRESSION_BOXES]), 4, settings, *_COARSE)
@@ -121,7 +123,12 @@ def fit_moves(examples: Examples, settings: Settings, *, turns: bool) -> BoxVote
 
 
 def _regress(
-    examples: Examples, outputs: int, settings: Settings, ridge: float, width: float, gains: Any
+    examples: Examples,
+    outputs: int,
+    settings: KernelSettings,
+    ridge: float,
+    width: float,
+    gains: Any,
 ) -> BoxVotes:
     """Kernel ridge regression of the first few of the examples' moves."""
     count = len(examples.label)
@@ -149,7 +156,9 @@ def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
     return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, moves)
 
 
-def _loss(settings: Settings, batch: tuple[Problem, Settings, Settings, Any]) -> jax.Array:
+def _loss(
+    settings: KernelSettings, batch: tuple[Problem, KernelSettings, KernelSettings, Any]
+) -> jax.Array:
     problem, free, usual, objects = batch
     settings = jax.tree.map(jnp.where, free, settings, jax.lax.stop_gradient(settings))
     c = jnp.exp(settings.log_c) * problem.weights
@@ -162,13 +171,13 @@ def _loss(settings: Settings, batch: tuple[Problem, Settings, Settings, Any]) ->
 
 def learn_settings(
     problem: Problem,
-    start: Settings,
-    usual: Settings,
+    start: KernelSettings,
+    usual: KernelSettings,
     learning: Learning,
     objects: int,
     *,
     progress: bool,
-) -> tuple[Settings, np.ndarray]:
+) -> tuple[KernelSettings, np.ndarray]:
     """Descends the held-out loss, with a prior at `usual`. Gives the best, and each loss."""
     descent = descend(
         _loss,

@@ -19,18 +19,18 @@ _LONGEST = 70
 # that are this many times coarser.
 _OVERLAP, _COARSER = (8, 20), 3
 # The smaller objects should be this many tokens across, and at the least this many.
-_TOKENS_PER_OBJECT, _LEAST_PER_OBJECT = 3.0, 2.0
+_TOKENS_PER_OBJECT, _MIN_PER_OBJECT = 3.0, 2.0
 # The smaller objects are those at this quantile.
 _SMALL = 0.15
 # Tokens across a typical image: the least, and the most unless its objects are very small.
 _ACROSS = (22, 44)
 # Small objects are not enlarged to fewer pixels a token than this.
-_LEAST_PITCH = 5.0
+_MIN_PITCH = 5.0
 # The logarithms by which the search passes the least and the greatest labelled size, and aspect
 # ratio. Larger boxes cost little.
 _SMALLER, _LARGER, _OTHER_ASPECT = 0.3, 0.5, 0.3
 # The spread of a class's log sizes and aspect ratios counts as at least this.
-_LEAST_SPREAD = 0.2
+_MIN_SPREAD = 0.2
 # A class whose log sizes spread more than this is seen from any distance.
 _ANY_DISTANCE = 0.4
 # Images differ in size if their logarithms spread this much.
@@ -39,7 +39,7 @@ _SIZES_DIFFER = 0.15
 # more zooms that are at most this far apart.
 _OTHER_ZOOM, _ZOOM_STEP = 1.5, 4
 # Boxes of one octave lie this share of their length apart, but no closer than this many tokens.
-_STRIDE, _LEAST_STRIDE = 0.2, 0.4
+_STRIDE, _MIN_STRIDE = 0.2, 0.4
 # The shortest side of a box, in tokens.
 _SHORTEST = 0.9
 # A view keeps hits whose centres lie this many tokens into its neighbour's share.
@@ -70,7 +70,7 @@ class Zoom:
         least, most = (sides.min() / 2, sides.max() * 2) if grows else (np.median(sides),) * 2
         shares = sizes / sides.clip(least, most)
         small = min(np.quantile(shares, _SMALL), *(np.median(shares[own]) for own in classes))
-        finest = min(_LEAST_PER_OBJECT / small, np.median(sides) / _LEAST_PITCH)
+        finest = min(_MIN_PER_OBJECT / small, np.median(sides) / _MIN_PITCH)
         across = np.clip(_TOKENS_PER_OBJECT / small, _ACROSS[0], max(_ACROSS[1], finest))
         return cls(pitch=float(1 / across), sides=(float(least), float(most)))
 
@@ -102,14 +102,14 @@ class Sizes:
             "least": logs.min(axis=1) - [*[_SMALLER] * 3, _OTHER_ASPECT],
             "most": np.add(logs.max(axis=1), [*[_LARGER] * 3, _OTHER_ASPECT]),
             "mean": logs[2:].mean(axis=1),
-            "spread": logs[2:].std(axis=1) + _LEAST_SPREAD,
+            "spread": logs[2:].std(axis=1) + _MIN_SPREAD,
         }
         return cls(**{name: tuple(row.tolist()) for name, row in rows.items()})
 
     @property
     def any_distance(self) -> bool:
         """Whether the sizes vary as those of things in photographs do."""
-        return self.spread[0] - _LEAST_SPREAD > _ANY_DISTANCE
+        return self.spread[0] - _MIN_SPREAD > _ANY_DISTANCE
 
     def usual(self, reference: float) -> np.ndarray:
         """`BoxGrid.usual`, in pixels."""
@@ -249,7 +249,7 @@ def _intervals(least: float, most: float, length: int) -> np.ndarray:
     """Blocks of intervals from `least` to `most` tokens long, in shares of an axis."""
     octaves, blocks = max(1, math.ceil(math.log2(most / least) - 0.3)), []
     for sides in np.geomspace(least, most, 3 * octaves).reshape(-1, 3):
-        places = (length - sides[0]) / max(_STRIDE * sides[1], _LEAST_STRIDE) + 1
+        places = (length - sides[0]) / max(_STRIDE * sides[1], _MIN_STRIDE) + 1
         centres = np.linspace(sides[0] / 2, length - sides[0] / 2, 3 * math.ceil(places / 3))
         blocks.append((centres[:, None, None] + sides[:, None] * [-0.5, 0.5]).reshape(-1, 2))
     return (np.concatenate(blocks) / length).clip(0, 1).astype(np.float32)

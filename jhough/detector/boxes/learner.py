@@ -7,8 +7,8 @@ import numpy as np
 
 from jhough.detector.boxes import fitting
 from jhough.detector.boxes.examples import EASY, Examples, Sampler, joined
-from jhough.detector.boxes.fitting import Fit, Problem
-from jhough.detector.model import Learning, Settings
+from jhough.detector.boxes.fitting import FoldFits, Problem
+from jhough.detector.model import KernelSettings, Learning
 from jhough.isk.box_search import BoxVotes
 
 # Each object's positives together have this many times a negative's C.
@@ -34,8 +34,8 @@ class Learner:
     sampler: Sampler
     examples: Examples
     near_misses: Examples
-    settings: Settings
-    fit: Fit = dataclasses.field(init=False)
+    settings: KernelSettings
+    fit: FoldFits = dataclasses.field(init=False)
     moves: BoxVotes = dataclasses.field(init=False)
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     mirrors: bool = True
@@ -86,7 +86,7 @@ class Learner:
             self.near_misses = self.near_misses.take(~self.near_misses.mirrored)
 
     def learn(
-        self, start: Settings, usual: Settings, learning: Learning, *, progress: bool
+        self, start: KernelSettings, usual: KernelSettings, learning: Learning, *, progress: bool
     ) -> None:
         """Learns the settings on a sample of the examples."""
         some = self.sampler.rng.permutation(len(self.examples.label))[: fitting.SAMPLE]

@@ -32,7 +32,7 @@ class Labels(NamedTuple):
     """The labelled objects of a scene.
 
     Attributes:
-        pose: ``[n, 5]``, as `Frame.poses` gives them.
+        pose: ``[n, 5]``, as `MapFrame.poses` gives them.
         label: their classes.
         usable: which can be learned from. No box on any of the others is background.
         crowd: which are regions of many objects.

@@ -16,10 +16,17 @@ from jaxtyping import Array, Float
 from jhough import ops
 from jhough.detector.boxes import layout, views
 from jhough.detector.boxes.encoder import MapEncoder
-from jhough.detector.hits import as_hits
+from jhough.detector.hits import class_hits
 from jhough.detector.model import Category, Rule
 from jhough.detector.pixels import conform
-from jhough.isk.box_search import BoxGrid, BoxVotes, Frame, pose_corners, score_grid, shape_features
+from jhough.isk.box_search import (
+    BoxGrid,
+    BoxVotes,
+    MapFrame,
+    pose_corners,
+    score_grid,
+    shape_features,
+)
 from jhough.isk.boxes import entry_votes, vote_maps
 from jhough.ops.resample import turn
 from jhough.records import Hits
@@ -27,7 +34,7 @@ from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket, pad_to
 
 # The best few hits are sought among this many candidates for each, and at least this many.
-_CANDIDATES_PER_HIT, _LEAST_CANDIDATES = 16, 2048
+_CANDIDATES_PER_HIT, _MIN_CANDIDATES = 16, 2048
 # A map of scores has this many points to a token. A box reaches this share of its side.
 _MAP_POINTS, _MAP_REACH = 4, 0.13
 
@@ -44,7 +51,7 @@ def best_hits(
 ) -> tuple[Float[Array, "most 5"], Float[Array, " most"]]:
     """The best distinct candidates of a class in order; then -inf."""
     score, index = jax.lax.top_k(
-        score, min(len(score), max(_CANDIDATES_PER_HIT * most, _LEAST_CANDIDATES))
+        score, min(len(score), max(_CANDIDATES_PER_HIT * most, _MIN_CANDIDATES))
     )
     corners = pose_corners(pose := pose[index])
     boxes = corners if turned else ops.bounding_box(corners)
@@ -190,13 +197,13 @@ class BoxSearch:
     def _hits(self, category: Category, pose: np.ndarray, score: np.ndarray, least: float) -> Hits:
         passing, turned = score.astype(float) >= least, self.encoder.angles is not None
         rule = category.overlap, category.suppression
-        return as_hits(
+        return class_hits(
             category, *distinct_hits(pose[passing], score[passing], *rule, self.top, turned=turned)
         )
 
 
 @jax.jit
-def _scores_at(frame: Frame, votes: BoxVotes, grids: BoxGrid, x: Array, y: Array) -> Array:
+def _scores_at(frame: MapFrame, votes: BoxVotes, grids: BoxGrid, x: Array, y: Array) -> Array:
     """The best score of any class at each pair of some columns and rows of the image."""
     points = _MAP_POINTS * np.array(frame.maps[0].shape[1::-1])
 
@@ -220,7 +227,7 @@ def _scores_at(frame: Frame, votes: BoxVotes, grids: BoxGrid, x: Array, y: Array
 
 
 def _voters(
-    frame: Frame, votes: BoxVotes, box: np.ndarray, usual: np.ndarray
+    frame: MapFrame, votes: BoxVotes, box: np.ndarray, usual: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's place and its vote on a box. The box's own shape votes from its centre."""
     pose = frame.poses(box)

@@ -25,10 +25,10 @@ from jhough.detector.boxes.views import (
 )
 from jhough.detector.folds import Folds
 from jhough.detector.inventory import Inventory, no_background
-from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, Learning, Settings
+from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, KernelSettings, Learning
 from jhough.detector.validation import Found
 from jhough.features.pretrained import Network
-from jhough.isk.box_search import Frame, pose_corners
+from jhough.isk.box_search import MapFrame, pose_corners
 from jhough.records import JhoughWarning
 from jhough.runtime.progress import progress_bar
 
@@ -37,13 +37,13 @@ _ROUNDS = 3
 # A round adds about this many negatives, and at least this many may come from one frame.
 _MINED, _FEW = 700, 4
 # The frames that a round searches, at the most.
-_MOST_FRAMES = 96
+_MAX_FRAMES = 96
 # Objects are of one size if their log sizes and log aspect ratios spread less than this.
 _ONE_SIZE = 0.25
 # Turned labels that keep within this many degrees of their mean are searched there alone.
 _NARROW = 75
 # Once the maps take this many bytes, further images give their first examples and are let go.
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 
 
 def new_encoder(
@@ -81,7 +81,7 @@ def of_one_size(inventory: Inventory) -> bool:
     return all(own[k].std() < _ONE_SIZE for own in ((x + y) / 2, x - y) for k in classes)
 
 
-def usual_settings(inventory: Inventory) -> Settings:
+def usual_settings(inventory: Inventory) -> KernelSettings:
     """The settings that suit most objects of this kind."""
     return fitting.USUAL_FOR_ONE_SIZE if of_one_size(inventory) else fitting.USUAL
 
@@ -93,7 +93,7 @@ class Training:
         self,
         inventory: Inventory,
         encoder: MapEncoder,
-        starts: Mapping[str, Settings],
+        starts: Mapping[str, KernelSettings],
         *,
         mirror: bool | None,
         rng: np.random.Generator,
@@ -197,7 +197,7 @@ class Training:
         kept, self.bytes = [], 0
         for scene in scenes:
             self.bytes += sum(part.nbytes for part in scene.maps)
-            kept += [scene] * (self.bytes <= _MOST_BYTES)
+            kept += [scene] * (self.bytes <= _MAX_BYTES)
             # Frames between the angles of the search show the regression every offset.
             offset = np.float32(self.rng.uniform(-0.5, 0.5) * samplers[0].angle_step)
             for radians in self.angles + offset:
@@ -230,10 +230,10 @@ class Training:
         partly = [
             k for k, one in enumerate(self.learners) if unlabelled.may_be_incomplete(given, one)
         ]
-        if not partly or self.encoder.angles is not None or self.bytes > _MOST_BYTES:
+        if not partly or self.encoder.angles is not None or self.bytes > _MAX_BYTES:
             return
         for turn in range(unlabelled.ROUNDS):
-            found = self._search(lambda *_: unlabelled.MOST_HITS, held_out=False)
+            found = self._search(lambda *_: unlabelled.MAX_HITS, held_out=False)
             guesses = {k: unlabelled.guess(given, self.learners[k], found[k]) for k in partly}
             if not (partly := [k for k in partly if turn or guesses[k].outnumber_the_labels]):
                 return
@@ -270,10 +270,10 @@ class Training:
         )
         self._fit_first(learning)
 
-    def _frames(self, scenes: Sequence[Scene]) -> Iterator[tuple[Scene, Frame]]:
+    def _frames(self, scenes: Sequence[Scene]) -> Iterator[tuple[Scene, MapFrame]]:
         count = len(scenes) * len(self.angles)
         for index in progress_bar(
-            self.rng.permutation(count)[:_MOST_FRAMES], "mining", show=self.progress
+            self.rng.permutation(count)[:_MAX_FRAMES], "mining", show=self.progress
         ):
             scene, radians = (
                 scenes[index // len(self.angles)],
@@ -284,7 +284,7 @@ class Training:
     def _mine(self, scenes: Sequence[Scene]) -> list[list[Examples]]:
         votes = jax.device_put(stacked([learner.votes() for learner in self.learners]))
         frames, count = (
-            min(len(scenes) * len(self.angles), _MOST_FRAMES),
+            min(len(scenes) * len(self.angles), _MAX_FRAMES),
             candidate_count(self.encoder, None),
         )
         mined: list[list[Examples]] = [[] for _ in self.learners]

@@ -17,7 +17,7 @@ from jhough.detector.validation import Found
 from jhough.runtime.selection import distinct
 
 # Rounds of guessing labels and training on them, and the hits of an image that are looked at.
-ROUNDS, MOST_HITS = 3, 1024
+ROUNDS, MAX_HITS = 3, 1024
 # A hit's likeness is 0 at the median held-out score of the background, and 1 at that of the
 # objects. From the first of these it is an object, and from the second no background.
 _SURE, _DOUBTFUL = 0.85, 0.6

@@ -12,15 +12,15 @@ import numpy as np
 from jhough.detector.boxes import layout
 from jhough.detector.boxes.encoder import MapEncoder, Maps
 from jhough.detector.model import Category
-from jhough.isk.box_search import BoxGrid, BoxVotes, Candidates, Frame, search_frame
+from jhough.isk.box_search import BoxGrid, BoxVotes, MapFrame, ScoredBoxes, search_frame
 from jhough.records import JhoughError
 from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import bucket
 
 # The candidates of one class in one view: at first, and at the most. Each angle has a quarter.
-_COUNT, _MOST_COUNT, _EACH_ANGLE = 128, 2048, 4
+_COUNT, _MAX_COUNT, _EACH_ANGLE = 128, 2048, 4
 # Moving a box seldom raises its score by more than this.
-_MOST_GAIN = 0.3
+_MAX_GAIN = 0.3
 # A 100 Mpx image with objects of 20 px has about a tenth of this.
 MAX_TOKENS = 2**24
 
@@ -64,12 +64,12 @@ def stacked(votes: Sequence[BoxVotes]) -> BoxVotes:
 
 def candidate_count(encoder: MapEncoder, top: int | None) -> int:
     """How many candidates a class has in each frame, if so many hits are wanted."""
-    count = min(bucket(top or 0, minimum=_COUNT, steps=1), _MOST_COUNT)
+    count = min(bucket(top or 0, minimum=_COUNT, steps=1), _MAX_COUNT)
     return count // _EACH_ANGLE if len(layout.search_angles(encoder.angles)) > 1 else count
 
 
 @functools.partial(jax.jit, static_argnames="count")
-def search_classes(frame: Frame, votes: BoxVotes, grids: BoxGrid, *, count: int) -> Candidates:
+def search_classes(frame: MapFrame, votes: BoxVotes, grids: BoxGrid, *, count: int) -> ScoredBoxes:
     """`search_frame` for the stacked votes and grids of several classes."""
     search = jax.checkpoint(lambda own: search_frame(frame, *own, count=count))
     return jax.lax.map(search, (votes, grids))
@@ -97,7 +97,7 @@ def search_view(
     found = each_angle(
         lambda frame: search_classes(frame, votes, seen.grids, count=count), seen, encoder, votes
     )
-    complete = (found.first_score[..., -1] < thresholds - _MOST_GAIN).all()
+    complete = (found.first_score[..., -1] < thresholds - _MAX_GAIN).all()
     classes = found.score.shape[1]
     pose, score = found.pose.swapaxes(0, 1), found.score.swapaxes(0, 1)
     return pose.reshape(classes, -1, 5), score.reshape(classes, -1), complete
@@ -108,6 +108,6 @@ def search_view_fully(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`search_view` on the host, again with more candidates while it is not complete."""
     pose, score, complete = search_view(seen, encoder, votes, thresholds, count)
-    if complete or count >= _MOST_COUNT:
+    if complete or count >= _MAX_COUNT:
         return pose, score
     return search_view_fully(seen, encoder, votes, thresholds, 4 * count)

@@ -26,7 +26,7 @@ _COPIES, _ENOUGH_POSITIVES = 6, 512
 # Octaves by which their sizes vary if the objects all lie on one level, and so are never half off.
 _ONE_SIZE_JITTER = 1 / 8
 # Once the words take this many bytes, further images give their positives but no negatives.
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 # An image without objects that has no more pixels than this offers few windows, so its mirror
 # image is searched too.
 _BACKGROUND_CROP = 128**2
@@ -136,7 +136,7 @@ def gather(
         example, pixels = inventory.data[index], None
         scarce = not len(example.box) and inventory.size[index].prod() <= _BACKGROUND_CROP
         for flip, chosen in drawn.items():
-            room = used <= _MOST_BYTES or index in order[: len(targets) + 1]
+            room = used <= _MAX_BYTES or index in order[: len(targets) + 1]
             searched = room and (scarce or not flip)
             source, pyramid = ~index if flip else index, levels if searched else levels[:0]
             first, views = len(pyramid), []

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jhough import isk
-from jhough.detector.model import Recipe, Settings
+from jhough.detector.model import KernelSettings, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords, WordMap
 from jhough.runtime.sizes import bucket, pad_to
@@ -17,7 +17,9 @@ _MIN_KEYPOINTS = 256
 _local_weights = jax.jit(isk.local_weights, static_argnames="window")
 
 
-def weighted(words: WordMap, encoder: Encoder, recipe: Recipe, settings: Settings) -> WordMap:
+def weighted(
+    words: WordMap, encoder: Encoder, recipe: TrainingConfig, settings: KernelSettings
+) -> WordMap:
     """Section 2.5, among all the keypoints of each view, as rounded to its cells.
 
     Dense features all have the same local weight, which cancels in the SVM, so theirs stays 1.

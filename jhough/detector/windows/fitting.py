@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from jhough import isk, svm
 from jhough.detector.folds import FOLDS
-from jhough.detector.model import Learning, Recipe, Settings
+from jhough.detector.model import KernelSettings, Learning, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
 from jhough.isk.box_kernel import MAX_IN_MATRIX
@@ -40,12 +40,16 @@ class Kernel:
 
     grid: isk.Grid
     kind_sizes: tuple[int, ...]
-    recipe: Recipe
+    recipe: TrainingConfig
     mesh: Mesh | None
 
     @classmethod
     def of(
-        cls, encoder: Encoder, cells: tuple[int, int], recipe: Recipe, mesh: Mesh | None = None
+        cls,
+        encoder: Encoder,
+        cells: tuple[int, int],
+        recipe: TrainingConfig,
+        mesh: Mesh | None = None,
     ) -> "Kernel":
         """The kernel on an encoder's words in a window of so many cells."""
         sizes = tuple(len(codebook.centres) for codebook in encoder.codebooks)
@@ -60,17 +64,17 @@ class Kernel:
         """Whether the features' weights depend on their neighbours."""
         return self.recipe.normalise and self.grid.scales is not None
 
-    def usual_settings(self) -> Settings:
+    def usual_settings(self) -> KernelSettings:
         """The settings that suit most data."""
         gains = [1] + [_USUAL_GAIN] * (len(self.kind_sizes) - 1)
         bandwidth = _USUAL_BANDWIDTH[self.recipe.window] * self.grid.stride
-        return Settings(
+        return KernelSettings(
             log_bandwidth=np.log(bandwidth, dtype=np.float32),
             log_c=np.zeros((), np.float32),
             log_gain=np.log(gains, dtype=np.float32),
         )
 
-    def options(self, settings: Settings) -> dict[str, Any]:
+    def options(self, settings: KernelSettings) -> dict[str, Any]:
         """The keywords that the functions of `isk` share."""
         return {
             "num_words": sum(self.kind_sizes),
@@ -97,7 +101,7 @@ class Kernel:
         weight = np.take_along_axis(weight, order, 1)
         return isk.Features(*jax.device_put((xy[order // slots], word, weight, scale)))
 
-    def gained(self, features: isk.Features, settings: Settings) -> isk.Features:
+    def gained(self, features: isk.Features, settings: KernelSettings) -> isk.Features:
         """The features as `isk` takes them, each weighted by the gain of its kind."""
         word = features.word.astype(int)
         gain = jnp.exp(settings.log_gain)
@@ -108,7 +112,7 @@ class Kernel:
         xy = jnp.broadcast_to(features.xy, (*word.shape[:2], 2))
         return isk.Features(xy, word, features.weight * factor, features.scale)
 
-    def table(self, table: jax.Array, settings: Settings) -> jax.Array:
+    def table(self, table: jax.Array, settings: KernelSettings) -> jax.Array:
         """A vote table with the gains folded in, so that detection can leave them out."""
         rows = np.multiply(self.kind_sizes, self.grid.num_scales)
         return table * jnp.repeat(jnp.exp(settings.log_gain), rows)[:, None, None]
@@ -125,7 +129,7 @@ class Fit(NamedTuple):
 
 
 def fitter(
-    cells: CellWords, size: int, settings: Settings, kernel: Kernel
+    cells: CellWords, size: int, settings: KernelSettings, kernel: Kernel
 ) -> Callable[[np.ndarray], Fit]:
     """A function that trains on these examples, given their labels. Label 0 leaves one out."""
     features, count = kernel.features(cells, size), len(cells.word)
@@ -157,7 +161,7 @@ def fitter(
 
 
 def _product(
-    features: isk.Features, settings: Settings, kernel: Kernel, vector: jax.Array
+    features: isk.Features, settings: KernelSettings, kernel: Kernel, vector: jax.Array
 ) -> jax.Array:
     return isk.product(features, features, vector, **kernel.options(settings))
 
@@ -174,7 +178,7 @@ def _total_votes(word: jax.Array, weight: jax.Array, votes: isk.Votes) -> jax.Ar
 
 
 def fit_edges(
-    features: isk.Features, moves: np.ndarray, settings: Settings, kernel: Kernel
+    features: isk.Features, moves: np.ndarray, settings: KernelSettings, kernel: Kernel
 ) -> isk.Votes:
     """Kernel ridge regression of the ``[n, 4]`` moves of box edges, as four tables."""
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
@@ -191,7 +195,7 @@ def fit_edges(
 
 
 def gram_and_size(
-    features: isk.Features, settings: Settings, kernel: Kernel
+    features: isk.Features, settings: KernelSettings, kernel: Kernel
 ) -> tuple[jax.Array, ...]:
     """The Gram matrix, on one device, and the `isk.kernel_size` that C is divided by."""
     both = _gram_and_size(features, settings, kernel)
@@ -200,7 +204,7 @@ def gram_and_size(
 
 @functools.partial(jax.jit, static_argnames="kernel")
 def _gram_and_size(
-    features: isk.Features, settings: Settings, kernel: Kernel
+    features: isk.Features, settings: KernelSettings, kernel: Kernel
 ) -> tuple[jax.Array, ...]:
     features = kernel.gained(features, settings)
     gram = isk.gram(features, features, **kernel.options(settings), mesh=kernel.mesh)
@@ -210,7 +214,7 @@ def _gram_and_size(
 
 @functools.partial(jax.jit, static_argnames="kernel")
 def vote_table(
-    features: isk.Features, coefficients: jax.Array, settings: Settings, kernel: Kernel
+    features: isk.Features, coefficients: jax.Array, settings: KernelSettings, kernel: Kernel
 ) -> jax.Array:
     """The table that detection votes with, for an SVM's coefficients."""
     gained = kernel.gained(features, settings)
@@ -219,7 +223,7 @@ def vote_table(
 
 @functools.partial(jax.jit, static_argnames="kernel")
 def _baseline(
-    features: isk.Features, labels: jax.Array, settings: Settings, kernel: Kernel
+    features: isk.Features, labels: jax.Array, settings: KernelSettings, kernel: Kernel
 ) -> isk.Votes:
     gained, options = kernel.gained(features, settings), kernel.options(settings)
     if kernel.recipe.method == "ism":
@@ -233,12 +237,12 @@ def learn_settings(
     features: isk.Features,
     labels: np.ndarray,
     folds: np.ndarray,
-    start: Settings,
+    start: KernelSettings,
     kernel: Kernel,
     learning: Learning,
     *,
     progress: bool,
-) -> Descent[Settings]:
+) -> Descent[KernelSettings]:
     """Descends the held-out loss. Keypoints come unweighted, with `DENSITY_CONTEXT` cells."""
     size = len(features.word)
     batch = features, pad_to(labels, size), pad_to(folds, size), learning.free
@@ -259,7 +263,7 @@ class _HeldOutLoss:
 
     kernel: Kernel
 
-    def __call__(self, settings: Settings, batch: Any) -> jax.Array:
+    def __call__(self, settings: KernelSettings, batch: Any) -> jax.Array:
         features, labels, folds, free = batch
         fixed = jax.lax.stop_gradient(settings)
         settings = jax.tree.map(jnp.where, free, settings, fixed)

@@ -7,7 +7,7 @@ from jax.sharding import Mesh
 
 from jhough import isk, ops
 from jhough.detector.folds import Folds
-from jhough.detector.model import Recipe, Settings
+from jhough.detector.model import KernelSettings, TrainingConfig
 from jhough.detector.windows.corpus import (
     Corpus,
     WindowSpec,
@@ -44,13 +44,15 @@ class Miner:
     corpus: Corpus
     target: WindowSpec
     folds: Folds
-    recipe: Recipe
+    recipe: TrainingConfig
     rng: np.random.Generator
     mesh: Mesh | None
     # Keypoints' local weights are slow to find, so each source keeps them, with their settings.
-    _weighted: dict[int, tuple[Settings, WordMap]] = dataclasses.field(default_factory=dict)
+    _weighted: dict[int, tuple[KernelSettings, WordMap]] = dataclasses.field(default_factory=dict)
 
-    def cut(self, windows: np.ndarray, settings: Settings | None, margin: int = 0) -> CellWords:
+    def cut(
+        self, windows: np.ndarray, settings: KernelSettings | None, margin: int = 0
+    ) -> CellWords:
         """The words in windows and a margin round them; without settings, all of weight 1."""
         shape = tuple(side + 2 * margin for side in self.target.shape.cells)
         order, parts = np.argsort(windows["source"], kind="stable"), []
@@ -99,7 +101,7 @@ class Miner:
     def hard_negatives(
         self,
         votes: isk.Votes,
-        settings: Settings,
+        settings: KernelSettings,
         count: int,
         known: np.ndarray,
         *,
@@ -204,7 +206,7 @@ class Miner:
         outside = ops.covered(box, example.box[own & example.crowd]) < _BACKGROUND_IN_CROWD
         return np.logical_and(apart.all(axis=1), outside.all(axis=1))
 
-    def _words(self, source: int, settings: Settings | None) -> WordMap:
+    def _words(self, source: int, settings: KernelSettings | None) -> WordMap:
         words = self.corpus.maps[source]
         if settings is None:
             return words

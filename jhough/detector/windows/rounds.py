@@ -9,7 +9,7 @@ import numpy as np
 from jhough import isk
 from jhough.detector.folds import FOLDS
 from jhough.detector.inventory import no_background
-from jhough.detector.model import Component, Learning, Settings
+from jhough.detector.model import Component, KernelSettings, Learning
 from jhough.detector.validation import warn_unless_converged
 from jhough.detector.windows import fitting
 from jhough.detector.windows.corpus import DENSITY_CONTEXT
@@ -49,7 +49,12 @@ class TrainedComponent(NamedTuple):
 
 
 def train_component(
-    miner: Miner, positives: np.ndarray, start: Settings, learning: Learning, *, progress: bool
+    miner: Miner,
+    positives: np.ndarray,
+    start: KernelSettings,
+    learning: Learning,
+    *,
+    progress: bool,
 ) -> TrainedComponent:
     """Alternates fitting and hard negative mining, starting from the implicit shape model."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe, miner.mesh)
@@ -155,11 +160,11 @@ def _hardest(
 def _learn(
     miner: Miner,
     windows: np.ndarray,
-    start: Settings,
+    start: KernelSettings,
     kernel: Kernel,
     learning: Learning,
     progress: bool,
-) -> tuple[Settings, np.ndarray]:
+) -> tuple[KernelSettings, np.ndarray]:
     """Learns the settings on a random sample of the windows."""
     size = min(_padded(len(windows)), _MAX_SAMPLE)
     some = miner.rng.permutation(windows)[:size]

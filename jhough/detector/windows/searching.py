@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jhough import isk, ops
-from jhough.detector.hits import as_hits, box_poses
-from jhough.detector.model import Category, Model, Recipe
+from jhough.detector.hits import box_poses, class_hits
+from jhough.detector.model import Category, Model, TrainingConfig
 from jhough.detector.pixels import conform
 from jhough.detector.windows.density import weighted
 from jhough.detector.windows.encoder import Encoder
@@ -34,7 +34,7 @@ class _ClassTables(NamedTuple):
 
 
 def scan_category(
-    words: WordMap, encoder: Encoder, recipe: Recipe, category: Category
+    words: WordMap, encoder: Encoder, recipe: TrainingConfig, category: Category
 ) -> list[HoughPeaks]:
     """Votes with each component of a class."""
     return [
@@ -48,7 +48,7 @@ class WindowSearch:
     """Some classes of a model, with the limits on the hits of each, and how many to keep."""
 
     encoder: Encoder
-    recipe: Recipe
+    recipe: TrainingConfig
     categories: list[Category]
     limits: list[Limits]
     top: int | None
@@ -145,7 +145,7 @@ class WindowSearch:
 
     def _hits(self, found: list[tuple[np.ndarray, np.ndarray]]) -> Hits:
         pairs = zip(self.categories, found, strict=True)
-        return Hits.joined([as_hits(c, box_poses(box), score) for c, (box, score) in pairs])
+        return Hits.joined([class_hits(c, box_poses(box), score) for c, (box, score) in pairs])
 
 
 def _search(

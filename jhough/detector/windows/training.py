@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jhough.detector.folds import Folds
 from jhough.detector.front_ends import FrontEnd
 from jhough.detector.inventory import Inventory
-from jhough.detector.model import Category, Learning, Recipe, Settings
+from jhough.detector.model import Category, KernelSettings, Learning, TrainingConfig
 from jhough.detector.validation import Found, calibrated, uncalibrated
 from jhough.detector.windows.corpus import Corpus, WindowSpec, codebook_samples, gather
 from jhough.detector.windows.encoder import learn_encoder
@@ -84,8 +84,8 @@ def known_targets(inventory: Inventory, category: Category, stride: int) -> list
 
 def learn_categories(
     corpus: Corpus,
-    recipe: Recipe,
-    starts: Mapping[str, list[Settings]],
+    recipe: TrainingConfig,
+    starts: Mapping[str, list[KernelSettings]],
     learning: Learning,
     *,
     rng: np.random.Generator,

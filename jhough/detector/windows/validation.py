@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jhough.detector.folds import Folds
-from jhough.detector.model import Category, Recipe
+from jhough.detector.model import Category, TrainingConfig
 from jhough.detector.validation import LOOSE, Found, hits_to_judge
 from jhough.detector.windows.corpus import Corpus
 from jhough.detector.windows.regression import Limits, best_boxes
@@ -17,7 +17,7 @@ from jhough.runtime.progress import progress_bar
 
 def find_held_out(
     corpus: Corpus,
-    recipe: Recipe,
+    recipe: TrainingConfig,
     category: Category,
     trained: list[TrainedComponent],
     folds: Folds,

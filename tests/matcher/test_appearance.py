@@ -6,7 +6,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import jhough
-from jhough.contrast.looks import Looks
+from jhough.contrast.appearance import AppearancePrior
 from tests.matcher.drawn import disc
 
 SHAPE = (64, 160)
@@ -19,7 +19,7 @@ CIRCLE = jhough.make_template(jhough.circle(8), scales=(0.8, 1.3))
 
 def liking(weights):
     limits = np.float32([[-1] * 5, [1] * 5])
-    looks = Looks(
+    looks = AppearancePrior(
         usual=np.zeros(5, np.float32), limits=limits, weights=np.float32(weights), offset=0.0
     )
     return dataclasses.replace(CIRCLE, settings=dataclasses.replace(CIRCLE.settings, looks=looks))

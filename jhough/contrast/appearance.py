@@ -24,7 +24,7 @@ _SHAPE_TRAITS = 3
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Looks:
+class AppearancePrior:
     """The log odds that a window holds the object, linear in its `traits`.
 
     Attributes:
@@ -66,7 +66,7 @@ def traits(
     return jnp.append(shape, colours - colours.mean()).astype(window.dtype)
 
 
-def log_prior(found: Float[Array, " traits"], looks: Looks) -> Float[Array, ""]:
+def log_prior(found: Float[Array, " traits"], looks: AppearancePrior) -> Float[Array, ""]:
     """The log prior of a window's traits, at most 0. Colours in other channels count as usual."""
     count = len(found) if len(found) == len(looks.usual) else _SHAPE_TRAITS
     change = jnp.clip(found[:count], *looks.limits[:, :count]) - looks.usual[:count]
