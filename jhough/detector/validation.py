@@ -18,7 +18,8 @@ from jhough.runtime.selection import distinct
 
 # Objects unlike any in training score about midway between the SVM's margins, or a little lower.
 _UNCALIBRATED_THRESHOLD = -0.25
-# Suppressions that suit denser and denser crowds. The first is the paper's.
+# Suppressions that suit denser and denser crowds. The first is the paper's. The box detector starts
+# from the second, since a box of its own that is too large would cover the right one.
 _SUPPRESSIONS = (*USUAL_OVERLAP.items(), ("iou", 0.4), ("iou", 0.5))
 # Until one is chosen, only boxes with this IoU count as the same.
 LOOSE = 0.6
@@ -109,15 +110,13 @@ def calibrated(
     """
     if not found:
         return category
-    rivals = [dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS]
+    usual = _SUPPRESSIONS.index((category.suppression, category.overlap))
+    rivals = [
+        dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS[usual:]
+    ]
     curves = [judge(inventory, rival, found).curve for rival in rivals]
-    steps = np.abs(
-        np.arange(len(rivals)) - _SUPPRESSIONS.index((category.suppression, category.overlap))
-    )
-    cost = _WORTHWHILE + _WORTHWHILE_OBJECTS / max(curves[0].objects, 1) * (
-        category.suppression == "iou"
-    )
-    chosen = np.argmax([curve.ap for curve in curves] - cost * steps)
+    cost = _WORTHWHILE + _WORTHWHILE_OBJECTS / max(curves[0].objects, 1) * (usual > 0)
+    chosen = np.argmax([curve.ap for curve in curves] - cost * np.arange(len(rivals)))
     category = rivals[chosen]
     score, marks, curve = judge(inventory, category, found, suspects)
     counted = marks != metrics.IGNORED

@@ -214,8 +214,9 @@ def make_template(
     poses = pose_count(template, 2.0**-template.analysis.level) * (
         1 + bool(template.mirror_analysis)
     )
-    area = size.prod() * max(scales[0], 1) ** 2
-    min_score = chance.threshold(float(template.analysis.chance[0]), poses, float(area))
+    min_score = chance.threshold(
+        float(template.analysis.chance[0]), poses, float(size.prod()), scales
+    )
     template = dataclasses.replace(template, min_score=min_score)
     return _for_likelihood(template, constants) if score == "likelihood" else template
 
