@@ -90,9 +90,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add(
         "--front-end",
         choices=("auto", "dense", "dinov2", "sift"),
-        default="auto",
         help="the features: dense (hand-made, no download), dinov2 (a pretrained network) or sift "
-        "(at keypoints); default: %(default)s",
+        "(at keypoints); default: auto",
     )
     add("--method", choices=("isk", "ism", "m2ht"), help="the kernel, or one of its baselines")
     add("--window", choices=("gaussian", "epanechnikov", "uniform"), help="the voting window")
