@@ -117,9 +117,11 @@ def test_training_options_are_passed_only_if_given(options_of):
     command = "train labels.json -o m.npz"
     plain = options_of("jhough.train", command)
     assert not {"front_end", "angles", "weights"} & set(plain)
-    assert options_of("jhough.train", f"{command} --front-end auto") == plain
+    assert options_of("jhough.train", f"{command} --front-end auto") == plain | {
+        "front_end": "auto"
+    }
     given = options_of("jhough.train", f"{command} --front-end dinov2 --angles -9 9 --weights w")
-    assert given == plain | {"front_end": "dinov2", "angles": (-9, 9), "weights": "w"}
+    assert given == plain | {"front_end": "dinov2", "angles": [-9, 9], "weights": "w"}
 
 
 @pytest.mark.parametrize(
