@@ -57,7 +57,7 @@ def test_gram_is_the_sum_over_pairs_of_cells():
 def test_many_boxes_are_solved_alike_without_their_matrix(monkeypatch):
     kernel = isk.BoxKernel(FEATURES, np.float32(9), GAINS)
     wanted = svm.solve(kernel.operator(), LABELS, c=0.1)
-    monkeypatch.setattr(box_kernel, "_MAX_IN_MATRIX", 10)
+    monkeypatch.setattr(box_kernel, "MAX_IN_MATRIX", 10)
     assert callable(kernel.operator())
     found = svm.solve(kernel.operator(), LABELS, c=0.1)
     np.testing.assert_allclose(found.coefficients, wanted.coefficients, atol=3e-3)
