@@ -15,9 +15,8 @@ test: .venv/.has-test .venv/.has-docs
 	JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 OPENBLAS_NUM_THREADS=1 \
 	$(PYTEST) --dist loadfile --no-loadscope-reorder --ignore tests/test_examples.py
 
-# The examples run fully optimised, as a user's programs do.
 examples: .venv/.has-test
-	XLA_FLAGS="$$XLA_FLAGS" $(PYTEST) tests/test_examples.py
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) tests/test_examples.py
 
 docs: .venv/.has-docs
 	$(BIN)/python -m mkdocs build --strict
