@@ -27,8 +27,6 @@ ROOT = Path(__file__).parent.parent
 PRETRAINED = "JHOUGH_DATA" in os.environ
 # The random stand-in for the network finds horses less well.
 MIN_AP = 0.95 if PRETRAINED else 0.6
-# Most of the time goes to compiling, which is quicker with less optimisation.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture(autouse=True)

@@ -25,9 +25,9 @@ _PER_POSES, _PIXELS, _FEWEST_PIXELS = 0.045, 32**2, 22**2
 _SPARE = 0.02
 # Beyond this share of the way, small copies would fail for being resampled.
 _MAX_RAISED = 0.4
-# A plain picture, between these scores of chance, fits some edge of a photograph at some scale. Its
-# share is doubled over this many octaves of scales.
-_PLAIN, _MANY_OCTAVES = (0.8, 0.88), 4
+# A simple shape, from about these scores of chance, fits some edge of a photograph at some scale.
+# Its share is doubled over this many octaves of scales.
+_SIMPLE, _MANY_OCTAVES = (0.8, 0.88), 4
 
 
 def degrees_of_freedom(cells: np.ndarray) -> np.ndarray:
@@ -92,5 +92,5 @@ def threshold(chance: float, poses: int, pixels: float, scales: tuple[float, flo
     pixels *= min(scales[0], 1) * max(scales[0], 1) ** 2
     share = _PER_POSES * math.log(poses) * _PIXELS / max(pixels, _FEWEST_PIXELS) - _SPARE
     octaves = min(math.log2(scales[1] / scales[0]) / _MANY_OCTAVES, 1)
-    share = np.clip(share, 0, _MAX_RAISED) * (1 + octaves * np.interp(chance, _PLAIN, (0, 1)))
+    share = np.clip(share, 0, _MAX_RAISED) * (1 + octaves * np.interp(chance, _SIMPLE, (0, 1)))
     return round(chance + float(share) * (1 - chance), 3)
