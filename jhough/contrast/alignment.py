@@ -115,10 +115,19 @@ class PatchFit(NamedTuple):
     Attributes:
         step: the change of pose that fits them better, in pixels of the template.
         correlation: the mean cube of their positive correlations; negated for a negative.
+        each, weight, gain: each patch's correlation if positive, its weight in that mean, and the
+            image's contrast over its own.
+        seen: the values under each, less their mean, at unit length and with the template's sign.
+        in_view: the share of that weight that the frame and the masks leave.
     """
 
     step: Float[Array, " n"]
     correlation: Float[Array, ""]
+    each: Float[Array, " patches"]
+    weight: Float[Array, " patches"]
+    gain: Float[Array, " patches"]
+    seen: Float[Array, "samples patches"]
+    in_view: Float[Array, ""]
 
 
 def fit_patches(
@@ -135,12 +144,12 @@ def fit_patches(
     count, total = folded_sum(known, 0), folded_sum(seen, 0)
     seen = (seen - total / jnp.maximum(count, 1)) * known
     # The guard is far below any contrast, so that a faint copy is treated as a strong one is.
-    products = folded_sum(patches.samples[3:] * seen, 1) * lax.rsqrt(
-        folded_sum(seen**2, 0) + TINY**2
-    )
+    faintness = lax.rsqrt(folded_sum(seen**2, 0) + TINY**2)
+    products = folded_sum(patches.samples[3:] * seen, 1) * faintness
     rho, share = products[0], count / jnp.maximum(own.sum(0), 1)
     energy = length**2
-    weight = share * energy / (energy + 0.3 * energy.mean())
+    whole = energy / (energy + 0.3 * energy.mean())
+    weight = share * whole
     sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
@@ -153,7 +162,9 @@ def fit_patches(
     diagonal = np.eye(*system.shape, dtype=np.float32)
     damping = _DAMPING[len(free)] * jnp.sum(system * diagonal)
     damping += _STILL * jnp.sum(trust * energy) + TINY**2
-    return PatchFit(solve(system + damping * diagonal), correlation)
+    step, gain = solve(system + damping * diagonal), 1 / (faintness * length + TINY)
+    in_view = weight.sum() / (whole.sum() + TINY)
+    return PatchFit(step, correlation, rho, weight, gain, seen * (sign * faintness), in_view)
 
 
 def solve(system: Float[Array, "n n+1"]) -> Float[Array, " n"]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jhough.contrast import warps
 from jhough.ops import loops
+from jhough.ops.fusion import stored
 from jhough.ops.gradients import channel_sum
 from jhough.ops.pyramid import Raster
 
@@ -59,7 +60,8 @@ def pool_cells(
         )
         row = ((rows + (down + 0.5) / phases[1]) * cell[1]).astype(jnp.int32)
         inside = (column < width) & (row < height)
-        wanted = jnp.where(inside, picture.read((row * width + column) * inside), jnp.nan)
+        wanted = picture.read(stored(jnp.uint32(row * width + column) * inside))
+        wanted = jnp.where(inside, wanted, jnp.nan)
         x, y = ((2 * v + 1 - n).astype(kind) * 0.5 for v, n in ((column, width), (row, height)))
         found = seen(*warps.to_image(pose, x, y))
         own, both = ~jnp.isnan(wanted[:1]), ~jnp.isnan(wanted[:1] + found.sum(0))

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast import alignment, warps
 from jhough.contrast.alignment import Patches, cut_patches, fit_patches
@@ -16,11 +16,16 @@ from jhough.contrast.score import TINY
 from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import Verdict, score_cells
 from jhough.ops import loops
-from jhough.ops.pyramid import Raster, project
+from jhough.ops.fusion import stored
+from jhough.ops.pyramid import Pyramid, Raster, project
 from jhough.ops.resample import take
 
 # The most steps of refinement at full size. A copy settles in three or four.
 LAST_STEPS = 10
+# A candidate that fits less than this is too noisy to settle, and takes the second number of steps.
+_WORTH_POLISH, _STEPS = 0.7, {warps.PLAIN: (LAST_STEPS, 2), warps.TILTED: (20, 10)}
+# A rough score reads this many pixels along each cell.
+ROUGH_PHASES = 2
 # In `recentred`, a cell with this residual has a quarter of the weight. That shortens the step, so
 # it is taken this many times as far.
 _OUTLYING, _OVERSHOOT = 0.25, 1.3
@@ -34,7 +39,7 @@ def final_patches(target: Target) -> Patches:
     weights = target.analysis.colour if picture.values.shape[1] > 1 else np.ones(1, np.float32)
     column, row = jnp.int32(target.analysis.pixels)
     return cut_patches(
-        lambda index: project(picture.read(index), weights),
+        lambda index: picture.read_colour(weights, stored(jnp.uint32(index))),
         picture.size,
         picture.size.astype(picture.low.dtype) / 2,
         column,
@@ -109,19 +114,53 @@ def measure(
     pose: Array,
     sign: Array | None,
     phases: Any = None,
+    minimum: ArrayLike = -np.inf,
 ) -> Verdict:
     """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
     cells, sign = cut_cells(image, target, patches, pose, sign, phases)
-    verdict = score_cells(cells, target.analysis.chance, target.settings, warps.log_size(pose))
+    verdict = score_cells(
+        cells, target.analysis.chance, target.settings, warps.log_size(pose), minimum
+    )
     return verdict._replace(contrast=sign * verdict.contrast / target.span)
 
 
-def recentred(target: Target, pose: Array, found: Residuals, bounds: Array) -> Float[Array, " n"]:
+def is_soft(target: Target, sharp: Array) -> Array:
+    """Whether a candidate is left to `recentred`, since the patches cannot refine it."""
+    return ~sharp & (target.numbers == warps.PLAIN)
+
+
+def examine(
+    pyramid: Pyramid,
+    target: Target,
+    patches: Patches,
+    pose: Array,
+    fit: Array,
+    sharp: Array,
+    rough: Array,
+    minimum: ArrayLike,
+) -> tuple[Array, Verdict]:
+    """The final pose and the score of a candidate; if `rough`, after one step and on few pixels.
+
+    A copy whose pose is still rough can seem a look-alike, so it is not tested for that. Nor is one
+    that scores below `minimum`.
+    """
+    steps = jnp.where(jnp.abs(fit) > _WORTH_POLISH, *_STEPS[target.numbers])
+    steps = jnp.where(rough, 1, steps) * ~is_soft(target, sharp)
+    phases = jnp.ceil(target.cell).astype(jnp.int32)
+    phases = jnp.where(rough, jnp.minimum(phases, ROUGH_PHASES), phases)
+    pose = polish(pyramid.image, target, patches, pyramid.colour, pose, target.pose_bounds, steps)
+    sign = jnp.where(fit < 0, np.float32(-1), 1)
+    return pose, measure(
+        pyramid.image, target, patches, pose, sign, phases, jnp.where(rough, np.inf, minimum)
+    )
+
+
+def recentred(target: Target, pose: Array, found: Residuals) -> Float[Array, " n"]:
     """The pose after one robust Gauss-Newton step on the residuals of its whole window.
 
     This is for a soft copy. Within a small patch a blurred edge is a ramp, which fixes no place.
     """
-    cell, radius = target.cell, target.analysis.radius
+    cell, radius, bounds = target.cell, target.analysis.radius, target.pose_bounds
     planes = jnp.where(found.known, found.picture, jnp.nan)
     planes = jnp.pad(planes, [(0, 0), (1, 1), (1, 1)], "edge")
     dx = (planes[:, 1:-1, 2:] - planes[:, 1:-1, :-2]) / (2 * cell[0])

@@ -6,7 +6,6 @@ that is enclosed by parts that agree. A small fitted network weighs these agains
 maps of `residuals.describe`. `python -m benchmarks.fit_lookalikes` makes its weights.
 """
 
-from importlib import resources
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.cells import GRID, Cells
+from jhough.contrast.fitted import fitted_weights
 from jhough.contrast.residuals import Residuals, describe, ramp, weighted_mean
 from jhough.ops import loops
 
@@ -43,15 +43,6 @@ _SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
 _FLAW, _FLAWS = 0.01, (0.005, 0.2)
 # With this share of it masked or outside the frame, nothing says that a window is the same thing.
 _UNSEEN = (0.33, 0.4)
-
-
-def fitted_weights() -> dict[str, np.ndarray]:
-    """The weights that ship with the package."""
-    with (
-        (resources.files(__package__) / "lookalikes.npz").open("rb") as file,
-        np.load(file) as saved,
-    ):
-        return dict(saved)
 
 
 def log_odds(
@@ -93,7 +84,7 @@ def doubt(cells: Cells, found: Residuals, marginal: Array, log_size: ArrayLike) 
         wide = ramp(cell.max(), *_WIDE_CELLS)
         reasons = (1 - zoomed) * bare, zoomed, zoomed * wide, marginal * ~bare
         caution = sum(share * odds for share, odds in zip(reasons, _CAUTION, strict=True))
-        return ramp(log_odds(maps, numbers, fitted_weights()) + caution, *_LOG_ODDS)
+        return ramp(log_odds(maps, numbers, fitted_weights("lookalikes")) + caution, *_LOG_ODDS)
 
     other = loops.cond(worst > _RESIDUALS[0], by_network, lambda: jnp.zeros_like(worst))
     # Where the rest is exact, as in a screenshot, any difference that is enclosed is damning.

@@ -6,6 +6,7 @@ contrast nor clutter between the edges changes it. In a flat array each point is
 so a pose needs no spectrum, and costs the same for any template.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,10 +23,16 @@ from jhough.ops.resample import take, turn
 _POSE_STEP = 1.5
 # The peaks wait in rows of this many places, each with its best score.
 _ROW = 256
+# A straight edge scores the same all along a ridge, which has a peak at least this often.
+_ALONG_A_RIDGE = 32
 # A place's score is raised as if at least this share of the template lay within the frame.
 _MIN_IN_VIEW = 0.7
-# The sum is taken in 16-bit integers, with these for a unit gradient and for all the weights.
-_UNIT, _WEIGHT = 15, 2000
+# A gradient's x and y are the two bytes of one integer, and a point's weights the bytes of another,
+# swapped. The upper byte of their product is then the scalar product. With these lengths for a unit
+# gradient and for the greatest weight, that byte holds the sum of so many points.
+_UNIT, _WEIGHT, _IN_A_BYTE = 6, 4.45, 4
+# A coarse score of 1, as an integer.
+_ONE = 25_000
 _NONE = np.int16(-(2**15))
 # The energy of rounding errors in an image of range 1.
 _TINY = 1e-12
@@ -37,13 +44,15 @@ class Batching(NamedTuple):
     Attributes:
         pixels: the pixels in one step of a pass over a level.
         points: the edge points that one step adds up.
-        candidates: the candidates that are refined together.
+        candidates: the peaks that are taken from the queue at a time.
+        lanes: how many of those are refined together, until the last is dropped.
         frames: the frames of a stream that are searched together.
     """
 
     pixels: int
     points: int
     candidates: int
+    lanes: int
     frames: int
 
 
@@ -115,8 +124,12 @@ class Queue(NamedTuple):
 
 
 def _best(rows: Array) -> Array:
-    best = rows.max(axis=1)
-    return jnp.where(best > _NONE, best * np.float32(1 / (_UNIT * _WEIGHT)), -jnp.inf)
+    best = functools.reduce(lax.max, jnp.split(rows, 16, axis=1)).max(axis=1)
+    return jnp.where(best > _NONE, best * np.float32(1 / _ONE), -jnp.inf)
+
+
+def _bytes(low: Array, high: Array) -> Array:
+    return (jnp.round(low) + 256 * jnp.round(high)).astype(jnp.int16)
 
 
 def scharr(at: Callable[[int, int], Any]) -> tuple[Any, Any]:
@@ -159,20 +172,20 @@ def propose(
     zero, index = jnp.int32(0), np.arange(step, dtype=np.int32)
     steps = lax.div(end + step - 1, np.int32(step))
 
-    def add_directions(block: Array, planes: Array) -> Array:
+    def add_directions(block: Array, directions: Array) -> Array:
         starts = block * step + pitch * np.arange(3, dtype=np.int32)
         rows = pyramid.runs(level, [starts], step + 2, lambda runs: runs[0])
         x, y = scharr(lambda dy, dx: rows[1 + dy, 1 + dx : 1 + dx + step])
         energy = x * x + y * y
         real = lax.is_finite(energy) & (starts[2] + index + 2 < end)
-        unit = jnp.where(real, jnp.stack([x, y]) * (_UNIT * lax.rsqrt(energy + _TINY)), 0)
-        unit = jnp.round(unit).astype(jnp.int16)
-        return lax.dynamic_update_slice(planes, unit, (zero, margin + starts[1] + 1))
+        length = _UNIT * lax.rsqrt(energy + _TINY)
+        unit = jnp.where(real, _bytes(x * length, y * length), 0)
+        return lax.dynamic_update_slice(directions, unit, (margin + starts[1] + 1,))
 
-    planes = loops.fori_loop(0, steps, add_directions, jnp.zeros((2, places), jnp.int16)).ravel()
+    directions = loops.fori_loop(0, steps, add_directions, jnp.zeros(places, jnp.int16))
     views = points.reshape(len(points), 4, -1, batching.points)
-    # Many points have small weights, which need wider integers.
-    kind, finer = (np.int16, 0) if points.shape[2] <= 128 else (np.int32, 8)
+    kind = np.int16 if points.shape[2] * _UNIT * _WEIGHT < 2**14 else np.int32
+    strongest = jnp.sqrt(jnp.max(points[:, 2] ** 2 + points[:, 3] ** 2)) + _TINY
     used = jnp.sum(jnp.any(views[:, 2:] != 0, axis=(1, 3)), axis=1, dtype=jnp.int32)
     device, devices = (
         (0, 1) if axis_name is None else (lax.axis_index(axis_name), lax.axis_size(axis_name))
@@ -186,33 +199,33 @@ def propose(
             jnp.round(v).astype(jnp.int32)
             for v in turn(groups[0], groups[1], radians, jnp.exp(log_scale))
         )
-        offsets = margin + y * pitch + x
-        offsets = jnp.concatenate([offsets, offsets + places], axis=1).astype(jnp.uint32)
-        weights = jnp.round(
-            jnp.concatenate(turn(groups[2], groups[3], radians, _WEIGHT << finer), axis=1)
-        ).astype(kind)
+        offsets = (margin + y * pitch + x).astype(jnp.uint32)
+        along = turn(groups[2], groups[3], radians, _WEIGHT / strongest)
+        weights, (u, v) = _bytes(*along[::-1]), along
+        # What a copy adds up to, after rounding.
+        rounded = jnp.sum((u * jnp.round(u) + v * jnp.round(v)) * lax.rsqrt(u * u + v * v + _TINY))
+        scale = (
+            _ONE * jnp.sum(jnp.sqrt(groups[2] ** 2 + groups[3] ** 2)) / (_UNIT * rounded + _TINY)
+        )
 
         def add_step(block: Array, best: Array) -> Array:
             def add_group(group: Array, total: Array) -> Array:
-                at = lax.dynamic_index_in_dim(offsets, group, keepdims=False) + (
-                    block * step
-                ).astype(jnp.uint32)
-                own = lax.dynamic_index_in_dim(weights, group, keepdims=False)
-                for start, weight in zip(jnp.unstack(at), jnp.unstack(own), strict=True):
-                    total = lax.add(
-                        total,
-                        lax.mul(
-                            weight,
-                            lax.convert_element_type(
-                                lax.dynamic_slice(planes, (start,), (step,)), kind
-                            ),
-                        ),
-                    )
+                at, own = (
+                    jnp.unstack(lax.dynamic_index_in_dim(each, group, keepdims=False))
+                    for each in (offsets + jnp.uint32(block * step), weights)
+                )
+                terms = [
+                    lax.mul(weight, lax.dynamic_slice(directions, (start,), (step,)))
+                    for start, weight in zip(at, own, strict=True)
+                ]
+                for k in range(0, len(terms), _IN_A_BYTE):
+                    some = functools.reduce(lax.add, terms[k : k + _IN_A_BYTE], np.int16(128))
+                    total = lax.add(total, (some >> 8).astype(kind))
                 return total
 
-            total = loops.fori_loop(0, used[view], add_group, jnp.zeros(step, kind)) >> finer
+            total = loops.fori_loop(0, used[view], add_group, jnp.zeros(step, kind))
             # A score and a pose in one integer, whose order is the score's.
-            own = jnp.where(either, jnp.abs(total), total).astype(jnp.int32) << 16 | pose
+            own = (jnp.where(either, jnp.abs(total), total) * scale).astype(jnp.int32) << 16 | pose
             start = (pitch + 1 + block * step,)
             return lax.dynamic_update_slice(
                 best, jnp.maximum(own, lax.dynamic_slice(best, start, (step,))), start
@@ -239,7 +252,10 @@ def propose(
         own, place = at(0, 0), block * step + index
         row = jnp.floor((place + np.float32(0.5)) * (1 / pitch.astype(np.float32)))
         column = place.astype(np.float32) - row * pitch
-        peak = (own > before) & (own >= after) & (place < end) & (column < width) & (own >> 16 > 0)
+        spaced = (column + 2 * row).astype(jnp.int32) & (_ALONG_A_RIDGE - 1) == 0
+        ridge = spaced & (own == before) & (own > jnp.minimum(at(-1, 0), at(0, -1)))
+        peak = ((own > before) | ridge) & (own >= after) & (place < end) & (column < width)
+        peak &= own >> 16 > 0
         # Near the frame, the score is a share of the points that are in view.
         x, y = (
             jnp.minimum(jnp.minimum(at, size - 1 - at) * per + 0.5, 1)
@@ -247,13 +263,12 @@ def propose(
         )
         score = jnp.minimum((own >> 16) / jnp.maximum(x * y, _MIN_IN_VIEW), 2**15 - 1)
         if bias is not None:
-            score = jnp.maximum(score + bias(place) * (_UNIT * _WEIGHT), _NONE)
+            score = jnp.maximum(score + bias(place) * _ONE, _NONE)
         rows = jnp.where(peak, score.astype(jnp.int16), _NONE).reshape(-1, _ROW)
         first = block * (step // _ROW)
-        return (
-            lax.dynamic_update_slice(found[0], rows, (first, zero)),
-            lax.dynamic_update_slice(found[1], _best(rows), (first,)),
-        )
+        peaks = lax.dynamic_update_slice(found[0], rows, (first, zero))
+        rows = lax.dynamic_slice_in_dim(peaks, first, len(rows))  # so that they are computed once
+        return peaks, lax.dynamic_update_slice(found[1], _best(rows), (first,))
 
     rows = places // _ROW
     empty = jnp.full((rows, _ROW), _NONE), jnp.full(rows, -jnp.inf, jnp.float32)

@@ -30,7 +30,7 @@ _LINEAR = 0.05
 # parts of an object may move by a sixth of its size.
 _GRID, _SHIFTS = 24, (-4, -2, 0, 2, 4)
 # Hue outlasts shading, so it weighs this many times more than brightness.
-_HUE = 5.0
+HUE = 5.0
 # Without hue, the colour term counts this much: any smooth patch has some like greys.
 _GREY = 0.5
 # Two colours half agree when their squared distance is this share of the window's variance.
@@ -206,5 +206,5 @@ def _cells(used: Array) -> tuple[Array, Array]:
 def _standardised(planes: Array, weight: ArrayLike) -> Array:
     """Colours with one offset and one gain removed from all channels, and their hue stressed."""
     grey = planes.mean(0)
-    stressed = grey - jnp.sum(weight * grey) + _HUE * (planes - grey)
+    stressed = grey - jnp.sum(weight * grey) + HUE * (planes - grey)
     return stressed * jax.lax.rsqrt(jnp.sum(weight * stressed**2) + TINY)

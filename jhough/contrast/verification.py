@@ -65,13 +65,11 @@ class Verdict(NamedTuple):
 
     Attributes:
         score, contrast: those of its hit.
-        loss: what the score lost for seeming to be a look-alike.
         residuals: of the window against the picture, at the blur that suits it best.
     """
 
     score: Float[Array, ""]
     contrast: Float[Array, ""]
-    loss: Float[Array, ""]
     residuals: Residuals
 
 
@@ -183,26 +181,37 @@ def tolerant_score(
 
 
 def lookalike_loss(
-    cells: Cells, found: Residuals, sharp: Array, score: Array, chance: Array, log_size: ArrayLike
+    cells: Cells,
+    found: Residuals,
+    sharp: Array,
+    score: Array,
+    chance: Array,
+    log_size: ArrayLike,
+    wanted: ArrayLike = True,
 ) -> Float[Array, ""]:
-    """What a window with this score loses for seeming to be another thing."""
+    """What a window with this score loses for seeming to be another thing; 0 unless `wanted`."""
     low, high = (share * chance[0] for share in _PRESSED)
 
     def loss() -> Array:
-        return (
-            doubt(cells, found, sharp < chance[0] + _MARGINAL, log_size)
-            * (score - low)
-            * (1 - high)
-            / (1 - low)
-        )
+        share = doubt(cells, found, sharp < chance[0] + _MARGINAL, log_size)
+        return share * (score - low) * (1 - high) / (1 - low)
 
-    return loops.cond(score > low, loss, lambda: jnp.zeros_like(score))
+    return loops.cond((score > low) & wanted, loss, lambda: jnp.zeros_like(score))
 
 
-def score_cells(cells: Cells, chance: Array, settings: Settings, log_size: ArrayLike) -> Verdict:
-    """The score of a window. Differentiable in the cells and the settings."""
+def score_cells(
+    cells: Cells,
+    chance: Array,
+    settings: Settings,
+    log_size: ArrayLike,
+    minimum: ArrayLike = -np.inf,
+) -> Verdict:
+    """The score of a window. Differentiable in the cells and the settings.
+
+    One that is below `minimum` already loses nothing more for seeming to be a look-alike.
+    """
     sharp, tolerant, found = tolerant_score(cells, chance, settings)
     score = sharp + settings.tolerance * (tolerant - sharp)
-    loss = settings.strictness * lookalike_loss(cells, found, sharp, score, chance, log_size)
+    loss = lookalike_loss(cells, found, sharp, score, chance, log_size, score >= minimum)
     prior = appearance_term(cells.window, cells.picture, settings, log_size)
-    return Verdict(score - loss + prior, found.gain, loss, found)
+    return Verdict(score - settings.strictness * loss + prior, found.gain, found)

@@ -33,6 +33,9 @@ _MIN_STEADINESS = 0.6
 # Nor does it serve if less than this share of its edges runs across the rest: a match would slide
 # along them, and only finer detail can say where it belongs.
 _MIN_ACROSS = 0.05
+# Nor if the level before it has stripes, whose gradients correlate less than this with those two
+# pixels on. Halving would lose them, and refinement could then settle on the wrong one.
+_STRIPED = -0.55
 # However fine its detail, a picture is halved until it has no more pixels than this.
 _MAX_COARSE_AREA = 64**2
 # A level has a half if it is this many pixels across.
@@ -82,12 +85,18 @@ def least_level(height: int, width: int) -> int:
 
 
 def analyse(
-    picture: np.ndarray, *, turns: bool, tilt: float = 0.0, exhaustive: bool = False
+    picture: np.ndarray,
+    *,
+    turns: bool,
+    tilt: float = 0.0,
+    shrunk: int = 0,
+    exhaustive: bool = False,
 ) -> Analysis:
     """Chooses the colour, the level, the edge points and the patches of a search.
 
     For an `exhaustive` one, the level is the finest there may be, and all its edges are points.
     With a `tilt`, in degrees, it keeps the usual level, since its poses would be too many.
+    Levels above the dense search's are left out, unless they are within `shrunk` halvings.
     """
     size = np.array(picture.shape[1::-1], np.int32)
     cells = on_grid(picture)
@@ -110,16 +119,19 @@ def analyse(
         )
     )
     steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
+    edges: Any = None
     for k, plane in enumerate(planes):
+        if k > max(level + (plane.size > area), shrunk):
+            break
         # At the small levels of an upright colour template, its frame is most of what is left.
-        edges = _Edges(plane, inward=k > 0 and not upright_in_colour)
+        finer, edges = edges, _Edges(plane, inward=k > 0 and not upright_in_colour)
         centre = size / 2 ** (k + 1)
         if k == 0:
             pixels, radius = (
                 np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES[numbers])),
                 max(edges.radius(centre), 1.0),
             )
-        own = cut_patches(
+        patches.samples[k], patches.moments[k] = cut_patches(
             plane.ravel().take,
             plane.shape[::-1],
             (size / 2).tolist(),
@@ -128,7 +140,6 @@ def analyse(
             2**k,
             numbers=numbers,
         )
-        patches.samples[k], patches.moments[k] = own
         if k < level:
             continue
         column, row, weights = edges.points(count)
@@ -139,6 +150,7 @@ def analyse(
         if level == k - 1 and not exhaustive:
             weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
             steady = steadiness[k] >= _MIN_STEADINESS and weakest >= _MIN_ACROSS * strongest
+            steady &= not finer.are_striped()
             level += bool((steady or tilt) and edges.inner >= area)
     order, pivot, aliases = (
         symmetry.symmetry(picture, planes[level], 2**level) if turns or tilt else symmetry.NONE
@@ -155,7 +167,9 @@ def analyse(
         order=np.float32(order),
         pivot=pivot,
         aliases=aliases,
-        views=_views(planes, level, tilt, radius, pixels) if tilt else None,
+        views=_views(planes[: max(level, shrunk) + 1], level, tilt, radius, pixels)
+        if tilt
+        else None,
         checksum=np.float32(0),
     )
 
@@ -274,6 +288,15 @@ class _Edges:
             energy.sum(k) @ (np.arange(energy.shape[1 - k]) + 0.5 - centre[k]) ** 2 for k in (0, 1)
         )
         return math.sqrt(sum(moments) / energy.sum())
+
+    def are_striped(self) -> bool:
+        """Whether most edges are reversed two pixels on, as lines of text may be."""
+        field = np.stack([self.x, self.y])
+        down, across = (
+            np.vdot(field[:, 2:], field[:, :-2]),
+            np.vdot(field[..., 2:], field[..., :-2]),
+        )
+        return bool(min(down, across) < _STRIPED * np.vdot(field, field))
 
     def softness(self) -> int:
         """How many pixels apart the samples of a patch lie, so that it spans a whole edge."""

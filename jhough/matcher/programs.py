@@ -1,6 +1,7 @@
 """Chooses the search that a template needs, and compiles it for one device, a batch or a mesh."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,8 +22,13 @@ from jhough.ops.sharding import everywhere, shard
 from jhough.runtime.devices import each, on_cpu
 
 # A CPU works within its cache, one frame at a time. An accelerator wants few, large steps.
-CPU = Batching(pixels=2**13, points=8, candidates=16, frames=1)
-ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, frames=8)
+CPU = Batching(pixels=2**13, points=16, candidates=32, lanes=8, frames=1)
+ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, lanes=128, frames=8)
+# A search is many small loops, which these leave as fast, and compile in half the time.
+_CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 
 def batching_for(mesh: Mesh | None) -> Batching:
@@ -78,7 +84,16 @@ def program_for(template: Template, places: int, batching: Batching) -> Program:
     return Program(places, batching, None, False)
 
 
-@functools.partial(jax.jit, static_argnames=("program", "mesh"))
+def _compiled(search: Callable[..., Ranking]) -> Callable[..., Ranking]:
+    """`jit` for a function whose last two arguments are a program and a mesh."""
+    on_any, on_a_cpu = (
+        jax.jit(search, static_argnames=("program", "mesh"), compiler_options=options)
+        for options in (None, _CPU_OPTIONS)
+    )
+    return lambda *arguments: (on_a_cpu if on_cpu(arguments[-1]) else on_any)(*arguments)
+
+
+@_compiled
 def search_image(
     image: Raster,
     target: Target,
@@ -96,7 +111,7 @@ def search_image(
     )
 
 
-@functools.partial(jax.jit, static_argnames=("program", "mesh"))
+@_compiled
 def search_batch(frames: Any, program: Program, mesh: Mesh | None) -> Ranking:
     """The searches for the stacked arguments of `Program.run`, which a mesh shares out."""
     found = shard(each(lambda frame: program.run(*frame)), mesh)(frames)

@@ -274,12 +274,16 @@ def analysed(template: Template, *, exhaustive: bool = False) -> Template:
     if isinstance(pixels, jax.core.Tracer) or (own and isinstance(own.checksum, jax.core.Tracer)):
         return template
     all_round = template.angles == (-180, 180)
-    current = checksum(pixels, template.turns, template.tilt, template.mirror, all_round)
+    # A small scale reads a level of the picture that the image's pixels match.
+    shrunk = max(template.shrink.bit_length() - 1, math.ceil(-math.log2(template.scales[0])))
+    current = checksum(pixels, template.turns, template.tilt, template.mirror, all_round, shrunk)
     if own is not None and own.checksum == current and not exhaustive:
         return template
 
     def analysis_of(pixels: np.ndarray) -> Any:
-        return analyse(pixels, turns=template.turns, tilt=template.tilt, exhaustive=exhaustive)
+        return analyse(
+            pixels, turns=template.turns, tilt=template.tilt, shrunk=shrunk, exhaustive=exhaustive
+        )
 
     pixels = np.asarray(pixels)
     differs = template.mirror and not is_own_mirror_image(pixels, any_angle=all_round)
@@ -360,18 +364,18 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     """The pixels in 0..1, those that count, their range, and whether the mask is all there is."""
     array = check_image(picture, "template")
     opacity = _opacity(mask, array.shape[:2])
-    known = (opacity > 0.5) & np.isfinite(array).all(axis=2)
+    known = opacity > 0.5
     # A soft mask's rim shows whatever lies behind the object.
-    rim = (opacity < _OPAQUE) & (
-        cv2.dilate((opacity <= 0.5).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    )
+    rim = (opacity < _OPAQUE) & (cv2.dilate(np.uint8(~known), np.ones((3, 3), np.uint8)) > 0)
+    if not (finite := np.isfinite(array)).all():
+        known &= finite.all(axis=2)
     if rim.any() and has_edges(np.where((known & ~rim)[..., None], array, np.nan)):
         known &= ~rim
-    pixels = np.zeros(array.shape, np.float32)
+    pixels, whole = np.zeros(array.shape, np.float32), known.all()
     if known.any():
-        prepared, span = prepare_image(array[known][None], "template")
-        pixels[known] = prepared.unit()[0]
-        if has_edges(np.where(known[..., None], pixels, np.nan)):
+        prepared, span = prepare_image(array if whole else array[known][None], "template")
+        pixels[... if whole else known] = prepared.unit()
+        if has_edges(pixels if whole else np.where(known[..., None], pixels, np.nan)):
             return pixels, known, span, False
     if not has_edges(opacity[..., None]):
         raise JhoughError(

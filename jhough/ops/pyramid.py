@@ -4,6 +4,7 @@ Their sizes are data and not shapes, so one compiled program serves every image 
 whichever level a template needs.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from jhough.ops import loops
+from jhough.ops.fusion import stored
 from jhough.ops.resample import interpolate, take
 
 # A field of a record that holds NumPy arrays on the host, and JAX's in a program.
@@ -49,11 +51,18 @@ class Raster(NamedTuple):
         """Some of the values as floats, without the image's offset and range."""
         return (values.astype(self.low.dtype) - self.low) * self.gain
 
+    def channel(self, channel: Any, index: Int[Array, "..."]) -> Float[Array, "..."]:
+        """One channel of some pixels."""
+        return self.unit(take(self.values.ravel(), index * self.values.shape[1] + channel))
+
     def read(self, index: Int[Array, "..."]) -> Float[Array, "c ..."]:
         """All channels of some pixels."""
-        channels = self.values.shape[1]
-        each = np.arange(channels, dtype=np.int32).reshape(-1, *[1] * index.ndim)
-        return self.unit(take(self.values.ravel(), index * channels + each))
+        each = np.arange(self.values.shape[1], dtype=index.dtype)
+        return self.channel(each.reshape(-1, *[1] * index.ndim), index)
+
+    def read_colour(self, colour: Array, index: Int[Array, "..."]) -> Float[Array, "..."]:
+        """A weighted sum of the channels of some pixels."""
+        return project([self.channel(k, index) for k in range(self.values.shape[1])], colour)
 
     def sample(self, x: Array, y: Array) -> Float[Array, "c ..."]:
         """All channels at some points; NaN outside the frame."""
@@ -61,12 +70,7 @@ class Raster(NamedTuple):
 
     def sample_colour(self, colour: Array, x: Array, y: Array, *, cubic: bool = False) -> Array:
         """A weighted sum of the channels at some points; NaN outside the frame."""
-        flat, channels = self.values.ravel(), self.values.shape[1]
-
-        def read(index: Array) -> Array:
-            planes = [self.unit(take(flat, index * channels + k)) for k in range(channels)]
-            return project(planes, colour)
-
+        read = functools.partial(self.read_colour, colour)
         return interpolate(read, self.size, x, y, cubic=cubic, gaps=self.gaps)
 
     def cut(self, corner: Any, rows: int, columns: int) -> Float[Array, "c rows columns"]:
@@ -118,14 +122,22 @@ class Pyramid(NamedTuple):
         """Reads ``[n, length]`` runs of pixels from each array of starts, and combines them."""
         channels = len(self.colour)
 
-        def of_image(starts: Array) -> Array:
-            values = _runs(self.image.values.ravel(), starts * channels, length * channels)
-            pixels = self.image.unit(values).reshape(-1, length, channels)
+        def projected(values: Array) -> Array:
+            pixels = values.reshape(*values.shape[:-1], length, channels)
             return project(jnp.moveaxis(pixels, -1, 0), self.colour)
+
+        def of_image() -> Array:
+            flat = self.image.values.ravel()
+            each = [
+                self.image.unit(_runs(flat, own * channels, length * channels)) for own in starts
+            ]
+            if self.image.gaps or channels == 1:
+                return combine(list(map(projected, each)))
+            return projected(stored(combine(each)))
 
         return loops.cond(
             level == 0,
-            lambda: combine([of_image(own) for own in starts]),
+            of_image,
             lambda: combine(
                 [_runs(self.halves, own + self.layout[level, 0], length) for own in starts]
             ),
@@ -142,7 +154,12 @@ class Pyramid(NamedTuple):
         def of_halves() -> Array:
             size = jnp.maximum(width, 1), jnp.maximum(height, 1)
             return interpolate(
-                lambda index: take(self.halves, start + index), size, x, y, pitch=pitch, gaps=gaps
+                lambda index: take(self.halves, jnp.uint32(start) + index),
+                size,
+                x,
+                y,
+                pitch=pitch,
+                gaps=gaps,
             )
 
         return loops.cond(level == 0, of_image, of_halves)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
+
+from jhough.ops.fusion import stored
 
 # A sample is missing unless known pixels carry this share of its weight, so it passes over a lone
 # dead pixel.
@@ -23,21 +24,22 @@ def take(values: Float[Array, " n"], index: Int[Array, "..."]) -> Array:
     return lax.gather(values, lax.expand_dims(index, (-1,)), layout, (1,), mode="promise_in_bounds")
 
 
-def _taps(position: Array, size: ArrayLike, cubic: bool) -> tuple[Any, Any]:
-    """The pixels along one axis that each sample reads, and their weights.
+def _first_tap(position: Array, size: Any, count: int) -> tuple[Array, Array]:
+    """The first of `count` pixels that each sample reads along one axis, and its distance from it.
 
-    The cubic is Lagrange's. Keys' more usual one shifts fine texture by up to 0.02 px, which would
-    bias refinement.
+    At the frame the pixels move inward, and an axis with too few takes the nearest.
     """
-    before = jnp.floor(position - 0.5)
-    past, first = position - 0.5 - before, before.astype(jnp.int32)
-    within = functools.partial(lax.clamp, np.int32(0), max=jnp.int32(size - 1))
-    if not cubic:
-        return (within(first), within(first + 1)), (1 - past, past)
-    offsets = np.arange(-1, 3, dtype=np.int32).reshape(-1, *[1] * position.ndim)
-    far = jnp.where(offsets > 0, offsets - past, past - offsets)
-    last = jnp.where((offsets == 0) | (offsets == 1), (1 + far) * 0.5, (3 - far) * (1 / 6))
-    return within(first + offsets), (1 - far) * (2 - far) * last
+    at = jnp.clip(position - 0.5, 0, size - 1)
+    first = jnp.clip(at.astype(jnp.int32) - (count // 2 - 1), 0, jnp.maximum(size - count, 0))
+    return first, (at if count == 2 else jnp.where(size < count, jnp.round(at), at)) - first
+
+
+def _weights(t: Array, count: int) -> list[Array]:
+    """Lagrange's. Keys' more usual cubic shifts fine texture by up to 0.02 px, a bias to a pose."""
+    if count == 2:
+        return [1 - t, t]
+    u, v, w = t - 1, t - 2, t - 3
+    return [u * v * w * (-1 / 6), t * v * w * 0.5, t * u * w * -0.5, t * u * v * (1 / 6)]
 
 
 def folded_sum(values: Array, axis: int) -> Array:
@@ -68,31 +70,29 @@ def interpolate(
         cubic: reads 4 × 4 pixels, not 2 × 2.
         gaps: whether pixels may be missing.
     """
-    width, height = size[0], size[1]
-    (row, down), (column, across) = _taps(y, height, cubic), _taps(x, width, cubic)
-    pitch = width if pitch is None else pitch
-
-    def weighted(index: Array, weight: Array) -> tuple[Array, Array]:
-        values = read(index)
-        if not gaps:
-            return values * weight, weight
-        finite = lax.is_finite(values)
-        return jnp.where(finite, values, 0) * weight, finite * weight
-
-    if cubic:  # One gather of all 16 taps compiles sooner, and four gathers of one run faster.
-        index, weight = (
-            a.reshape(16, *x.shape) for a in (row[:, None] * pitch + column, down[:, None] * across)
-        )
-        total, known = (folded_sum(part, -weight.ndim) for part in weighted(index, weight))
-    else:
-        taps = (
-            weighted(row[i] * pitch + column[j], down[i] * across[j]) for i, j in np.ndindex(2, 2)
-        )
-        total, known = (functools.reduce(lax.add, parts) for parts in zip(*taps, strict=True))
+    width, height, count = size[0], size[1], 4 if cubic else 2
+    (row, down), (column, across) = _first_tap(y, height, count), _first_tap(x, width, count)
+    pitch = jnp.uint32(width if pitch is None else pitch)
     inside = (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
+    first, down, across, inside = stored(
+        (jnp.uint32(row) * pitch + jnp.uint32(column), down, across, inside)
+    )
+    down, across = _weights(down, count), _weights(across, count)
+    # A gather for each tap runs ten times faster than one of all, which finds each index anew.
+    taps = [[read(first + (pitch * i + j)) for j in range(count)] for i in range(count)]
+
+    def weighted(of: Callable[[Array], Array]) -> Array:
+        return _dot(down, [_dot(across, map(of, line)) for line in taps])
+
+    total = weighted(lambda tap: jnp.where(lax.is_finite(tap), tap, 0) if gaps else tap)
     if gaps:
+        known = weighted(lambda tap: lax.is_finite(tap).astype(tap.dtype))
         total, inside = total / jnp.maximum(known, _MIN_KNOWN), inside & (known > _MIN_KNOWN)
     return jnp.where(inside, total, jnp.nan)
+
+
+def _dot(weights: Any, values: Any) -> Array:
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
 
 
 def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:

@@ -19,6 +19,20 @@ def test_sampling_is_exact_on_cubics_and_missing_outside():
     assert np.isnan(found[3:]).all()
 
 
+def test_sampling_stays_exact_up_to_the_outermost_centres():
+    row, column = np.indices(IMAGE.shape) + 0.5
+    x, y = np.array([0.5, 0.9, 17.3, 17.5]), np.array([13.1, 0.7, 13.5, 1.2])
+    found = jax.jit(resample.sample)((0.002 * column**3 - 0.01 * row**2)[None], x, y)[0]
+    assert_allclose(found, 0.002 * x**3 - 0.01 * y**2, atol=1e-5)
+
+
+def test_an_image_too_small_for_a_cubic_gives_its_nearest_pixel():
+    found = jax.jit(resample.sample)(
+        IMAGE[None, :2, :3], np.array([0.2, 2.7]), np.array([1.6, 0.4])
+    )
+    assert_allclose(found[0], IMAGE[[1, 0], [0, 2]], atol=1e-6)
+
+
 def test_blur_equals_scipy_inside_the_border():
     wanted = ndimage.gaussian_filter(IMAGE, 0.9, radius=4)
     assert_allclose(jax.jit(gradients.blur)(IMAGE, 0.9)[4:-4, 4:-4], wanted[4:-4, 4:-4], atol=1e-5)
