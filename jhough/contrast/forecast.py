@@ -88,8 +88,8 @@ class Probes(NamedTuple):
             )
             for k in (0, -1, 1, -_PROBES, _PROBES)
         ]
-        distances = jnp.stack([distances[0], functools.reduce(jnp.minimum, distances)])
-        shares = folded_sum(weight * _SAME_COLOUR / (_SAME_COLOUR + distances), 1)
+        both = jnp.stack([distances[0], functools.reduce(jnp.minimum, distances)])
+        shares = folded_sum(weight * _SAME_COLOUR / (_SAME_COLOUR + both), 1)
         return [*(bt * own * theirs), *shares], theirs[0] / own[0]
 
 
@@ -138,7 +138,8 @@ class Forecast(NamedTuple):
 
 
 def forecast(inputs: Float[Array, "n inputs"], weights: dict[str, Any]) -> Forecast:
-    """Runs the network."""
+    """Runs the network. An input that outlying pixels made overflow counts as 0."""
+    inputs = jnp.where(lax.is_finite(inputs), inputs, 0)
     for k in range(LAYERS):
         inputs = jax.nn.relu(inputs) if k else inputs
         inputs = jnp.dot(inputs, weights[f"kernel{k}"], precision="highest") + weights[f"bias{k}"]

@@ -40,6 +40,7 @@ class Candidates(NamedTuple):
         trial: the pose of the next step.
         pose: from the finest level at which it fitted well.
         fit: the correlation of its patches there; negated for a negative.
+        latest: the size of that correlation at the last look.
         sharp: whether that level was the last. A soft or grainy copy would drift at finer ones.
         traits: of the last look.
         coarse_traits: of the last look at the coarsest level, which blur and grain spoil least.
@@ -51,6 +52,7 @@ class Candidates(NamedTuple):
     trial: Float[Array, "n numbers"]
     pose: Float[Array, "n numbers"]
     fit: Float[Array, " n"]
+    latest: Float[Array, " n"]
     sharp: Bool[Array, " n"]
     traits: Float[Array, "n traits"]
     coarse_traits: Float[Array, "n traits"]
@@ -167,7 +169,7 @@ class Octave(NamedTuple):
         """Peaks before their first step."""
         none, fit = jnp.zeros((len(poses), forecast.TRAITS), jnp.float32), jnp.zeros_like(coarse)
         return Candidates(
-            self.coarsest, jnp.int32(0), coarse, poses, poses, fit, fit == 0, none, none
+            self.coarsest, jnp.int32(0), coarse, poses, poses, fit, fit, fit == 0, none, none
         )
 
     def step(self, before: Candidates) -> tuple[Candidates, Float[Array, "n inputs"]]:
@@ -175,12 +177,9 @@ class Octave(NamedTuple):
 
         A strong one takes more steps at each level, while they make it fit better.
         """
-        analysis, either, (level, done) = self.target.analysis, self.target.either, before[:2]
-        depth, finest, free = (
-            self.coarsest - level,
-            level == self.finest,
-            self.bounds[0] < self.bounds[1],
-        )
+        analysis, either = self.target.analysis, self.target.either
+        level, done, free = before.level, before.done, self.bounds[0] < self.bounds[1]
+        depth, finest = self.coarsest - level, level == self.finest
         patches = Patches(*(own[level] for own in analysis.patches))
         x, y = jax.vmap(patches.placed)(before.trial)
         shrink = 1 / (1 << (level + self.number)).astype(jnp.float32)
@@ -202,16 +201,11 @@ class Octave(NamedTuple):
         steps = jnp.where(depth == 0, first_steps, 1 + finest)
         steps = steps if analysis.views is None else jnp.maximum(steps, _TILTED_STEPS)
         strong = self.is_strong(before.coarse)
-        moving = (
-            strong & (traits[:, 0] > _SETTLED) & ((done == 0) | (own > before.traits[:, 2] + _GAIN))
-        )
-        trial = jax.vmap(stepped, (0, 0, None, None, None))(
-            before.trial,
-            step * (moving | (done < steps))[:, None],
-            self.bounds,
-            analysis.radius,
-            1 << level,
-        )
+        moving = strong & (jnp.abs(step).max(1) > _SETTLED * (1 << level))
+        moving &= (done == 0) | (own > before.latest + _GAIN)
+        step *= (moving | (done < steps))[:, None]
+        move = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))
+        trial = move(before.trial, step)
         last = done + 1 >= steps + _MORE_STEPS * moving.any()
         sharp = (depth == 0) | (own >= _SHARP * fit)
         # Within a finer level, each step is compared with the fit that the level began with.
@@ -225,28 +219,20 @@ class Octave(NamedTuple):
             trial=trial,
             pose=jnp.where((sharp & last)[:, None], trial, before.pose),
             fit=jnp.where(renewed, correlation, before.fit),
+            latest=own,
             sharp=sharp,
             traits=traits,
             coarse_traits=jnp.where(depth == 0, traits, before.coarse_traits),
         )
-        stage = [
-            depth == 0,
-            jnp.minimum(depth, 3) / 3,
-            done == 0,
-            finest,
-            jnp.minimum(level + self.number, 4) / 4,
-        ]
-        template = [
-            self.steadiness,
-            self.chance,
-            free[2],
-            free[3],
-            analysis.views is not None,
-            len(self.probes.values) > 1,
-            jnp.log(self.target.picture.size.prod() / 4.0**self.coarsest) / 4 - 1,
-        ]
-        shared = jnp.stack([jnp.float32(value) for value in stage + template])
-        shared = jnp.broadcast_to(shared, (len(own), len(shared)))
-        return now, jnp.hstack(
-            [before.coarse[:, None], traits, before.traits, before.coarse_traits, shared]
-        )
+        context = jnp.tile(self._context(level, done), (len(own), 1))
+        looks = traits, before.traits, before.coarse_traits
+        return now, jnp.hstack([before.coarse[:, None], *looks, context])
+
+    def _context(self, level: Array, done: Array) -> Float[Array, " n"]:
+        """What the forecast is told of the stage and of the template, each within about 0 to 1."""
+        depth, free = self.coarsest - level, self.bounds[0] < self.bounds[1]
+        stage = [depth == 0, jnp.minimum(depth, 3) / 3, done == 0, level == self.finest]
+        stage += [jnp.minimum(level + self.number, 4) / 4, self.steadiness, self.chance]
+        kind = free[2], free[3], len(free) == warps.TILTED, len(self.probes.values) > 1
+        area = jnp.log(self.target.picture.size.prod() / 4.0**self.coarsest) / 4 - 1
+        return jnp.stack([jnp.float32(value) for value in (*stage, *kind, area)])

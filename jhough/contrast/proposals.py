@@ -219,7 +219,7 @@ def propose(
                     for start, weight in zip(at, own, strict=True)
                 ]
                 for k in range(0, len(terms), _IN_A_BYTE):
-                    some = functools.reduce(lax.add, terms[k : k + _IN_A_BYTE], np.int16(128))
+                    some = functools.reduce(lax.add, terms[k : k + _IN_A_BYTE]) + 128
                     total = lax.add(total, (some >> 8).astype(kind))
                 return total
 

@@ -176,40 +176,38 @@ class PeakSearch(NamedTuple):
         octave, weights = self.octave, fitted_weights("forecast")
         bias = jnp.where(wanted, self.bias(poses[:, 0], poses[:, 1]), -jnp.inf)
         settings, chance = octave.target.settings, octave.target.analysis.chance[0]
-        slack = forecast.allowance(settings) + jnp.maximum(
-            needed - jnp.maximum(_MAX_NEEDED, chance), 0
-        )
+        slack = jnp.maximum(needed - jnp.maximum(_MAX_NEEDED, chance), 0)
+        slack += forecast.allowance(settings)
         # A template that is tuned to spare look-alikes lets them pass.
         chance = jnp.where(settings.strictness < 1, np.inf, chance)
-        if self.query.prior is not None:
-            coarse -= jnp.where(bias > -jnp.inf, bias, 0)
+        large = (octave.target.cell.max() > hits.ROUGH_PHASES) & (needed > -jnp.inf)
 
-        def follow(lanes: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+        def follow(lanes: list[Array]) -> Survivors:
             poses, coarse, bias = lanes
 
             def step(state: tuple[Candidates, Array, Array]) -> tuple[Candidates, Array, Array]:
-                now, inputs = octave.step(state[0])
+                before, _, earlier = state
+                now, inputs = octave.step(before)
                 own = forecast.forecast(inputs, weights)
                 bound = own.bound(now.level < 0, chance, slack) + bias
                 # Aliasing can spoil the first looks at a copy, so a strong peak gets some more.
                 hopeful = octave.is_strong(coarse) & (now.level == octave.coarsest)
-                alive = (state[2] > -jnp.inf) & (hopeful | (bound >= needed))
+                alive = (earlier > -jnp.inf) & (hopeful | (bound >= needed))
                 return now, own.median + bias, jnp.where(alive, bound, -jnp.inf)
 
             def more(state: tuple[Candidates, Array, Array]) -> Array:
-                return (state[0].level >= 0) & (state[2].max() > -jnp.inf)
+                now, _, bound = state
+                return (now.level >= 0) & (bound.max() > -jnp.inf)
 
-            end, *scores = loops.while_loop(
-                more, step, (octave.candidates(poses, coarse), bias, bias)
-            )
-            return end.pose, end.fit, end.sharp, *scores
+            start = octave.candidates(poses, coarse), bias, bias
+            end, expected, bound = loops.while_loop(more, step, start)
+            rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
+            return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)
 
-        groups = (
-            own.reshape(-1, self.batching.lanes, *own.shape[1:]) for own in (poses, coarse, bias)
-        )
-        pose, fit, sharp, *scores = (jnp.concatenate(own) for own in lax.map(follow, tuple(groups)))
-        doubtful = (jnp.abs(fit) < _SURE_FIT) & (octave.target.cell.max() > hits.ROUGH_PHASES)
-        return Survivors(pose, fit, sharp, *scores, (doubtful & (needed > -jnp.inf)) | ~sharp)
+        # The queue's scores include the prior.
+        each = poses, coarse - jnp.where(bias > -jnp.inf, bias, 0), bias
+        groups = [own.reshape(-1, self.batching.lanes, *own.shape[1:]) for own in each]
+        return Survivors(*(lax.collapse(own, 0, 2) for own in lax.map(follow, groups)))
 
     def verify(self, left: Survivors, now: Progress) -> Progress:
         """Scores and ranks the candidates that may still be hits, the likeliest first.
@@ -218,48 +216,35 @@ class PeakSearch(NamedTuple):
         """
         target, query, pyramid = self.octave.target, self.query, self.octave.pyramid
 
-        def hopes(left: Survivors, now: Progress) -> Array:
-            return jnp.where(
-                (left.bound >= now.needed) & (left.bound > -jnp.inf), left.expected, -jnp.inf
-            )
+        def hopes(state: tuple[Survivors, Progress]) -> Array:
+            left, now = state
+            alive = (left.bound >= now.needed) & (left.bound > -jnp.inf)
+            return jnp.where(alive, left.expected, -jnp.inf)
 
         def rank_best(state: tuple[Survivors, Progress]) -> tuple[Survivors, Progress]:
-            left, now = state
-            best = jnp.argmax(hopes(left, now))
-            own = Survivors(*(field[best] for field in left))
+            (left, now), best = state, jnp.argmax(hopes(state))
+            start, fit, sharp, _, bound, rough = (field[best] for field in left)
             pose, verdict = hits.examine(
-                pyramid,
-                target,
-                self.patches,
-                own.pose,
-                own.fit,
-                own.sharp,
-                own.rough,
-                query.minimum - _EXACT,
+                pyramid, target, self.patches, start, fit, sharp, rough, query.minimum - _EXACT
             )
             score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
             score += query.bias(pyramid.image.size, pose[0], pose[1])
-            ranked = verdict._replace(score=jnp.where(own.rough, -jnp.inf, score))
+            ranked = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
             ranking = hits.rank(now.ranking, target, query, pose, ranked, self.colour)
             near = score >= now.needed - _ROUGH_ERROR * jnp.abs(now.needed)
-            again = own.rough & (near | (verdict.residuals.exact >= _ROUGH_EXACT))
-            pose = loops.cond(
-                again & hits.is_soft(target, own.sharp),
+            again = rough & (near | (verdict.residuals.exact >= _ROUGH_EXACT))
+            moved = loops.cond(
+                again & hits.is_soft(target, sharp),
                 lambda: hits.recentred(target, pose, verdict.residuals),
-                lambda: own.pose,
-            )
-            own = own._replace(
-                pose=pose, bound=jnp.where(again, own.bound, -jnp.inf), rough=jnp.bool(False)
+                lambda: start,
             )
             here = np.arange(len(left.fit)) == best
-            left = Survivors(
-                *(
-                    jnp.where(here, new[..., None], old.T).T
-                    for old, new in zip(left, own, strict=True)
-                )
+            left = left._replace(
+                pose=jnp.where(here[:, None], moved, left.pose),
+                bound=jnp.where(here, jnp.where(again, bound, -jnp.inf), left.bound),
+                rough=left.rough & ~here,
             )
             return left, self.progress(ranking, now.taken)
 
-        return loops.while_loop(
-            lambda state: hopes(*state).max() > -jnp.inf, rank_best, (left, now)
-        )[1]
+        start = left, now
+        return loops.while_loop(lambda state: hopes(state).max() > -jnp.inf, rank_best, start)[1]

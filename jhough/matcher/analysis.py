@@ -131,14 +131,10 @@ def analyse(
                 np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES[numbers])),
                 max(edges.radius(centre), 1.0),
             )
+        column, row = edges.patches(_COARSE_PATCH, 1, _PATCHES[numbers])
+        picture_at, middle = plane.ravel().take, (size / 2).tolist()
         patches.samples[k], patches.moments[k] = cut_patches(
-            plane.ravel().take,
-            plane.shape[::-1],
-            (size / 2).tolist(),
-            *edges.patches(_COARSE_PATCH, 1, _PATCHES[numbers]),
-            radius,
-            2**k,
-            numbers=numbers,
+            picture_at, plane.shape[::-1], middle, column, row, radius, 2**k, numbers=numbers
         )
         if k < level:
             continue

@@ -366,7 +366,9 @@ def _masked_picture(picture: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, fl
     opacity = _opacity(mask, array.shape[:2])
     known = opacity > 0.5
     # A soft mask's rim shows whatever lies behind the object.
-    rim = (opacity < _OPAQUE) & (cv2.dilate(np.uint8(~known), np.ones((3, 3), np.uint8)) > 0)
+    rim = (opacity < _OPAQUE) & (
+        cv2.dilate((~known).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    )
     if not (finite := np.isfinite(array)).all():
         known &= finite.all(axis=2)
     if rim.any() and has_edges(np.where((known & ~rim)[..., None], array, np.nan)):

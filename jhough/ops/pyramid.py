@@ -60,7 +60,7 @@ class Raster(NamedTuple):
         each = np.arange(self.values.shape[1], dtype=index.dtype)
         return self.channel(each.reshape(-1, *[1] * index.ndim), index)
 
-    def read_colour(self, colour: Array, index: Int[Array, "..."]) -> Float[Array, "..."]:
+    def read_colour(self, colour: ArrayLike, index: Int[Array, "..."]) -> Float[Array, "..."]:
         """A weighted sum of the channels of some pixels."""
         return project([self.channel(k, index) for k in range(self.values.shape[1])], colour)
 

@@ -77,12 +77,12 @@ def interpolate(
     first, down, across, inside = stored(
         (jnp.uint32(row) * pitch + jnp.uint32(column), down, across, inside)
     )
-    down, across = _weights(down, count), _weights(across, count)
+    of_rows, of_columns = _weights(down, count), _weights(across, count)
     # A gather for each tap runs ten times faster than one of all, which finds each index anew.
     taps = [[read(first + (pitch * i + j)) for j in range(count)] for i in range(count)]
 
     def weighted(of: Callable[[Array], Array]) -> Array:
-        return _dot(down, [_dot(across, map(of, line)) for line in taps])
+        return _dot(of_rows, [_dot(of_columns, map(of, line)) for line in taps])
 
     total = weighted(lambda tap: jnp.where(lax.is_finite(tap), tap, 0) if gaps else tap)
     if gaps:
