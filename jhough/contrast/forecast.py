@@ -31,7 +31,7 @@ _FAINT = 0.03
 TRAITS, LAYERS = 16, 3
 # A candidate is dropped from these log odds against it: while refinement goes on, which is cheap,
 # and at its end. `python -m benchmarks.matching recall` shows what they lose.
-_RISKS = 7.5, 4.5
+_RISKS = 10.0, 4.5
 # One that will not pass is taken to stay this far below the score of chance.
 _JUST_BELOW = 0.005
 # The forecast is of the default score. One with other settings may be higher by this much for each
