@@ -65,11 +65,10 @@ class BoxKernel(NamedTuple):
         return _products(BoxFeatures(votes.tables, votes.shape), self.features)[0]
 
     def operator(self) -> svm.Gram:
-        """What `svm.solve` takes: the matrix with its product, or for many boxes the product."""
-        product = jax.tree_util.Partial(BoxKernel.product, self)
+        """What `svm.solve` takes: the matrix, or for many boxes its product."""
         if len(self.features.shape) > MAX_IN_MATRIX:
-            return product
-        return svm.Precomputed(jax.lax.stop_gradient(self).gram(), product)
+            return jax.tree_util.Partial(BoxKernel.product, self)
+        return self.gram()
 
     def held_out_loss(
         self,
@@ -89,7 +88,7 @@ class BoxKernel(NamedTuple):
 
     def _weighted(self, features: BoxFeatures) -> BoxFeatures:
         squares, share = jnp.square(self.gains), jnp.asarray(self.bandwidth) / BOX_SIDE
-        cells = (squares[k] * spread_cells(own, share) for k, own in enumerate(features.cells))
+        cells = (spread_cells(own, share, squares[k]) for k, own in enumerate(features.cells))
         return BoxFeatures(tuple(cells), squares[-1] * features.shape)
 
 

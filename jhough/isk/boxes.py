@@ -47,9 +47,9 @@ def pool_boxes(
 
 
 def spread_cells(
-    pooled: Float[Array, "... cells cells d"], bandwidth: ArrayLike
+    pooled: Float[Array, "... cells cells d"], bandwidth: ArrayLike, weight: ArrayLike = 1
 ) -> Float[Array, "... cells cells d"]:
-    """Blurs pooled features by the Gaussian window, and divides by the number of cells.
+    """Blurs pooled features by the Gaussian window, and multiplies by `weight` over the cells.
 
     The kernel of two boxes is the dot product of one's pooled features with this of the other's.
     Applied to the sum of the support vectors, it gives the vote table. `bandwidth` is in shares of
@@ -60,7 +60,9 @@ def spread_cells(
     width = jnp.broadcast_to(bandwidth, 2)[:, None, None]
     across, down = jnp.exp(-0.5 * (apart / width) ** 2) / cells
     flat = pooled.reshape(*pooled.shape[:-3], cells**2, -1)
-    return _einsum("ab,...bd->...ad", jnp.kron(down, across), flat).reshape(pooled.shape)
+    # A window for each box spares the features two transposes, which take longer than the product.
+    window = jnp.broadcast_to(weight * jnp.kron(down, across), (*flat.shape[:-1], cells**2))
+    return jnp.matmul(window, flat, precision="highest").reshape(pooled.shape)
 
 
 def vote_maps(

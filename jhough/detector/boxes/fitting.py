@@ -179,10 +179,12 @@ def learn_settings(
     progress: bool,
 ) -> tuple[KernelSettings, np.ndarray]:
     """Descends the held-out loss, with a prior at `usual`. Gives the best, and each loss."""
+    features = jax.tree.map(lambda leaf: leaf.astype(np.float32), problem.features)
+    batch = problem._replace(features=features), learning.free, usual, np.float32(objects)
     descent = descend(
         _loss,
         start,
-        [jax.device_put((problem, learning.free, usual, np.float32(objects)))],
+        [jax.device_put(batch)],
         optimiser=learning.optimiser,
         steps=learning.steps,
         description="learning the settings",

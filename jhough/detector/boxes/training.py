@@ -308,7 +308,7 @@ class Training:
         originals = [scene for scene in self.scenes if scene.original]
         margins, count = np.zeros(len(parts)), candidate_count(self.encoder, None)
         for scene in progress_bar(originals, "searching", show=self.progress):
-            seen = self.seen(scene)
+            seen, enough = self.seen(scene), max(most(scene.image, label) for label in self.starts)
             within = [
                 one.sampler.folds.within(scene.image) if held_out else [-1] for one in self.learners
             ]
@@ -316,7 +316,7 @@ class Training:
             for strip in range(max(map(len, within))):
                 folds = [own[min(strip, len(own) - 1)] for own in within]
                 votes = stacked([one.votes(f) for one, f in zip(self.learners, folds, strict=True)])
-                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count)
+                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count, enough)
                 for k, learner in enumerate(self.learners):
                     own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) | (not held_out)
                     own &= strip < len(within[k])

@@ -104,10 +104,15 @@ def search_view(
 
 
 def search_view_fully(
-    seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: np.ndarray, count: int
+    seen: Seen,
+    encoder: MapEncoder,
+    votes: BoxVotes,
+    thresholds: np.ndarray,
+    count: int,
+    enough: int = _MAX_COUNT,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`search_view` on the host, again with more candidates while it is not complete."""
+    """`search_view` on the host, again with more candidates until complete or they are `enough`."""
     pose, score, complete = search_view(seen, encoder, votes, thresholds, count)
-    if complete or count >= _MAX_COUNT:
+    if complete or count >= min(enough, _MAX_COUNT):
         return pose, score
-    return search_view_fully(seen, encoder, votes, thresholds, 4 * count)
+    return search_view_fully(seen, encoder, votes, thresholds, 4 * count, enough)
