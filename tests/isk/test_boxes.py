@@ -44,9 +44,10 @@ def test_the_votes_for_every_box_are_the_table_times_its_pooled_features():
 def test_gram_is_the_sum_over_pairs_of_cells():
     centres, bandwidth = 30 * (EDGES[1:] + EDGES[:-1]), np.array([9, 14], np.float32)
     wanted = GAINS[2] ** 2 * FEATURES.shape.astype(float) @ FEATURES.shape.T
+    centred = [cells - cells.mean(axis=(1, 2), keepdims=True) / 2 for cells in CELLS]
     for i, j, k, m in np.ndindex(6, 6, 6, 6):
         apart = np.array([centres[j] - centres[m], centres[i] - centres[k]]) / bandwidth
-        for gain, cells in zip(GAINS, CELLS, strict=False):
+        for gain, cells in zip(GAINS, centred, strict=False):
             wanted += gain**2 * np.exp(-apart @ apart / 2) / 36 * cells[:, i, j] @ cells[:, k, m].T
     kernel = isk.BoxKernel(FEATURES, bandwidth, GAINS)
     np.testing.assert_allclose(kernel.gram(), wanted, atol=1e-4)

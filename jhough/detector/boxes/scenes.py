@@ -22,8 +22,12 @@ from jhough.runtime.progress import progress_bar
 _TURNED_COPIES = 6
 # An object may pass the edge of such a copy by this share of its length.
 _PAST_THE_COPY = 0.1
-# No copies are made once every class has this many boxes.
-_ENOUGH_BOXES = 300
+# An image is copied only for a class with fewer boxes than this. Each copy costs a pass of the
+# network.
+_ENOUGH_BOXES = 200
+# While a class has fewer boxes than this, mirror images are seen this much larger, for more sizes
+# of object. That doubles their cost, so it needs images of at most this many tokens across.
+_FEW_BOXES, _ENLARGED, _CHEAP = 50, 1 / 0.7, 32
 # The principal axes come from the first views that fill this many bytes, and so many features.
 _SAMPLE_BYTES, _SAMPLES = 2**28, 16384
 
@@ -42,6 +46,14 @@ class Labels(NamedTuple):
     label: np.ndarray
     usable: np.ndarray
     crowd: np.ndarray
+
+
+class Copy(NamedTuple):
+    """How to copy an image: whether it is mirrored, its radians, and how much it is enlarged."""
+
+    mirrored: bool = False
+    radians: float = 0.0
+    zoom: float = 1.0
 
 
 class Scene(NamedTuple):
@@ -94,26 +106,28 @@ def labels_of(
 
 
 def copies(
-    inventory: Inventory, angles: tuple[float, float] | None, mirror: bool
-) -> list[tuple[bool, float]]:
-    """Whether each copy of an image is mirrored, and its radians. The first is the image itself."""
-    scarce = np.unique(inventory.label, return_counts=True)[1].min() < _ENOUGH_BOXES
-    if angles is None:
-        return [(False, 0.0), (True, 0.0)][: 1 + (mirror and scarce)]
-    low, high = np.radians(angles)
+    inventory: Inventory, encoder: MapEncoder, *, mirror: bool, one_size: bool
+) -> list[Copy]:
+    """The copies of an image to train on. The first is the image itself."""
+    fewest = np.unique(inventory.label, return_counts=True)[1].min()
+    scarce = fewest < _ENOUGH_BOXES
+    if encoder.angles is None:
+        enlarged = fewest < _FEW_BOXES and not one_size and encoder.zoom.pitch * _CHEAP >= 1
+        return [Copy(), Copy(True, zoom=_ENLARGED if enlarged else 1)][: 1 + (mirror and scarce)]
+    low, high = np.radians(encoder.angles)
     if inventory.turned:  # its objects lie at all those angles already
         low, high = (low - high) / 2, (high - low) / 2
     # Uneven steps keep a symmetric object from looking the same in two copies.
     turns = low + (high - low) * (np.arange(1, _TURNED_COPIES + 1) * 0.618034 % 1)
     turns = turns[: _TURNED_COPIES * (scarce or not inventory.turned)]
-    return [(False, 0.0), *((mirror and k % 2 == 1, float(a)) for k, a in enumerate(turns))]
+    return [Copy(), *(Copy(mirror and k % 2 == 1, float(a)) for k, a in enumerate(turns))]
 
 
 def describe_scenes(
     inventory: Inventory,
     encoder: MapEncoder,
     sizes: Sequence[layout.Sizes],
-    made: Sequence[tuple[bool, float]],
+    made: Sequence[Copy],
     rng: np.random.Generator,
     *,
     progress: bool,
@@ -157,15 +171,18 @@ def _described(
     index: int,
     encoder: MapEncoder,
     sizes: Sequence[layout.Sizes],
-    made: Sequence[tuple[bool, float]],
+    made: Sequence[Copy],
 ) -> Iterator[Scene]:
     pixels = conform(inventory.data[index].image, encoder)
     size = pixels.size.tolist()
-    # An image without objects gains little from copies.
-    for mirrored, radians in made if inventory.usable[index].any() else made[:1]:
+    names, counts = np.unique(inventory.label, return_counts=True)
+    # Turned copies show new angles, however many boxes a class has.
+    wanted = (counts < _ENOUGH_BOXES) | (encoder.angles is not None)
+    copied = np.isin(inventory.label[inventory.image == index], names[wanted]).any()
+    for mirrored, radians, zoom in made if copied else made[:1]:
         copy = _copied(pixels, mirrored, radians)
         labels = labels_of(inventory, index, mirrored, radians)
-        for view in layout.views(size, encoder.zoom.reference(size), encoder.zoom, sizes):
+        for view in layout.views(size, encoder.zoom.reference(size) / zoom, encoder.zoom, sizes):
             yield Scene(
                 index, mirrored, radians, view, _halved(encoder.describe(copy, view)), labels
             )

@@ -104,7 +104,9 @@ class Training:
         self.mirror, self.rng, self.progress = mirror, rng, progress
         self.usual = usual_settings(inventory)
         self.angles = layout.search_angles(encoder.angles)
-        self.copies = copies(inventory, encoder.angles, mirror is not False)
+        self.copies = copies(
+            inventory, encoder, mirror=mirror is not False, one_size=of_one_size(inventory)
+        )
         self.sizes = [layout.Sizes.of(self._sides(label)) for label in starts]
         self.encoder, scenes = describe_scenes(
             inventory, encoder, self.sizes, self.copies, rng, progress=progress
