@@ -9,12 +9,15 @@ import pytest
 
 import jhough
 from jhough import isk
+from jhough.detector.keypoints import KeypointSift
+from jhough.detector.model import KernelSettings, TrainingConfig
 from jhough.detector.pixels import conform
 from jhough.detector.windows import fitting
 from jhough.detector.windows.density import weighted
+from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.scanning import scan_each
 from jhough.detector.windows.shapes import pyramid_levels
-from jhough.detector.windows.views import Places, Views
+from jhough.detector.windows.views import CellWords, Places, Views, WordMap
 from tests.detector import scenes
 
 
@@ -67,6 +70,24 @@ def test_hough_map_equals_svm_decision_value_at_every_position_and_scale(trained
     expected = decision_values(trained, words.cut(Places(*np.hstack(places)), cells))
     assert expected.max() > 0 > expected.min()
     np.testing.assert_allclose(np.concatenate([m.ravel() for m in maps]), expected, atol=5e-5)
+
+
+@pytest.mark.parametrize("window", ["gaussian", "epanechnikov", "uniform"])
+def test_keypoints_have_the_local_weights_of_their_cells(window):
+    rng, stride, bandwidth = np.random.default_rng(0), 6, np.array([9, 14], np.float32)
+    views = Views.around(np.zeros((2, 2)), np.ones(2), [[32, 48], [16, 16]])
+    present = rng.random((7, 16, 16, 2)) < 0.1
+    words = WordMap(size=None, levels=None, views=views, cells=CellWords(present, present))
+    encoder = Encoder(codebooks=(), front_end=KeypointSift(stride=stride), channels=1)
+    settings = KernelSettings(log_bandwidth=np.log(bandwidth), log_c=0, log_gain=0)
+    found = weighted(words, encoder, TrainingConfig(window=window), settings).cells.weight
+    tile, row, col, _ = np.nonzero(present)
+    view, top, left = views.tiles().take(tile)
+    xy = np.column_stack([left + col, top + row + 1000 * view]) * stride / bandwidth
+    r2 = np.sum((xy - xy[:, None]) ** 2, axis=2)
+    k_w = {"gaussian": np.exp(-r2 / 2), "epanechnikov": (1 - r2).clip(0), "uniform": r2 <= 1}
+    np.testing.assert_allclose(found[present], 1 / k_w[window].sum(axis=1), rtol=1e-4)
+    assert not found[~present].any()
 
 
 def test_the_scores_of_detect_are_decision_values(trained):

@@ -1,20 +1,21 @@
 """The local weights of the keypoints in a word map."""
 
 import dataclasses
+import functools
 
+import cv2
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
-from jhough import isk
 from jhough.detector.model import KernelSettings, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.views import CellWords, WordMap
-from jhough.runtime.sizes import bucket, pad_to
+from jhough.detector.windows.views import TILE, CellWords, WordMap
+from jhough.isk.windows import WindowKind, make_window
+from jhough.runtime.sizes import bucket
 
-# Views with fewer keypoints share one program.
-_MIN_KEYPOINTS = 256
-
-_local_weights = jax.jit(isk.local_weights, static_argnames="window")
+# Beyond this many bandwidths, the Gaussian window is lost in float32's rounding.
+_REACH = 6
 
 
 def weighted(
@@ -22,19 +23,25 @@ def weighted(
 ) -> WordMap:
     """Section 2.5, among all the keypoints of each view, as rounded to its cells.
 
-    Dense features all have the same local weight, which cancels in the SVM, so theirs stays 1.
+    This is `isk.local_weights`, by blurring the count in each cell and so in linear time. Dense
+    features all have the same local weight, which cancels in the SVM, so theirs stays 1.
     """
     if encoder.dense or not recipe.normalise:
         return words
-    stride, bandwidth, window = encoder.front_end.stride, settings.bandwidth, recipe.window
-    tile, row, col, _ = filled = np.nonzero(words.cells.weight)
-    tiles = words.views.tiles().take(tile)
-    xy = np.stack([tiles.col + col, tiles.row + row], axis=1).astype(np.float32) * stride
-    weight = np.zeros(words.cells.weight.shape, np.float32)
-    for view in np.unique(tiles.view):
-        own = np.flatnonzero(tiles.view == view)
-        size = bucket(len(own), minimum=_MIN_KEYPOINTS)
-        present = np.arange(size) < len(own)
-        local = _local_weights(pad_to(xy[own], size), present, bandwidth=bandwidth, window=window)
-        weight[tuple(axis[own] for axis in filled)] = np.asarray(local)[present]
+    stride, shapes = encoder.front_end.stride, -(-words.views.shape // TILE)
+    reach = bucket(int(min(_REACH * settings.bandwidth.max() / stride, shapes.max() * TILE)))
+    offset = np.arange(-reach, reach + 1, dtype=np.float32) * stride
+    window = np.asarray(_window(offset, settings.bandwidth, recipe.window), float)
+    present = words.cells.weight != 0
+    counts, density = present.sum(axis=-1, dtype=float), []
+    for shape, own in zip(shapes, np.split(counts, shapes.prod(axis=1).cumsum()), strict=False):
+        grid = own.reshape(*shape, TILE, TILE).swapaxes(1, 2).reshape(shape * TILE)
+        grid = cv2.filter2D(grid, -1, window, borderType=cv2.BORDER_CONSTANT)
+        density.append(grid.reshape(shape[0], TILE, -1, TILE).swapaxes(1, 2).reshape(own.shape))
+    weight = present / np.concatenate(density, dtype=np.float32).clip(1)[..., None]
     return dataclasses.replace(words, cells=CellWords(words.cells.word, weight))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _window(offset: Float[Array, " n"], bandwidth: Array, kind: WindowKind) -> Float[Array, "n n"]:
+    return make_window(bandwidth, kind, dtype=np.float32)(offset, offset[:, None])
