@@ -23,8 +23,8 @@ _UNCALIBRATED_THRESHOLD = -0.25
 _SUPPRESSIONS = (*USUAL_OVERLAP.items(), ("iou", 0.4), ("iou", 0.5))
 # Until one is chosen, only boxes with this IoU count as the same.
 LOOSE = 0.6
-# Each step away from the usual one must gain this much AP, and that of this many objects.
-_WORTHWHILE, _WORTHWHILE_OBJECTS = 0.003, 0.5
+# Each step away from the usual one must gain this much AP.
+_WORTHWHILE = 0.003
 # Hits that are judged in one image: a few, and more for each object.
 _MIN_HITS, _HITS_PER_OBJECT = 10, 4
 # The range of the best score in photographs of other things, for a model that has seen none.
@@ -102,8 +102,11 @@ def calibrated(
     suspects: Suspects = (),
     *,
     in_the_wild: bool = False,
+    min_gain: float = 0,
 ) -> Category:
     """The class with the suppression, calibration and threshold that suit its held-out hits.
+
+    Each step from its own suppression to a looser one must gain the AP of `min_gain` objects.
 
     A class that is photographed `in_the_wild` will meet things that its images do not show. As far
     as they have fewer images without it than with it, false hits on such things are assumed.
@@ -115,7 +118,7 @@ def calibrated(
         dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS[usual:]
     ]
     curves = [judge(inventory, rival, found).curve for rival in rivals]
-    cost = _WORTHWHILE + _WORTHWHILE_OBJECTS / max(curves[0].objects, 1) * (usual > 0)
+    cost = _WORTHWHILE + min_gain / max(curves[0].objects, 1)
     chosen = np.argmax([curve.ap for curve in curves] - cost * np.arange(len(rivals)))
     category = rivals[chosen]
     score, marks, curve = judge(inventory, category, found, suspects)

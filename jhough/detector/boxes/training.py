@@ -42,6 +42,8 @@ _MAX_FRAMES = 96
 _ONE_SIZE = 0.25
 # Turned labels that keep within this many degrees of their mean are searched there alone.
 _NARROW = 75
+# A looser suppression must find this many more held-out objects, or its gain may be chance.
+_MIN_GAIN = 0.5
 # Once the maps take this many bytes, further images give their first examples and are let go.
 _MAX_BYTES = 2**30
 
@@ -149,14 +151,11 @@ class Training:
                 overlap=USUAL_OVERLAP["iou"],
             )
             own = own if learner.problem().foldable else {}
-            trained.append(
-                (
-                    validation.calibrated(
-                        self.inventory, category, own, in_the_wild=component.sizes.any_distance
-                    ),
-                    own,
-                )
+            wild = component.sizes.any_distance
+            category = validation.calibrated(
+                self.inventory, category, own, in_the_wild=wild, min_gain=_MIN_GAIN
             )
+            trained.append((category, own))
         return trained
 
     def seen(self, scene: Scene) -> Seen:
