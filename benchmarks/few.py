@@ -49,7 +49,7 @@ def voc400():
 
 def keypoints():
     heading()
-    row("voc", "train-400", front_end="sift", shapes=2)
+    row("voc", "train-400", front_end="sift", words=2000, shapes=2)
 
 
 def negatives():

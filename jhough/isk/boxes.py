@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 # The ring of context is this share of the box wide.
 _RING = 0.25
-# This share of a box's mean feature is taken from each of its cells. How the cells differ says where
+# This share of a box's mean feature is taken from each of its cells. How they differ says where
 # an object ends, and their mean hardly does: on validation images the AP rises by about 0.01.
 _CENTRING = 0.5
 

@@ -12,6 +12,9 @@ import jhough
 from jhough import isk, svm
 from jhough.detector import explain, mine
 from jhough.detector.boxes import layout
+from jhough.detector.boxes.scenes import _described, copies
+from jhough.detector.boxes.training import new_encoder
+from jhough.detector.inventory import take_inventory
 from jhough.isk.box_search import pose_corners
 from tests.detector import networks, scenes
 
@@ -90,6 +93,26 @@ def test_some_view_holds_and_answers_for_every_box(seed):
         inside = (corners >= view.box[:2] - 0.01) & (corners <= view.box[2:] + 0.01)
         held |= view.answers_for(poses) & inside.all(axis=(1, 2))
     assert held.all()
+
+
+def test_only_images_of_scarce_classes_are_copied_and_few_boxes_are_enlarged(monkeypatch):
+    image = np.random.default_rng(0).integers(0, 255, (120, 180), np.uint8)
+    boxes = [[[10, 10, 50, 40], [60, 20, 170, 110]], np.tile([20, 30, 70, 90], (200, 1))]
+    data = jhough.make_dataset([image, image[::-1]], boxes, [["rare"] * 2, ["common"] * 200])
+    inventory = take_inventory(data, ["rare", "common"], progress=False)
+    encoder = new_encoder(inventory, None, None)
+    sizes = [layout.Sizes.of(np.array([[0.3, 0.3]]))]
+    monkeypatch.setattr(type(encoder), "describe", lambda *_: ())
+
+    def seen(index, one_size):
+        made = copies(inventory, encoder, mirror=True, one_size=one_size)
+        return [
+            (s.mirrored, s.view.tokens) for s in _described(inventory, index, encoder, sizes, made)
+        ]
+
+    assert seen(0, one_size=False) == [(False, (24, 20)), (True, (40, 24))]
+    assert seen(0, one_size=True) == [(False, (24, 20)), (True, (24, 20))]
+    assert seen(1, one_size=False) == [(False, (24, 20))]
 
 
 def test_scales_reach_objects_of_other_sizes():

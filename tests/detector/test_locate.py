@@ -55,7 +55,9 @@ def test_gradients_reach_the_pixels_and_every_part_of_the_model(model):
 
     assert slope("categories", 0.01) == pytest.approx(1, abs=0.05)
     step = 0.01 if model is networks.ring_model() else 0.3
-    in_pixels = (measure(image + step * to_pixels / np.sum(to_pixels**2), model)[0] - value) / step
+    # An image of whole numbers lies on kinks of maxima, where the gradient is between two slopes.
+    move = step * to_pixels / np.sum(to_pixels**2)
+    in_pixels = (measure(image + move, model)[0] - measure(image - move, model)[0]) / (2 * step)
     if model is networks.ring_model():
         assert (slope("encoder", step), in_pixels) == pytest.approx((1, 1), abs=0.1)
     else:  # The surrogate points the right way, and no more can be asked of it.
