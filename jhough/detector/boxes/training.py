@@ -42,6 +42,8 @@ _MAX_FRAMES = 96
 _ONE_SIZE = 0.25
 # Turned labels that keep within this many degrees of their mean are searched there alone.
 _NARROW = 75
+# A looser suppression must find this many more held-out objects, or its gain may be chance.
+_MIN_GAIN = 0.5
 # Once the maps take this many bytes, further images give their first examples and are let go.
 _MAX_BYTES = 2**30
 
@@ -104,7 +106,9 @@ class Training:
         self.mirror, self.rng, self.progress = mirror, rng, progress
         self.usual = usual_settings(inventory)
         self.angles = layout.search_angles(encoder.angles)
-        self.copies = copies(inventory, encoder.angles, mirror is not False)
+        self.copies = copies(
+            inventory, encoder, mirror=mirror is not False, one_size=of_one_size(inventory)
+        )
         self.sizes = [layout.Sizes.of(self._sides(label)) for label in starts]
         self.encoder, scenes = describe_scenes(
             inventory, encoder, self.sizes, self.copies, rng, progress=progress
@@ -147,14 +151,11 @@ class Training:
                 overlap=USUAL_OVERLAP["iou"],
             )
             own = own if learner.problem().foldable else {}
-            trained.append(
-                (
-                    validation.calibrated(
-                        self.inventory, category, own, in_the_wild=component.sizes.any_distance
-                    ),
-                    own,
-                )
+            wild = component.sizes.any_distance
+            category = validation.calibrated(
+                self.inventory, category, own, in_the_wild=wild, min_gain=_MIN_GAIN
             )
+            trained.append((category, own))
         return trained
 
     def seen(self, scene: Scene) -> Seen:
@@ -308,7 +309,7 @@ class Training:
         originals = [scene for scene in self.scenes if scene.original]
         margins, count = np.zeros(len(parts)), candidate_count(self.encoder, None)
         for scene in progress_bar(originals, "searching", show=self.progress):
-            seen = self.seen(scene)
+            seen, enough = self.seen(scene), max(most(scene.image, label) for label in self.starts)
             within = [
                 one.sampler.folds.within(scene.image) if held_out else [-1] for one in self.learners
             ]
@@ -316,7 +317,7 @@ class Training:
             for strip in range(max(map(len, within))):
                 folds = [own[min(strip, len(own) - 1)] for own in within]
                 votes = stacked([one.votes(f) for one, f in zip(self.learners, folds, strict=True)])
-                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count)
+                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count, enough)
                 for k, learner in enumerate(self.learners):
                     own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) | (not held_out)
                     own &= strip < len(within[k])
