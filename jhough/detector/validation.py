@@ -28,7 +28,8 @@ _WORTHWHILE = 0.003
 # Hits that are judged in one image: a few, and more for each object.
 _MIN_HITS, _HITS_PER_OBJECT = 10, 4
 # The range of the best score in photographs of other things, for a model that has seen none.
-_STRANGERS = (-0.6, -0.1)
+# For raccoons it is the upper half of those in Pascal VOC's training photographs.
+_STRANGERS = (-0.5, 0.0)
 # Below this held-out AP, most of a class's hits are wrong or most of its objects are missed.
 _POOR = 0.5
 
