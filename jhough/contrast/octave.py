@@ -204,8 +204,8 @@ class Octave(NamedTuple):
         moving = strong & (jnp.abs(step).max(1) > _SETTLED * (1 << level))
         moving &= (done == 0) | (own > before.latest + _GAIN)
         step *= (moving | (done < steps))[:, None]
-        move = jax.vmap(lambda *own: stepped(*own, self.bounds, analysis.radius, 1 << level))
-        trial = move(before.trial, step)
+        move = jax.vmap(stepped, (0, 0, None, None, None))
+        trial = move(before.trial, step, self.bounds, analysis.radius, 1 << level)
         last = done + 1 >= steps + _MORE_STEPS * moving.any()
         sharp = (depth == 0) | (own >= _SHARP * fit)
         # Within a finer level, each step is compared with the fit that the level began with.
