@@ -84,9 +84,9 @@ def followed(image, target, lot, places):
 
 
 def examples(seed):
-    """For each candidate that no better one hides: its looks, its score and the threshold."""
+    """For each candidate that no better one hides: looks, score, threshold and passing."""
     try:
-        image, template, kind = forecast_scenes.search(seed)
+        image, template = forecast_scenes.search(seed)
         unset = dict.fromkeys(("top", "min_score", "valid", "prior", "region", "overlap"))
         own = job.Job(
             image,
@@ -111,16 +111,7 @@ def examples(seed):
         ):
             kept.append(k)
     return [
-        (
-            np.float16(looks[k, : counts[k]]),
-            scores[k],
-            target.threshold,
-            clear[k],
-            kind,
-            seed,
-            passes[k],
-        )
-        for k in kept
+        (np.float16(looks[k, : counts[k]]), scores[k], target.threshold, passes[k]) for k in kept
     ]
 
 

@@ -188,11 +188,11 @@ KINDS[functools.partial(crops, tilted=True)] = 0.08
 
 
 def search(seed):
-    """An image, a template, and the number of their kind."""
+    """An image and a template."""
     rng = np.random.default_rng(seed)
     kind = rng.choice(len(KINDS), p=list(KINDS.values()))
     picture, image, options = list(KINDS)[kind](rng)
     if image.ndim == 3 and ("tilt" in options or rng.random() < 0.45):
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) if picture.ndim == 3 else picture
-    return image, jhough.make_template(picture, **options), kind
+    return image, jhough.make_template(picture, **options)

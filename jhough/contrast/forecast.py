@@ -1,6 +1,6 @@
 """Forecasts a candidate's score from a quick look, so that hopeless ones are never scored.
 
-A look reads a few hundred pixels, at a hundredth of the cost of a score. A small fitted network
+A look reads a few hundred pixels, at a small share of a score's cost. A small fitted network
 turns it into a logistic distribution of the score, before any loss as a look-alike.
 `python -m benchmarks.fit_forecast` makes its weights.
 """
