@@ -34,6 +34,9 @@ _ADAM = optax.adam(0.04)
 _ROUNDS = 2
 # The share of the images that is held out, and the most that are used of each kind.
 _HELD_OUT, _MAX_TRAINING, _MAX_HELD_OUT = 0.25, 60, 20
+# Held-out average precisions that differ by less than this share of one object are a tie, which the
+# later stage wins. A few held-out objects would otherwise often favour the start by chance.
+_AP_NOISE = 0.5
 # The picture changes by a smooth map with this many cells each way, so that it cannot learn the
 # noise of a few images. A unit of the map is this share of the picture's range.
 _CELLS, _RETOUCH = 16, 0.25
@@ -70,7 +73,8 @@ def tune_template(
 
     It widens the scales to reach the labelled sizes, fits a prior over size and colour, and then
     descends on the settings and the picture. A quarter of the images are held out. Of the start
-    and the end of each stage, the result is the one with the best average precision on them.
+    and the end of each stage, the result is the last whose average precision on them is within
+    half an object of the best.
 
     Args:
         template: the start; None for the mean of the labelled boxes.
@@ -85,13 +89,13 @@ def tune_template(
     rng = np.random.default_rng(check_integer("seed", seed, 0))
     training, held_out = _split(data, label, rng)
     start = mean_template(training, label) if template is None else template
-    best = dataclasses.replace(start, label=label)
-    best_trial, curves = mining.trial(best, held_out, label), [np.zeros((2, 0))]
-    rounds = _rounds(best, training, held_out, optimiser or _ADAM, steps, rng, progress)
-    for current, curve in rounds if steps else ():
-        curves.append(curve)
-        if (last := mining.trial(current, held_out, label)).ap >= best_trial.ap:
-            best, best_trial = current, last
+    start = dataclasses.replace(start, label=label)
+    rounds = _rounds(start, training, held_out, optimiser or _ADAM, steps, rng, progress)
+    stages, curves = zip((start, np.zeros((2, 0))), *(rounds if steps else ()), strict=True)
+    trials = [mining.trial(stage, held_out, label) for stage in stages]
+    objects = sum(len(boxes_of(example, label)) for example in held_out)
+    enough = max(trial.ap for trial in trials) - _AP_NOISE / objects
+    best, best_trial = [own for own in zip(stages, trials, strict=True) if own[1].ap > enough][-1]
     loss_curve, held_out_curve = np.concatenate(curves, axis=1)
     seen = tuple(sorted({*start.trained_on, *(fingerprint(example.image) for example in data)}))
     tuned = dataclasses.replace(
