@@ -9,7 +9,7 @@ from typing import get_args
 
 from jhough.io import coco, table, voc, yolo
 from jhough.io.examples import Size, make_example
-from jhough.io.files import PathLike, list_files, warn_about_files
+from jhough.io.files import PathLike, file_name, list_files, warn_about_files
 from jhough.io.image_paths import subfolders
 from jhough.io.images import Channels, Projection, list_images
 from jhough.io.listing import Annotation, ImageEntry, LabelListing, any_rotated
@@ -58,7 +58,7 @@ def read_dataset(
 
 def list_splits(path: PathLike) -> list[str]:
     """The names that `read_dataset` takes as `split` for this path."""
-    source = _label_source(Path(path))
+    source = _label_source(Path(file_name(path)))
     if source.is_file():
         return list(yolo.splits(source)) if source.suffix.lower() in yolo.CONFIG_SUFFIXES else []
     return list(voc.splits(source) if voc.is_voc(source) else _folder_splits(source))
@@ -66,6 +66,7 @@ def list_splits(path: PathLike) -> list[str]:
 
 def list_labels(path: PathLike, images: PathLike | None, split: str | None = None) -> LabelListing:
     """Lists the images and annotations of the label files, without opening any image."""
+    path, images = file_name(path), file_name(images) if images else None
     for given in (path, images):
         if given is not None and not os.path.exists(given):  # noqa: PTH110
             raise JhoughError(f"there is no file or folder {given}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jhough.io.files import file_name
 from jhough.io.geometry import centred_box, order_clockwise, rotated_corners
 from jhough.io.images import read_image
 from jhough.io.listing import DEFAULT_LABEL, Annotation, any_rotated
@@ -106,7 +107,7 @@ def make_dataset(
 
 def _image_reader(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:
     if isinstance(image, str | os.PathLike):
-        if not os.path.isfile(image):  # noqa: PTH113
+        if not os.path.isfile(file_name(image)):  # noqa: PTH113
             raise JhoughError(f"the image {image} is missing")
         return str(image), functools.partial(read_image, image)
     if np.ndim(image) not in (2, 3):

@@ -5,6 +5,7 @@ import contextvars
 import os
 import secrets
 import shutil
+import sys
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,14 @@ from jhough.records import JhoughError, JhoughWarning
 PathLike = str | os.PathLike[str]
 
 _OPENED: contextvars.ContextVar[set[PathLike] | None] = contextvars.ContextVar("read", default=None)
+
+
+def file_name(name: PathLike) -> str:
+    """A name as Python's file functions need it. Under an ASCII locale, files are in UTF-8."""
+    name = os.fspath(name)
+    if sys.getfilesystemencoding() != "ascii":
+        return name
+    return os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
 @contextlib.contextmanager
@@ -34,7 +43,7 @@ def reading(path: PathLike, *, limit: int | None = None) -> Iterator[BinaryIO]:
     if (opened := _OPENED.get()) is not None:
         opened.add(path)
     try:
-        with Path(path).open("rb") as file:
+        with Path(file_name(path)).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if limit is not None and size > limit:
                 raise JhoughError(

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from jhough.io.files import list_files
+from jhough.io.files import file_name, list_files
 from jhough.io.images import IMAGE_SUFFIXES
 from jhough.records import JhoughError
 
@@ -88,7 +88,7 @@ class ImageResolver:
 
 def path_parts(name: str) -> tuple[str, ...]:
     """The parts of a path written on any system."""
-    return PurePosixPath(name.strip().replace("\\", "/").replace("\0", "")).parts
+    return PurePosixPath(file_name(name.strip()).replace("\\", "/").replace("\0", "")).parts
 
 
 def path_tails(name: str, *, absolute: bool = True) -> list[tuple[str, ...]]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jhough.io.files import list_files, reading, warn_about_files
+from jhough.io.files import file_name, list_files, reading, warn_about_files
 from jhough.io.geometry import centred_box, rotated_corners
 from jhough.io.image_paths import ImageResolver, path_parts, subfolders
 from jhough.io.images import list_images
@@ -90,7 +90,7 @@ def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Ima
     stems = collections.Counter(path.stem for path in files.values())
     files |= {path.stem: path for path in files.values() if stems[path.stem] == 1}
     chosen = []
-    for line in read_lines(image_set):
+    for line in map(file_name, read_lines(image_set)):
         # A class's own list has 1, 0 or -1 after each name.
         name = line if line in files else re.sub(r"\s+(-1|0|1)$", "", line)
         if name not in files:
@@ -143,7 +143,7 @@ def _parse_xml(path: Path) -> Parsed:
 
     with reading(path, limit=_MAX_XML_BYTES) as file:
         try:
-            root = ElementTree.fromstring(file.read().strip())
+            root = ElementTree.fromstring(file.read().lstrip())
         except DefusedXmlException as error:
             raise JhoughError(f"{path} defines XML entities, which are refused") from error
         except (ElementTree.ParseError, ValueError, LookupError) as error:

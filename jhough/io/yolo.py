@@ -1,6 +1,5 @@
 """Labels of YOLO: Ultralytics' data.yaml, Darknet's .data file, or a folder of text files."""
 
-import contextlib
 import functools
 import os
 import warnings
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jhough.io.files import list_files, warn_about_files
+from jhough.io.files import file_name, list_files, warn_about_files
 from jhough.io.geometry import MAX_NORMALISED, bounding_box, centred_box
 from jhough.io.image_paths import ImageResolver, path_parts, path_tails
 from jhough.io.images import IMAGE_SUFFIXES, list_images
@@ -43,7 +42,7 @@ class _Row(NamedTuple):
 def splits(config: Path) -> dict[str, list[Path]]:
     """The folders or lists of images that a configuration names, by split, without absent ones."""
     settings = _settings(config)
-    root, base = config.parent, _string(settings.get("path") or ".", config)
+    root, base = config.parent, file_name(_string(settings.get("path") or ".", config))
     if os.path.isdir(root / base):  # noqa: PTH112
         root, base = Path(os.path.normpath(root / base)), "."
     elif path_parts(base)[-1:] != (root.absolute().name,):
@@ -241,7 +240,7 @@ def _settings(config: Path) -> dict[str, Any]:
     text = read_text(config)
     if config.suffix.lower() == ".data":
         pairs = (line.partition("=") for line in text.splitlines())
-        return {key.strip(): value.strip() for key, _, value in pairs}
+        return {key.strip(): value.strip().strip('"') for key, _, value in pairs}
     try:  # BaseLoader keeps every value as text, so a class named "no" or "007" stays so
         settings = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -258,7 +257,7 @@ def _class_names(names: Any, config: Path) -> Names:
     if not names:
         return class_list(config.parent)
     if isinstance(names, str):
-        names = read_lines(_resolve_path(names, config.parent, config))
+        return _read_names(_resolve_path(names, config.parent, config))
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {str(n): class_name(_string(name, config), f"{config}, class {n}") for n, name in pairs}
 
@@ -267,9 +266,12 @@ def configured_names(folder: Path) -> Names:
     """The class names in the configuration of the data set that a folder belongs to; or none."""
     for parent in _folders_up_to_root(folder):
         for config in list_files(parent, CONFIG_SUFFIXES):
-            with contextlib.suppress(JhoughError):  # the YAML file of another program
-                if names := _settings(config).get("names"):
-                    return _class_names(names, config)
+            try:
+                names = _settings(config).get("names")
+            except JhoughError:  # the YAML file of another program
+                continue
+            if names:
+                return _class_names(names, config)
     return {}
 
 
@@ -288,8 +290,19 @@ def class_list(folder: Path) -> Names:
             if path.suffix == ".names" or (
                 path.name.lower() in _CLASS_LISTS and not has_image(path)
             ):
-                return {str(n): class_name(name, path) for n, name in enumerate(read_lines(path))}
+                return _read_names(path)
     return {}
+
+
+def _read_names(path: Path) -> Names:
+    """Class names by number, from a file that has one on each line."""
+    lines = [line.strip() for line in read_text(path).rstrip().splitlines()]
+    if "" in lines:
+        raise JhoughError(
+            f"{path}, line {lines.index('') + 1} is blank, and tools disagree on whether such a "
+            "line takes a class number: delete it, or write a name on it"
+        )
+    return {str(n): class_name(name, path) for n, name in enumerate(lines)}
 
 
 def _string(value: Any, config: Path) -> str:

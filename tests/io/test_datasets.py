@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +55,31 @@ def test_splits_are_chosen_by_name(tmp_path, layout, splits):
     assert read == splits
     with pytest.raises(JhoughError, match=r"no split 'dev'.*train"):
         read_dataset(tmp_path, split="dev")
+
+
+def test_names_with_accents_are_found_under_an_ascii_locale(tmp_path):
+    files = {
+        "é.csv": "image,x0,y0,x1,y1\nété/é.png,1,2,3,4",
+        "coco.json": coco("été/é.png", r"C:\été\è.png"),
+        "d.yaml": "path: été\ntrain: .",
+        "list.txt": "été/é.png",
+        "été/é.png": None,
+        "été/è.png": None,
+        "voc/ImageSets/val.txt": "é",
+        "voc/Annotations/é.xml": voc("a.png", "é.png"),
+        "voc/JPEGImages/é.png": None,
+    }
+    paths = ["é.csv", "coco.json", "d.yaml", "list.txt", "voc/ImageSets/val.txt"]
+    code = (
+        f"import jhough; sets = list(map(jhough.read_dataset, {paths!a}));"
+        f"sets += [jhough.make_dataset({['été/é.png']!a}, [[]])];"
+        "print(*(sum(len(example.image) for example in data) for data in sets))"
+    )
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    rows = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=lay_out(tmp_path, files), env=os.environ | locale
+    )
+    assert rows.split() == [b"100", b"200", b"200", b"100", b"100", b"100"]
 
 
 def test_crops_are_whole_objects_and_backgrounds(tmp_path):

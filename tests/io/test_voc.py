@@ -2,7 +2,7 @@ import pytest
 
 from jhough import JhoughError, JhoughWarning, read_dataset
 from tests.drawn import lay_out, write
-from tests.io.labels import LAYOUTS, contents, voc
+from tests.io.labels import LAYOUTS, TRUTH, contents, voc
 
 pytestmark = pytest.mark.filterwarnings("ignore::jhough.JhoughWarning")
 
@@ -47,3 +47,9 @@ def test_image_without_xml_is_left_out_with_a_warning(folder):
 def test_bad_labels_are_refused_with_their_cause(folder, files, cause):
     with pytest.raises(JhoughError, match=cause):
         read_dataset(lay_out(folder, files))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_xml_in_utf_16_may_end_in_a_line_break(folder, encoding):
+    lay_out(folder, {"a.xml": f"\ufeff{voc('a.png')}\n".encode(encoding), "b.xml": voc("b.png")})
+    assert contents(read_dataset(folder)) == TRUTH

@@ -27,6 +27,8 @@ def test_yolo_polygon_gives_its_box_and_unnamed_classes_their_number(folder):
         ({"a.txt": "2 .5 .5 .1 .1", "classes.txt": NAMES}, "class 2 is not among"),
         ({"a.txt": ".5 .5 .2 .2 .9"}, "line 1: a row starts with its class's number"),
         ({"d.yaml": "train: .\nnames: [a, '']"}, "class 1: a label is empty"),
+        ({"a.txt": YOLO, "classes.txt": "a\n \nb\nc"}, "classes.txt, line 2 is blank"),
+        ({"d.data": "train = .\nnames = n", "n": "\na\nb"}, "n, line 1 is blank"),
         ({"d.yaml": "train: gone"}, "'gone', which is missing"),
     ],
 )
@@ -50,6 +52,11 @@ def test_yolo_images_without_labels_are_counted_background(tmp_path, monkeypatch
     monkeypatch.chdir(lay_out(tmp_path, files | {"images/train/b.png": None}))
     with pytest.warns(JhoughWarning, match="count as background.*: 1, which is .*b.png"):
         assert contents(read_dataset(path, **options)) == TRUTH
+
+
+def test_class_list_may_end_in_blank_lines_and_its_path_be_quoted(folder):
+    files = {"a.txt": YOLO, "d.data": 'train = "."\nnames = "n"', "n": NAMES + " \r\n\n"}
+    assert contents(read_dataset(lay_out(folder, files))) == TRUTH
 
 
 @pytest.mark.parametrize("stem", ["train.1", "test", "license", "classes"])
