@@ -12,8 +12,8 @@ from jhough.io.images import fingerprint
 from jhough.matcher import Template, match
 from jhough.metrics.marking import Distance, check_criterion
 from jhough.metrics.report import Report
-from jhough.metrics.scoring import Boxes, check_labels, score_hits
-from jhough.records import Dataset, Example, JhoughError
+from jhough.metrics.scoring import check_labels, score_hits
+from jhough.records import Dataset, Example, Hits, JhoughError
 from jhough.runtime.forks import check_not_forked
 from jhough.runtime.progress import progress_bar
 
@@ -54,10 +54,9 @@ def evaluate(
         {finder.label: finder.min_score} if isinstance(finder, Template) else finder.thresholds
     )
     names = _labels_to_score(list(thresholds), data, labels)
-    rotated = any(example.corners is not None for example in data)
     found, seen, known = [], 0, set(finder.trained_on)
     for example in progress_bar(data, "evaluating", show=progress):
-        found.append(_find(finder, image := example.image, example, names, rotated))
+        found.append(_find(finder, image := example.image, example, names))
         seen += bool(known) and fingerprint(image) in known
     counted = {label: float(thresholds[own]) for label, own in names.items()}
     report = score_hits(
@@ -81,15 +80,10 @@ def _labels_to_score(
 
 
 def _find(
-    finder: Model | Template,
-    image: np.ndarray,
-    example: Example,
-    names: dict[str, str],
-    rotated: bool,
-) -> Boxes:
+    finder: Model | Template, image: np.ndarray, example: Example, names: dict[str, str]
+) -> Hits:
     """Hits far below the threshold, label by label so that one cannot crowd out another."""
-    boxes = {label: int(np.count_nonzero(example.label == label)) for label in names}
-    tops = {label: _MIN_HITS + _HITS_PER_BOX * count for label, count in boxes.items()}
+    tops = {n: _MIN_HITS + _HITS_PER_BOX * int(np.sum(example.label == n)) for n in names}
     top = max(tops.values())
     try:
         if isinstance(finder, Template):
@@ -100,8 +94,6 @@ def _find(
     except JhoughError as error:
         raise JhoughError(f"{example.name}: {error}") from error
     own = {label: hits[hits.label == names[label]][:top] for label, top in tops.items()}
-    parts = [
-        (one.corners if rotated else one.box, one.score, np.full(len(one), label))
-        for label, one in own.items()
-    ]
-    return Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+    return Hits.joined(
+        [dataclasses.replace(one, label=np.full(len(one), label)) for label, one in own.items()]
+    )

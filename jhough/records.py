@@ -75,7 +75,7 @@ class Hits:
 
 
 def _box_transform(corners: np.ndarray) -> np.ndarray:
-    """The turn and shift that take an upright box at the origin to each of these rectangles."""
+    """The rotation and shift that take an upright box at the origin to each of these rectangles."""
     x, y = (corners[:, 1] - corners[:, 0]).T
     cos, sin = np.cos(radians := np.arctan2(y, x)), np.sin(radians)
     rows = [cos, -sin, corners[:, 0, 0]], [sin, cos, corners[:, 0, 1]], [0 * x, 0 * x, 0 * x + 1]
@@ -112,8 +112,8 @@ class Example:
         difficult: ``[n]``, objects that count neither for nor against a detector.
         crowd: ``[n]``, regions of many objects, which do not count either.
         id: the image's number in a COCO file, if it came from one.
-        corners: ``[n, 4, 2]`` if the labels are turned boxes, each clockwise from the object's top
-            left; `box` is then the upright box around each. None for upright labels.
+        corners: ``[n, 4, 2]`` if the labels are rotated boxes, each clockwise from the object's
+            top left; `box` is then the upright box around each. None for upright labels.
     """
 
     name: str

@@ -45,8 +45,8 @@ _CLASSES = {
     "network": "jhough.features.Network",
     "keypoint_sift": "jhough.detector.KeypointSift",
 }
-# A front end is the same if its signature is, to this share. Devices round differently.
-_SAME = 2e-3
+# The relative tolerance on the signature of a front end, since devices round differently.
+_RTOL = 2e-3
 _HEADER = "header.npy"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -185,7 +185,7 @@ def _decode(
     if form["class"] != "model":
         raise ValueError("it holds neither a template nor a model")
     model, saved = decode(form), form.get("front_end_signature")
-    if saved and not np.allclose(signature(front_end, model.encoder.channels), saved, rtol=_SAME):
+    if saved and not np.allclose(signature(front_end, model.encoder.channels), saved, rtol=_RTOL):
         raise JhoughError(
             f"{path} was trained with a {_own_name(front_end)} that gave other descriptors than "
             "this one: give it the weights and the settings that it had in training"

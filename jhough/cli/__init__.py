@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import io
 import logging
 import os
@@ -11,7 +10,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from jhough.cli.arguments import parse
 from jhough.cli.cache import compilation_cache, handle_warning
@@ -24,10 +23,6 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class _Terminated(KeyboardInterrupt):
-    """A signal that ends the process, as an exception so that open outputs are put in order."""
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
     args = parse(argv)
@@ -36,9 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with _signals_as_exceptions(), compilation_cache(), _warnings_as_lines():
-            module, name = args.run
-            failed = getattr(importlib.import_module(f"jhough.cli.{module}"), name)(args)
+        with _exit_on_signals(), compilation_cache(), _warnings_as_lines():
+            from jhough.cli.commands import run  # JAX and OpenCV read their settings on import
+
+            failed = run(args)
             sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -52,26 +48,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @contextlib.contextmanager
-def _signals_as_exceptions() -> Iterator[None]:
-    """SIGTERM and SIGHUP unwind the command as Ctrl-C does, and then take their usual course."""
-
-    def unwind(number: int, _: Any) -> NoReturn:
-        raise _Terminated(number)
-
+def _exit_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind the command as Ctrl-C does, so its outputs are put in order."""
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in signal.Signals if in_main and n.name in ("SIGTERM", "SIGHUP")]
-    earlier = {
-        n: signal.signal(n, unwind) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
-    }
-    try:
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
-    except _Terminated as stop:
-        signal.raise_signal(stop.args[0])
-        raise
+    with contextlib.ExitStack() as restore:
+        for number in (n for n in signal.Signals if in_main and n.name in ("SIGTERM", "SIGHUP")):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                earlier = signal.signal(number, lambda received, _: sys.exit(128 + received))
+                restore.callback(signal.signal, number, earlier)
+        yield
 
 
 @contextlib.contextmanager

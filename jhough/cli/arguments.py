@@ -22,25 +22,23 @@ class _Version(argparse.Action):
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """The options, and in `run` the module and name of the command's function."""
+    """The options, and in `command` the name of the command."""
     parser = _Parser(prog="jhough", description="Finds objects in images by voting.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module, add_options, summary in (
-        ("demo", "jobs", _demo, "draw scenes, run both methods on them and write pictures"),
-        ("match", "search", _match, "find a picture or a shape in images"),
-        ("train", "jobs", _train, "train a detector on labelled images"),
-        ("detect", "search", _detect, "run a trained detector on images"),
-        ("evaluate", "jobs", _evaluate, "score a model or a template on labelled images"),
-        ("tune", "jobs", _tune, "learn the settings of a template or a model from labelled images"),
-        ("show", "jobs", _show, "draw a model's vote tables, or a template"),
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, add_options, summary in (
+        ("demo", _demo, "draw scenes, run both methods on them and write pictures"),
+        ("match", _match, "find a picture or a shape in images"),
+        ("train", _train, "train a detector on labelled images"),
+        ("detect", _detect, "run a trained detector on images"),
+        ("evaluate", _evaluate, "score a model or a template on labelled images"),
+        ("tune", _tune, "learn the settings of a template or a model from labelled images"),
+        ("show", _show, "draw a model's vote tables, or a template"),
     ):
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        command.set_defaults(run=(module, name))
-        add_options(command)
+        add_options(commands.add_parser(name, help=summary, description=summary.capitalize() + "."))
     args = parser.parse_args(argv)
     if getattr(args, "format", None) == "yolo" and not args.output:
-        commands.choices[args.run[1]].error("--format yolo needs -o FOLDER for its label files")
+        commands.choices[args.command].error("--format yolo needs -o FOLDER for its label files")
     return args
 
 

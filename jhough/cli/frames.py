@@ -1,17 +1,19 @@
 """The images of a batch: listed from the arguments, and decoded ahead of the search."""
 
-import dataclasses
+import contextlib
 import itertools
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jhough.io.datasets import LABEL_SUFFIXES, list_labels, make_examples
+from jhough.cli.messages import print_message
+from jhough.io.datasets import LABEL_SUFFIXES, list_labels, to_dataset
 from jhough.io.files import list_files, warn_about_files
-from jhough.io.images import count_pages, is_z_stack, list_images
+from jhough.io.images import list_images
+from jhough.io.tiff import count_pages, is_z_stack
 from jhough.io.video import VIDEO_SUFFIXES, Video, is_video, read_ahead, read_frame
 from jhough.records import Dataset, Frame, JhoughError, JhoughWarning
 
@@ -22,28 +24,31 @@ _UNSUPPORTED_SUFFIXES = (
 
 
 class InputImages:
-    """The images that `match` or `detect` searches. `fail` is called for each unusable input.
+    """The images that `match` or `detect` searches. An unusable one gets a line of error.
 
     Attributes:
         sources: the images and videos, in order.
-        paths: all their files, even those that cannot be read.
-        data: the images and categories of the last label file.
+        coco: the last COCO label file, whose numbers COCO results take.
+        errors: the lines of error so far.
     """
 
-    def __init__(self, args: Namespace, fail: Callable[[str], None]) -> None:
-        self._args, self._fail = args, fail
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
         self.sources: list[Frame | Video] = []
-        self.paths: set[str] = set(args.inputs)
-        self.data: Dataset | None = None
+        self.coco: Dataset | None = None
+        self.errors: set[str] = set()
         self._failed_videos: set[str] = set()
         if args.images and not any(map(_is_label_file, args.inputs)):
             raise JhoughError(
                 "--images says where the images of a label file lie, but none is given"
             )
+        args.read.update(args.inputs)
         for argument in args.inputs:
-            for frame in self._or_report(self._list_frames, argument):
-                self.paths.add(frame.path)
-                self.sources += self._or_report(self._opened, frame)
+            with self._reporting():
+                for frame in self._list_frames(argument):
+                    args.read.add(frame.path)
+                    with self._reporting():
+                        self.sources += self._opened(frame)
 
     @property
     def has_video(self) -> bool:
@@ -62,7 +67,7 @@ class InputImages:
         """Yields each image with its pixels, while a thread decodes the next one."""
         for decoded in read_ahead(self._decoded()):
             if isinstance(decoded, JhoughError):
-                self._fail(str(decoded))
+                self._report(str(decoded))
             elif decoded[0].path not in self._failed_videos:
                 yield decoded
 
@@ -70,7 +75,7 @@ class InputImages:
         """Reports an image that failed. The rest of a video would fail alike, so it ends."""
         if frame.time is not None:
             self._failed_videos.add(frame.path)
-        self._fail(f"{frame}: {error}" + "; the rest is passed over" * (frame.time is not None))
+        self._report(f"{frame}: {error}" + "; the rest is passed over" * (frame.time is not None))
 
     def _decoded(self) -> Iterator[tuple[Frame, np.ndarray] | JhoughError]:
         for source in self.sources:
@@ -85,12 +90,17 @@ class InputImages:
             except JhoughError as error:
                 yield error
 
-    def _or_report(self, function: Callable[..., list], argument: object) -> list:
+    def _report(self, message: str) -> None:
+        if message not in self.errors:  # each page of a stack may have the same fault
+            print_message(f"error: {message}")
+        self.errors.add(message)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            return function(argument)
+            yield
         except JhoughError as error:
-            self._fail(str(error))
-            return []
+            self._report(str(error))
 
     def _list_frames(self, argument: str) -> list[Frame]:
         """The files that a folder or a label file names, or else the file itself."""
@@ -105,12 +115,9 @@ class InputImages:
         if not _is_label_file(argument):
             return [Frame(argument)]
         listing = list_labels(path, self._args.images)
-        # Only names and numbers are wanted, so no place needs a size.
-        entries = [dataclasses.replace(entry, relative=False) for entry in listing.entries]
-        self.data = make_examples(
-            dataclasses.replace(listing, entries=entries), size=1, stated_size="ignore"
-        )
-        return [entry.frame for entry in entries]
+        if listing.entries[0].id is not None:  # only the numbers are wanted, so any size will do
+            self.coco = to_dataset(listing, 1 if listing.has_points else None, "ignore")
+        return [entry.frame for entry in listing.entries]
 
     def _opened(self, frame: Frame) -> list[Frame | Video]:
         """A video, the pages of a stack, or else the image itself."""

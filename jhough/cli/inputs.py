@@ -1,26 +1,22 @@
 """Turns the arguments of commands into templates, models and data sets."""
 
-from __future__ import annotations
-
 import dataclasses
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import jhough
 from jhough.cli.messages import print_message
-from jhough.io.datasets import list_labels, make_examples, warn_about_labels
+from jhough.detector import Model
+from jhough.io.datasets import list_labels, to_dataset
 from jhough.io.images import choose_channels, read_picture
 from jhough.io.splits import Purpose, default_split
+from jhough.matcher import Template
 from jhough.records import Dataset, JhoughError
 from jhough.storage import is_saved, load
-
-if TYPE_CHECKING:
-    from jhough.detector import Model
-    from jhough.matcher import Template
 
 POSE_OPTIONS = ("angles", "scales", "polarity", "tilt", "mirror")
 
@@ -30,23 +26,16 @@ def given_options(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def weight_files(args: Namespace) -> list[Path]:
-    """The files under --weights, which no output may replace."""
-    folder = getattr(args, "weights", None)
-    return [Path(folder), *Path(folder).glob("*.safetensors")] if folder else []
-
-
 def open_finder(path: str, args: Namespace) -> Model | Template:
     """A saved model or template, or the template that a picture makes."""
     if is_saved(path):
         return load(path, **given_options(args, "weights"))
-    picture, alpha = _picture(path, args)
-    return jhough.make_template(picture, mask=alpha, label=Path(path).stem)
+    return _picture_template(path, args)
 
 
 def open_model(path: str, args: Namespace) -> Model:
     """A saved model."""
-    if not isinstance(model := load(path, **given_options(args, "weights")), jhough.Model):
+    if not isinstance(model := load(path, **given_options(args, "weights")), Model):
         raise JhoughError(f"{path} holds a template, not a model: give it as --template")
     return model
 
@@ -55,50 +44,41 @@ def open_template(path: str, args: Namespace) -> Template:
     """A picture or a saved template, under --crop and the options of pose."""
     poses = given_options(args, *POSE_OPTIONS)
     if not is_saved(path):
-        picture, alpha = _picture(path, args)
-        cut = _crop_slices(args.crop, picture.shape, path)
-        mask = None if alpha is None else alpha[cut]
-        return jhough.make_template(picture[cut], mask=mask, label=Path(path).stem, **poses)
-    if not isinstance(template := load(path), jhough.Template):
+        return _picture_template(path, args, args.crop, **poses)
+    if not isinstance(template := load(path), Template):
         raise JhoughError(f"{path} holds a model, not a template: run it with `jhough detect`")
     if args.crop:
         raise JhoughError(f"--crop cuts a picture, but {path} is a saved template")
     return _with_poses(template, poses) if poses else template
 
 
-def open_data(args: Namespace, purpose: Purpose) -> tuple[Dataset, list[Path]]:
-    """The labelled images and their files: the split that was asked for, or the purpose's own."""
+def open_data(args: Namespace, purpose: Purpose) -> Dataset:
+    """The labelled images: the split that was asked for, or the purpose's own."""
     if args.split is None and Path(args.data).exists():
         listing, chosen = default_split(args.data, args.images, purpose)
         if chosen:
             print_message(f"using {chosen} of {args.data}; --split chooses another, or all")
     else:
         listing = list_labels(args.data, args.images, None if args.split == "all" else args.split)
-    warn_about_labels(listing, args.data, args.size)
-    data = make_examples(
-        listing, size=args.size, **given_options(args, "stated_size", "channels", "project")
-    )
-    return data, [entry.path for entry in listing.entries]
+    args.read.update(entry.path for entry in listing.entries)
+    return to_dataset(listing, args.size, args.stated_size, args.channels, args.project)
 
 
-def _picture(path: str, args: Namespace) -> tuple[np.ndarray, np.ndarray | None]:
-    """A template's picture and alpha. --channels applies if it has more than are chosen."""
+def _picture_template(
+    path: str, args: Namespace, crop: Sequence[float] | None = None, **poses: Any
+) -> Template:
+    """The template of a picture or a box in it. --channels applies if it has more than those."""
     picture, alpha = read_picture(path, project=args.project)
     if args.channels and np.atleast_3d(picture).shape[2] > len(args.channels):
         picture = choose_channels(picture, args.channels, path)
-    return picture, alpha
-
-
-def _crop_slices(
-    crop: Sequence[float] | None, shape: tuple[int, ...], path: str
-) -> tuple[slice, ...]:
-    height, width = shape[:2]
+    height, width = picture.shape[:2]
     x0, y0, x1, y1 = map(round, crop or (0, 0, width, height))
     if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
         raise JhoughError(
             f"--crop {x0},{y0},{x1},{y1} is not a box X0,Y0,X1,Y1 inside {path} ({width}x{height})"
         )
-    return slice(y0, y1), slice(x0, x1)
+    mask = None if alpha is None else alpha[y0:y1, x0:x1]
+    return jhough.make_template(picture[y0:y1, x0:x1], mask=mask, label=Path(path).stem, **poses)
 
 
 def _with_poses(template: Template, poses: dict[str, Any]) -> Template:

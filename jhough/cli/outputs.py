@@ -3,14 +3,16 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jhough.cli.messages import print_message
 from jhough.io.files import PathLike, check_writable, make_folder, replace_file, replacing
 from jhough.io.headers import FIGURE_TAG
-from jhough.records import JhoughError
+from jhough.io.results import TextFormat, Write
+from jhough.records import Frame, Hits, JhoughError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,7 +24,7 @@ class Outputs:
     """The outputs of one command. Raises an error if one is an input or cannot be written.
 
     Args:
-        read: every path that the command reads.
+        args: its options, with every path that it has read or will read in `read`.
         files: the files that it writes; None for an option that was not given.
         plot: the folder for its figures, or with a picture's suffix their file.
         figures: the names of those figures.
@@ -30,12 +32,14 @@ class Outputs:
 
     def __init__(
         self,
-        read: Iterable[PathLike],
+        args: Namespace,
         *files: PathLike | None,
         plot: Path | None = None,
         figures: Iterable[str] = (),
     ) -> None:
-        self._read = set(map(_identity, read))
+        self._read = set(map(_identity, args.read))
+        if weights := getattr(args, "weights", None):
+            self._read.update(map(_identity, [weights, *Path(weights).glob("*.safetensors")]))
         self._plot = plot or Path()
         self._drawn: set[str] = set()
         planned: set[str] = set()
@@ -77,23 +81,31 @@ def is_picture(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def results_file(path: PathLike, start: str, end: str, done: Collection[object]) -> Iterator[Any]:
-    """Opens NAME.partial.SUFFIX beside `path`, which takes its place when the batch has ended.
+def results_file(path: PathLike, format: TextFormat) -> Iterator[Write]:
+    """Writes results to NAME.partial.SUFFIX, which takes the place of `path` when the batch ends.
 
-    If the batch is cut short, the file stays under that name. If no image is `done`, it is removed.
+    If the batch is cut short, the file stays under that name. If no image is done, it is removed.
     """
     target = Path(os.path.realpath(path))
     partial = next(
         p for p in _numbered(target.with_stem(f"{target.stem}.partial")) if not os.path.lexists(p)
     )
     file = partial.open("x", encoding="utf-8", errors="surrogateescape", newline="")
+    done = False
+
+    def write(frame: Frame, hits: Hits) -> None:
+        nonlocal done
+        file.write(format.text(frame, hits))
+        file.flush()
+        done = True
+
     try:
         with file:
-            file.write(start)
+            file.write(format.start)
             try:
-                yield file
+                yield write
             finally:
-                file.write(end)
+                file.write(format.end)
             file.flush()
             os.fsync(file.fileno())
         if done:

@@ -1,35 +1,30 @@
 """The commands `match` and `detect`. Each returns whether any image of its batch failed."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import jhough
 from jhough import plot
 from jhough.cli.frames import InputImages
-from jhough.cli.inputs import POSE_OPTIONS, given_options, open_model, open_template, weight_files
-from jhough.cli.messages import print_message
+from jhough.cli.inputs import POSE_OPTIONS, given_options, open_model, open_template
 from jhough.cli.outputs import Outputs, is_picture, results_file
-from jhough.io.files import PathLike, recording_reads
-from jhough.io.results import CountsWriter, HitsWriter, format_of
+from jhough.io.results import Write, counts_format, format_of, hits_format, writing
 from jhough.io.yolo_writer import YoloWriter
+from jhough.matcher import Template
 from jhough.records import Frame, Hits, JhoughError
 from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from jhough.matcher import Template
 
 
 def match(args: Namespace) -> bool:
@@ -40,8 +35,7 @@ def match(args: Namespace) -> bool:
     labels = list(dict.fromkeys(template.label for template in templates))
     options = given_options(args, "top", "min_score", "region")
     find = functools.partial(jhough.match, template=templates, **options)
-    draw = functools.partial(_draw_match, templates)
-    return _search(args, args.template or [], labels, find, draw)
+    return _search(args, labels, find, functools.partial(_draw_match, templates))
 
 
 def detect(args: Namespace) -> bool:
@@ -50,7 +44,7 @@ def detect(args: Namespace) -> bool:
     labels = some_labels(args.label, model.labels, f"{args.model} knows")
     options = given_options(args, "top", "min_score", "scales")
     find = functools.partial(jhough.detect, model=model, labels=args.label, **options)
-    return _search(args, [args.model, *weight_files(args)], labels, find, plot.hits)
+    return _search(args, labels, find, plot.hits)
 
 
 def _templates(args: Namespace) -> list[Template]:
@@ -63,7 +57,7 @@ def _templates(args: Namespace) -> list[Template]:
     return [jhough.make_template(picture, label=label, **given_options(args, *POSE_OPTIONS))]
 
 
-def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Figure:
+def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> "Figure":
     """The hits, and the score map at the best one's pose: all poses would take far longer."""
     if not len(found):
         return plot.hits(image, found)
@@ -76,21 +70,12 @@ def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Fi
 
 def _search(
     args: Namespace,
-    finder_files: Sequence[PathLike],
     labels: Sequence[str],
     find: Callable[[np.ndarray], Hits],
-    draw: Callable[[np.ndarray, Hits], Figure],
+    draw: Callable[[np.ndarray, Hits], "Figure"],
 ) -> bool:
     """Writes the hits of each image as they come, and carries on past an image that fails."""
-    failures: set[str] = set()
-
-    def fail(message: str) -> None:
-        if message not in failures:  # each page of a stack may have the same fault
-            print_message(f"error: {message}")
-        failures.add(message)
-
-    with recording_reads() as read:
-        batch = InputImages(args, fail)
+    batch = InputImages(args)
     if not batch.sources:
         return True
     total = sum(1 for _ in batch.expected())
@@ -98,67 +83,43 @@ def _search(
         raise JhoughError(
             f"--plot {args.plot} is one picture, but there are several images: give a folder"
         )
-    inputs, figures = [*finder_files, *read, *batch.paths], map(_figure_name, batch.expected())
+    figures = map(_figure_name, batch.expected())
     hits_file = None if args.format == "yolo" else args.output
-    outputs = Outputs(inputs, hits_file, args.counts, plot=args.plot, figures=figures)
+    outputs = Outputs(args, hits_file, args.counts, plot=args.plot, figures=figures)
     show = not args.quiet and sys.stderr.isatty()  # in a log, bars would garble the errors
-    with _writing(args, batch, labels) as write:
+    with contextlib.ExitStack() as stack:
+        writers = _open_writers(stack, args, batch, labels)
         for frame, pixels in progress_bar(batch, "searching", show=show, total=total):
             try:
-                write(frame, found := find(pixels))
+                found = find(pixels)
+                for write in writers:
+                    write(frame, found)
                 if args.plot:
                     outputs.save_figure(_figure_name(frame), draw(pixels, found))
             except JhoughError as error:
                 batch.report_failure(frame, error)
-    return bool(failures)
+    return bool(batch.errors)
 
 
 def _figure_name(frame: Frame) -> str:
     return Path(frame.path).stem + ("" if frame.index is None else f".{frame.index}") + ".hits"
 
 
-@contextlib.contextmanager
-def _writing(
-    args: Namespace, batch: InputImages, labels: Sequence[str]
-) -> Iterator[Callable[[Frame, Hits], None]]:
-    """Gives the function that writes one image's hits and counts."""
-    done: list[Frame] = []
+def _open_writers(
+    stack: contextlib.ExitStack, args: Namespace, batch: InputImages, labels: Sequence[str]
+) -> list[Write]:
+    """The functions that write one image's hits and its counts. Closing `stack` ends the files."""
     format = args.format or format_of(args.output)
-    writers: list[tuple[HitsWriter | CountsWriter, str | None]] = []
-    if format != "yolo":
-        hits = HitsWriter(format, labels, data=batch.data, timed=batch.has_video)
-        writers += [(hits, args.output)]
-    if args.counts:
-        writers += [(CountsWriter(labels, timed=batch.has_video), args.counts)]
-    with contextlib.ExitStack() as stack:
-        if yolo := _yolo_writer(args.output, batch, labels) if format == "yolo" else None:
-            stack.callback(yolo.write)  # a batch that is stopped keeps its finished labels
-        files = [stack.enter_context(_opened(path, w.start, w.end, done)) for w, path in writers]
-
-        def write(frame: Frame, found: Hits) -> None:
-            if yolo:
-                yolo.add(frame, found)
-            texts = [writer.text(frame, found) for writer, _ in writers]
-            for file, text in zip(files, texts, strict=True):
-                file.write(text)
-                file.flush()
-            done[:] = [frame]
-
-        yield write
-
-
-def _yolo_writer(folder: str, batch: InputImages, labels: Sequence[str]) -> YoloWriter:
-    frames = (s if isinstance(s, Frame) else Frame(s.path, 0) for s in batch.sources)
-    return YoloWriter(Path(folder), labels, frames)
-
-
-@contextlib.contextmanager
-def _opened(path: str | None, start: str, end: str, done: Collection[Frame]) -> Iterator[TextIO]:
-    """A file of results, or else standard output."""
-    if path:
-        with results_file(path, start, end, done) as file:
-            yield file
+    if format == "yolo":
+        frames = (s if isinstance(s, Frame) else Frame(s.path, 0) for s in batch.sources)
+        yolo = YoloWriter(Path(args.output), labels, frames)
+        stack.callback(yolo.write)  # a batch that is stopped keeps its finished labels
+        writers: list[Write] = [yolo.add]
     else:
-        sys.stdout.write(start)
-        yield sys.stdout
-        sys.stdout.write(end)
+        text = hits_format(format, labels, batch.coco, batch.has_video)
+        opened = results_file(args.output, text) if args.output else writing(sys.stdout, text)
+        writers = [stack.enter_context(opened)]
+    if args.counts:
+        text = counts_format(labels, batch.has_video)
+        writers.append(stack.enter_context(results_file(args.counts, text)))
+    return writers

@@ -60,10 +60,8 @@ def pond_scene(rng: np.random.Generator, fish: int = 2) -> tuple[np.ndarray, np.
     """Up to two fish, no two alike, among stones and weeds; and their ``[n, 4]`` boxes."""
     image = np.array([0.15, 0.3, 0.35], np.float32) + 0.25 * _clouds(rng, POND_SIZE)
     for _ in range(4):
-        (spot, start, end), axes = (
-            rng.integers(0, POND_SIZE, (3, 2)).tolist(),
-            rng.integers(6, 24, 2),
-        )
+        spot, start, end = rng.integers(0, POND_SIZE, (3, 2)).tolist()
+        axes = rng.integers(6, 24, 2)
         cv2.ellipse(image, spot, axes.tolist(), rng.uniform(0, 180), 0, 360, _colour(rng), -1)
         cv2.line(image, start, end, _colour(rng), 2)
     boxes = []

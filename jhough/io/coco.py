@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jhough.io.geometry import bounding_box
+from jhough.io.geometry import box_around
 from jhough.io.image_paths import ImageResolver
 from jhough.io.listing import DEFAULT_LABEL, Annotation, ImageEntry, LabelListing
 from jhough.io.parsing import (
@@ -45,7 +45,7 @@ def _entries(document: dict[str, Any], path: Path, resolver: ImageResolver) -> L
     for image in document["images"]:
         if _key(image["id"]) in entries:
             raise JhoughError(f"{path} gives two images the id {image['id']}")
-        size = parse_size(image.get("width"), image.get("height"), str(path))
+        size = parse_size(image.get("width"), image.get("height"))
         found = resolver.find(image["file_name"], path)
         entries[_key(image["id"])] = ImageEntry(found, id=image["id"], stated_size=size)
     records = document.get("annotations") or []
@@ -85,7 +85,7 @@ def _coordinates(record: dict[str, Any], where: str) -> list[float]:
     box, polygons = record.get("bbox"), record.get("segmentation")
     if not box or box == [0, 0, 0, 0]:
         if isinstance(polygons, list) and any(len(polygon) > 1 for polygon in polygons):
-            return bounding_box(
+            return box_around(
                 [parse_number(value, where) for polygon in polygons for value in polygon]
             )
         if len(record.get("keypoints") or ()) == 3:

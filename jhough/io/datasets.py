@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import get_args
 
 from jhough.io import coco, table, voc, yolo
-from jhough.io.examples import Size, make_example
+from jhough.io.examples import LabelledImage, Size, make_examples
 from jhough.io.files import PathLike, file_name, list_files, warn_about_files
 from jhough.io.image_paths import subfolders
 from jhough.io.images import Channels, Projection, list_images
-from jhough.io.listing import Annotation, ImageEntry, LabelListing, any_rotated
+from jhough.io.listing import Annotation, ImageEntry, LabelListing
 from jhough.io.results import is_results
 from jhough.io.sizes import StatedSize, in_pixels
 from jhough.io.split_names import choose_split, split_kind
@@ -50,10 +50,7 @@ def read_dataset(
         project: "max" or "mean" makes one image of each z-stack.
     """
     listing = list_labels(path, images, split)
-    warn_about_labels(listing, path, size)
-    return make_examples(
-        listing, size=size, stated_size=stated_size, channels=channels, project=project
-    )
+    return to_dataset(listing, size, stated_size, channels, project)
 
 
 def list_splits(path: PathLike) -> list[str]:
@@ -76,18 +73,8 @@ def list_labels(path: PathLike, images: PathLike | None, split: str | None = Non
     return listing
 
 
-def warn_about_labels(listing: LabelListing, path: PathLike, size: Size | None) -> None:
-    """Warns of images that are background by default, and of a size that is not needed."""
-    unlabelled = [entry.path for entry in listing.entries if entry.unlabelled]
-    warn_about_files("images that count as background, for want of a label file", unlabelled)
-    if size is not None and all(len(m.coordinates) > 2 for e in listing.entries for m in e.objects):
-        message = f"size is not used: {path} has boxes, not points"
-        warnings.warn(message, JhoughWarning, stacklevel=3)
-
-
-def make_examples(
+def to_dataset(
     listing: LabelListing,
-    *,
     size: Size | None,
     stated_size: StatedSize,
     channels: Channels = None,
@@ -99,15 +86,19 @@ def make_examples(
     entries = listing.entries
     if project and (paged := [entry.frame for entry in entries if entry.page is not None]):
         raise JhoughError(f"the labels are on single pages, such as {paged[0]}: do not project")
+    unlabelled = [entry.path for entry in entries if entry.unlabelled]
+    warn_about_files("images that count as background, for want of a label file", unlabelled)
+    if size is not None and not listing.has_points:
+        warnings.warn(
+            "size is not used: the labels are boxes, not points", JhoughWarning, stacklevel=3
+        )
+
+    def labelled(entry: ImageEntry) -> LabelledImage:
+        read = functools.partial(read_frame, entry.frame, channels, project)
+        return LabelledImage(str(entry.frame), read, in_pixels(entry, stated_size), entry.id)
+
     with ThreadPoolExecutor(_THREADS) as pool:
-        objects = list(pool.map(functools.partial(in_pixels, stated_size=stated_size), entries))
-    readers = (functools.partial(read_frame, entry.frame, channels, project) for entry in entries)
-    rotated = any_rotated(objects)
-    examples = (
-        make_example(str(entry.frame), read, own, size=size, rotated=rotated, id=entry.id)
-        for entry, read, own in zip(entries, readers, objects, strict=True)
-    )
-    return Dataset(tuple(examples), listing.category_ids)
+        return Dataset(make_examples(list(pool.map(labelled, entries)), size), listing.category_ids)
 
 
 def _label_source(path: Path) -> Path:

@@ -3,30 +3,37 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jhough.io.files import file_name
 from jhough.io.geometry import centred_box, order_clockwise, rotated_corners
 from jhough.io.images import read_image
-from jhough.io.listing import DEFAULT_LABEL, Annotation, any_rotated
+from jhough.io.listing import DEFAULT_LABEL, Annotation
 from jhough.records import Dataset, Example, JhoughError
 
 # A side in pixels, or (width, height).
 Size = float | tuple[float, float]
 
 
-def make_example(
-    name: str,
-    read: Callable[[], np.ndarray],
-    objects: Sequence[Annotation],
-    *,
-    size: Size | None,
-    rotated: bool,
-    id: int | str | None = None,
-) -> Example:
-    """Builds one example. Points become boxes of `size`; only a `rotated` one has corners."""
+class LabelledImage(NamedTuple):
+    """An image's name, the function that reads it, its objects in pixels, and its COCO number."""
+
+    name: str
+    read: Callable[[], np.ndarray]
+    objects: Sequence[Annotation]
+    id: int | str | None = None
+
+
+def make_examples(images: Sequence[LabelledImage], size: Size | None) -> tuple[Example, ...]:
+    """Points become boxes of `size`. If any box is rotated, all the examples have corners."""
+    rotated = any(len(one.coordinates) == 8 for image in images for one in image.objects)
+    return tuple(_example(image, size, rotated) for image in images)
+
+
+def _example(image: LabelledImage, size: Size | None, rotated: bool) -> Example:
+    name, read, objects, id = image
     if not all(np.isfinite(annotation.coordinates).all() for annotation in objects):
         raise JhoughError(f"a box of {name} has a coordinate that is not a finite number")
     corners = np.reshape(
@@ -95,14 +102,11 @@ def make_dataset(
             f"there are {len(images)} images, {len(boxes)} lists of boxes and {len(labels)} of "
             "labels: give one of each for every image"
         )
-    sources = [_image_reader(image, index) for index, image in enumerate(images)]
-    objects = list(map(_annotations, (name for name, _ in sources), boxes, labels))
-    rotated = any_rotated(objects)
-    examples = (
-        make_example(name, read, own, size=size, rotated=rotated)
-        for (name, read), own in zip(sources, objects, strict=True)
-    )
-    return Dataset(tuple(examples))
+    labelled = []
+    for index, image in enumerate(images):
+        name, read = _image_reader(image, index)
+        labelled.append(LabelledImage(name, read, _annotations(name, boxes[index], labels[index])))
+    return Dataset(make_examples(labelled, size))
 
 
 def _image_reader(image: Any, index: int) -> tuple[str, Callable[[], np.ndarray]]:

@@ -11,7 +11,7 @@ MIRRORED_ORDER = [1, 0, 3, 2]
 MAX_NORMALISED = 2.0
 
 
-def bounding_box(points: Sequence[float]) -> list[float]:
+def box_around(points: Sequence[float]) -> list[float]:
     """The upright box around points that are given as x, y, x, y and so on."""
     xs, ys = points[0::2], points[1::2]
     return [min(xs), min(ys), max(xs), max(ys)]
@@ -24,7 +24,7 @@ def centred_box(x: float, y: float, width: float, height: float) -> list[float]:
 
 def rotated_corners(box: Sequence[float], clockwise_degrees: float = 0) -> list[float]:
     """The corners x, y, x, y, ... of a box after a rotation about its centre, top left first."""
-    x0, y0, x1, y1 = bounding_box(box)
+    x0, y0, x1, y1 = box_around(box)
     corners = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]], float)
     if clockwise_degrees:
         cos, sin = np.cos(radians := np.radians(clockwise_degrees)), np.sin(radians)

@@ -3,10 +3,11 @@
 import contextlib
 import importlib
 import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from PIL import ExifTags, Image
 
 from jhough.io.files import PathLike, reading
 from jhough.records import JhoughError
@@ -23,7 +24,6 @@ _SIGNATURES = {
     "WebP": rb"RIFF....WEBP",
     "Gif": rb"GIF8",
 }
-_ORIENTATION_TAG = 274
 
 
 class Header(NamedTuple):
@@ -82,14 +82,10 @@ def is_figure(path: Path) -> bool:
     return False
 
 
-def _exif_orientation(exif: bytes) -> int:
+def _exif_orientation(block: bytes) -> int:
     """The orientation in an EXIF block. Like a viewer, takes a broken block as upright."""
-    exif = exif.removeprefix(b"Exif\0\0")
-    order = "<" if exif.startswith(b"II") else ">"
-    try:
-        (start,) = struct.unpack_from(order + "I", exif, 4)
-        (count,) = struct.unpack_from(order + "H", exif, start)
-        tags = (struct.unpack_from(order + "H6xH", exif, start + 2 + 12 * i) for i in range(count))
-        return next((n for tag, n in tags if tag == _ORIENTATION_TAG and 1 <= n <= 8), 1)
-    except struct.error:
-        return 1
+    with contextlib.suppress(Exception):  # Pillow has errors of many kinds for one
+        (exif := Image.Exif()).load(block)
+        if (orientation := exif[ExifTags.Base.Orientation]) in range(1, 9):
+            return int(orientation)
+    return 1

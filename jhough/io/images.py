@@ -1,6 +1,5 @@
 """The one image reader: upright, at full depth, in RGB order."""
 
-import importlib
 import numbers
 import zlib
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from jhough.io import tiff
 from jhough.io.files import PathLike, list_files, reading
 from jhough.io.headers import file_format, is_cut_off_jpeg, is_figure, open_picture, read_header
 from jhough.records import MAX_PIXELS, JhoughError
@@ -55,21 +55,6 @@ def read_picture(
     return upright(pixels, orientation), upright(opacity, orientation)
 
 
-def count_pages(path: PathLike, project: Projection = None) -> int:
-    """How many images a file holds: one, unless it is a TIFF stack."""
-    return _tiff().count_pages(path, project) if file_format(path) == "Tiff" else 1
-
-
-def is_z_stack(path: PathLike) -> bool:
-    """Whether a file says that its pages are planes of focus."""
-    return file_format(path) == "Tiff" and _tiff().has_z_axis(path)
-
-
-def calibrated_unit(path: PathLike) -> str | None:
-    """The unit in which ImageJ measures this image, if that is not the pixel."""
-    return _tiff().calibrated_unit(path) if file_format(path) == "Tiff" else None
-
-
 def list_images(folder: Path, *, deep: bool = False) -> list[Path]:
     """The image files in a folder, sorted, without hidden ones and jhough's own figures."""
     return [path for path in list_files(folder, IMAGE_SUFFIXES, deep=deep) if not is_figure(path)]
@@ -107,10 +92,6 @@ def upright(stored: np.ndarray, orientation: int) -> np.ndarray:
     return np.require(stored, requirements="C")
 
 
-def _tiff() -> Any:
-    return importlib.import_module("jhough.io.tiff")  # tifffile is slow to import
-
-
 def _decode(
     path: PathLike, page: int | None, project: Projection
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
@@ -118,7 +99,7 @@ def _decode(
     if project not in (None, "max", "mean"):
         raise JhoughError(f"project must be max or mean, not {project!r}")
     if (kind := file_format(path)) == "Tiff":
-        return _tiff().decode(path, page, project)
+        return tiff.decode(path, page, project)
     if page:
         raise JhoughError(f"{path} has no page {page}: it holds one image")
     if kind == "Gif":

@@ -1,7 +1,7 @@
 """What the readers of all label formats return: the images and their annotations."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jhough.records import Frame
@@ -17,11 +17,6 @@ class Annotation:
     label: str = DEFAULT_LABEL
     difficult: bool = False
     crowd: bool = False
-
-
-def any_rotated(images: Iterable[Iterable[Annotation]]) -> bool:
-    """Whether the annotations of any image include a rotated box."""
-    return any(len(annotation.coordinates) == 8 for objects in images for annotation in objects)
 
 
 @dataclasses.dataclass
@@ -58,3 +53,8 @@ class LabelListing:
 
     entries: list[ImageEntry]
     category_ids: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def has_points(self) -> bool:
+        """Whether any object is labelled with a point, and so needs a size."""
+        return any(len(one.coordinates) == 2 for entry in self.entries for one in entry.objects)

@@ -56,10 +56,10 @@ def parse_flag(value: object, where: str) -> bool:
     return word in ("true", "yes", "y") or parse_number(word, where) > 0
 
 
-def parse_size(width: object, height: object, where: str) -> tuple[float, float] | None:
+def parse_size(width: object, height: object) -> tuple[float, float] | None:
     """The size that a label file gives an image. Tools that do not know it write nothing, or 0."""
     try:
-        size = parse_number(width, where), parse_number(height, where)
+        size = parse_number(width, "width"), parse_number(height, "height")
     except JhoughError:
         return None
     return size if min(size) > 0 else None

@@ -1,6 +1,7 @@
 """Writes hits as JSON Lines, CSV, COCO results or YOLO labels, and their counts as CSV."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -9,9 +10,9 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TextIO, cast, get_args
+from typing import Any, Literal, NamedTuple, TextIO, cast, get_args
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from jhough.records import Dataset, Frame, Hits, JhoughError, JhoughWarning
 
 Format = Literal["jsonl", "csv", "coco", "yolo"]
 Results = Iterable[tuple[PathLike | Frame, Hits]]
+Write = Callable[[Frame, Hits], None]
 
 _SUFFIXES: dict[str, Format] = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco"}
 _COLUMNS = "image label score x0 y0 x1 y1 x y angle scale probability contrast".split()  # noqa: SIM905
@@ -92,12 +94,9 @@ def _write_text(
         labels, frames = _labels_of(results := list(frames)), iter(results)
     first = list(itertools.islice(frames, 1))
     timed = any(frame.time is not None for frame, _ in first)
-    writer = HitsWriter(format, labels or (), data=data, timed=timed)
-    destination.write(writer.start)
-    for frame, hits in itertools.chain(first, frames):
-        destination.write(writer.text(frame, hits))
-        destination.flush()  # for whoever reads a pipe
-    destination.write(writer.end)
+    with writing(destination, hits_format(format, labels or (), data, timed)) as write:
+        for frame, hits in itertools.chain(first, frames):
+            write(frame, hits)
 
 
 def format_of(path: PathLike | None) -> Format:
@@ -112,63 +111,77 @@ def is_results(path: Path) -> bool:
     return not start or bool(_OWN_START.match(start))
 
 
-class HitsWriter:
-    """The text of a file of hits: `start`, then `text` for each image, then `end`.
+class TextFormat(NamedTuple):
+    """The text of a file of results: `start`, then `text` for each image, then `end`."""
 
-    `labels` are all that are searched for, and `timed` adds a video's columns to CSV.
-    """
+    start: str
+    text: Callable[[Frame, Hits], str]
+    end: str = ""
 
-    def __init__(
-        self, format: Format, labels: Sequence[str], *, data: Dataset | None, timed: bool
-    ) -> None:
-        self._format = format
-        self._columns = [*_COLUMNS, *_VIDEO_COLUMNS * timed, "mirrored", *CORNER_COLUMNS]
-        self.start = {"jsonl": "", "csv": _csv_row(self._columns), "coco": "["}[format]
-        self.end = "\n]\n" if format == "coco" else ""
-        self._separator = "\n"
-        if format == "coco":
-            numbered = [example for example in data or () if example.id is not None]
-            self._image_ids = {os.path.realpath(e.name): e.id for e in numbered}
-            self._category_ids = _categories(labels, data if numbered else None)
 
-    def text(self, frame: Frame, hits: Hits) -> str:
-        """The lines of one image."""
-        records = [_record(frame, hits, index) for index in range(len(hits))]
-        if self._format == "jsonl":
-            return "".join(json.dumps(record) + "\n" for record in records)
-        if self._format == "csv":
-            rows = map(_csv_cells, records)
-            return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
-        return "".join(self._coco(r) for r in records if r["label"] in self._category_ids)
+@contextlib.contextmanager
+def writing(file: TextIO, format: TextFormat) -> Iterator[Write]:
+    """Gives the function that writes the results of one image into an open file."""
 
-    def _coco(self, record: dict[str, Any]) -> str:
+    def write(frame: Frame, hits: Hits) -> None:
+        file.write(format.text(frame, hits))
+        file.flush()  # for whoever reads a pipe
+
+    file.write(format.start)
+    yield write
+    file.write(format.end)
+
+
+def hits_format(
+    format: Format, labels: Sequence[str], data: Dataset | None, timed: bool
+) -> TextFormat:
+    """One record for each hit. `labels` are all that are searched for; `timed` is for videos."""
+    if format == "coco":
+        return _coco_format(labels, data)
+    if format == "csv":
+        columns = [*_COLUMNS, *_VIDEO_COLUMNS * timed, "mirrored", *CORNER_COLUMNS]
+        return _csv_format(columns, lambda frame, hits: map(_csv_cells, _records(frame, hits)))
+    return TextFormat("", lambda *image: "".join(json.dumps(r) + "\n" for r in _records(*image)))
+
+
+def counts_format(labels: Sequence[str], timed: bool) -> TextFormat:
+    """A table with a row for each image and label, zeros included."""
+
+    def rows(frame: Frame, hits: Hits) -> Iterator[dict[str, Any]]:
+        for label in labels:
+            yield _frame_fields(frame) | {"label": label, "count": np.sum(hits.label == label)}
+
+    return _csv_format(_COUNT_COLUMNS + _VIDEO_COLUMNS * timed, rows)
+
+
+def _csv_format(columns: list[str], rows: Callable[[Frame, Hits], Iterable[dict]]) -> TextFormat:
+    def text(frame: Frame, hits: Hits) -> str:
+        return "".join(_csv_row(map(row.get, columns)) for row in rows(frame, hits))
+
+    return TextFormat(_csv_row(columns), text)
+
+
+def _coco_format(labels: Sequence[str], data: Dataset | None) -> TextFormat:
+    image_ids = {os.path.realpath(e.name): e.id for e in data or () if e.id is not None}
+    category_ids = _categories(labels, data if image_ids else None)
+    separators = itertools.chain(["\n"], itertools.repeat(",\n"))
+
+    def result(record: dict[str, Any]) -> dict[str, Any]:
         image, (x0, y0, x1, y1) = record["image"], record["box"]
-        if self._image_ids and os.path.realpath(image) not in self._image_ids:
+        if image_ids and os.path.realpath(image) not in image_ids:
             raise JhoughError(f"{image} is not in the data set, so it has no COCO number")
-        result = {
-            "image_id": self._image_ids.get(os.path.realpath(image), image),
-            "category_id": self._category_ids[record["label"]],
+        return {
+            "image_id": image_ids.get(os.path.realpath(image), image),
+            "category_id": category_ids[record["label"]],
             "bbox": [x0, y0, _shortest_decimal(x1 - x0), _shortest_decimal(y1 - y0)],
             "score": record["score"],
         }
-        separator, self._separator = self._separator, ",\n"
-        return separator + json.dumps(result)
 
+    def text(frame: Frame, hits: Hits) -> str:
+        results = [result(r) for r in _records(frame, hits) if r["label"] in category_ids]
+        return "".join(next(separators) + json.dumps(one) for one in results)
 
-class CountsWriter:
-    """The text of a table of counts, with a row for each image and label, zeros included."""
-
-    end = ""
-
-    def __init__(self, labels: Sequence[str], *, timed: bool) -> None:
-        self._labels, self._columns = labels, _COUNT_COLUMNS + _VIDEO_COLUMNS * timed
-        self.start = _csv_row(self._columns)
-
-    def text(self, frame: Frame, hits: Hits) -> str:
-        """The rows of one image."""
-        counts = {label: np.count_nonzero(hits.label == label) for label in self._labels}
-        rows = (_frame_fields(frame) | {"label": label, "count": n} for label, n in counts.items())
-        return "".join(_csv_row(map(row.get, self._columns)) for row in rows)
+    return TextFormat("[", text, "\n]\n")
 
 
 def _frame_fields(frame: Frame) -> dict[str, Any]:
@@ -176,22 +189,21 @@ def _frame_fields(frame: Frame) -> dict[str, Any]:
     return {"image": str(frame), **timing}
 
 
-def _record(frame: Frame, hits: Hits, index: int) -> dict[str, Any]:
-    record = _frame_fields(frame) | {
-        "label": str(hits.label[index]),
-        "score": _shortest_decimal(hits.score[index]),
-    }
-    record["box"] = [_shortest_decimal(value) for value in hits.box[index]]
-    record["x"], record["y"] = map(_shortest_decimal, hits.xy[index])
-    for field in ("angle", "scale", "probability", "contrast"):
-        if math.isfinite(value := getattr(hits, field)[index]):
-            record[field] = _shortest_decimal(value)
-    if not is_upright(hits.corners[index, None])[0]:
-        for field in ("corners", "transform"):
-            rows = getattr(hits, field)[index]
-            record[field] = [list(map(_shortest_decimal, row)) for row in rows]
-        record["mirrored"] = bool(hits[index].mirrored[0])
-    return record
+def _records(frame: Frame, hits: Hits) -> Iterator[dict[str, Any]]:
+    """The fields of each hit, as JSON Lines has them."""
+    for index, upright in enumerate(is_upright(hits.corners)):
+        record = _frame_fields(frame) | {"label": str(hits.label[index])}
+        record["score"] = _shortest_decimal(hits.score[index])
+        record["box"] = _shortest_decimal(hits.box[index])
+        record["x"], record["y"] = _shortest_decimal(hits.xy[index])
+        for field in ("angle", "scale", "probability", "contrast"):
+            if math.isfinite(value := getattr(hits, field)[index]):
+                record[field] = _shortest_decimal(value)
+        if not upright:
+            record["corners"] = _shortest_decimal(hits.corners[index])
+            record["transform"] = _shortest_decimal(hits.transform[index])
+            record["mirrored"] = bool(hits[index].mirrored[0])
+        yield record
 
 
 def _csv_cells(record: dict[str, Any]) -> dict[str, Any]:
@@ -201,9 +213,9 @@ def _csv_cells(record: dict[str, Any]) -> dict[str, Any]:
     return record | box | corners | {"mirrored": int(record.get("mirrored", False))}
 
 
-def _shortest_decimal(value: float) -> float:
-    """The shortest decimal that keeps all of a float32, in which the hits were computed."""
-    return float(str(np.float32(value)))
+def _shortest_decimal(values: Any) -> Any:
+    """A number or nested lists, in the fewest digits that keep the float32 of the search."""
+    return np.asarray(values, np.float32).astype(str).astype(float).tolist()
 
 
 def _csv_row(cells: Iterable[Any]) -> str:
@@ -232,4 +244,4 @@ def _categories(labels: Sequence[str], data: Dataset | None) -> Mapping[str, int
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, JhoughWarning, stacklevel=5)
+    warnings.warn(message, JhoughWarning, stacklevel=6)

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jhough.io.columns import Columns, read_columns
-from jhough.io.geometry import MAX_NORMALISED, bounding_box, centred_box
+from jhough.io.geometry import MAX_NORMALISED, box_around, centred_box
 from jhough.io.image_paths import ImageResolver
-from jhough.io.images import IMAGE_SUFFIXES, calibrated_unit, count_pages, list_images
+from jhough.io.images import IMAGE_SUFFIXES, list_images
 from jhough.io.listing import DEFAULT_LABEL, Annotation, ImageEntry
 from jhough.io.parsing import class_name, parse_flag, parse_number, parse_size, read_text
+from jhough.io.tiff import calibrated_unit, count_pages
 from jhough.records import JhoughError, JhoughWarning
 
 _DELIMITERS = ",;\t|"
@@ -163,13 +164,13 @@ def _add_object(
     if parse_number(row.get("vertex", 0), where) and entry.objects:
         last = entry.objects[-1]
         entry.objects[-1] = dataclasses.replace(
-            last, coordinates=bounding_box([*last.coordinates, *coordinates])
+            last, coordinates=box_around([*last.coordinates, *coordinates])
         )
         return
     label = class_name(row.get("label", DEFAULT_LABEL), where)
     difficult, crowd = parse_flag(row.get("difficult"), where), parse_flag(row.get("crowd"), where)
     entry.objects.append(Annotation(coordinates, label, difficult=difficult, crowd=crowd))
-    size = parse_size(row.get("image width"), row.get("image height"), where)
+    size = parse_size(row.get("image width"), row.get("image height"))
     sides = (abs(end - start) for start, end in zip(coordinates, coordinates[-2:], strict=False))
     if size and any(abs(a - b) > _SAME_SIDE for a, b in zip(size, sides, strict=True)):
         entry.stated_size = size

@@ -11,6 +11,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from jhough.io.files import PathLike, reading
+from jhough.io.headers import file_format
 from jhough.io.ome import own_planes
 from jhough.records import MAX_PIXELS, JhoughError
 
@@ -24,20 +25,24 @@ _BINARY_ALPHA_FRACTION = 0.75
 Page = tuple[Any, int]
 
 
-def count_pages(path: PathLike, project: str | None) -> int:
-    """How many images the file holds, without thumbnails, masks and the levels of a pyramid."""
+def count_pages(path: PathLike, project: str | None = None) -> int:
+    """How many images any image file holds, without thumbnails, masks and a pyramid's levels."""
+    if file_format(path) != "Tiff":
+        return 1
     with _opened(path) as series:
         return len(_page_groups(series, project))
 
 
-def has_z_axis(path: PathLike) -> bool:
-    """Whether the file says that it holds planes of focus."""
+def is_z_stack(path: PathLike) -> bool:
+    """Whether a TIFF says that its pages are planes of focus."""
     with _opened(path) as series:
         return any("Z" in one.axes for one in series)
 
 
 def calibrated_unit(path: PathLike) -> str | None:
-    """The unit of length that ImageJ saved with the image, unless a pixel is one such unit."""
+    """The unit in which ImageJ measures any image file, if that is not the pixel."""
+    if file_format(path) != "Tiff":
+        return None
     with _opened(path) as series:
         unit = (series[0].parent.imagej_metadata or {}).get("unit")
         return None if series[0].keyframe.resolution == (1, 1) else unit

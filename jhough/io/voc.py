@@ -1,13 +1,13 @@
 """Labels of Pascal VOC: a tree with image sets, or one file for each image in a folder."""
 
-from __future__ import annotations
-
 import collections
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException, ElementTree
 
 from jhough.io.files import file_name, list_files, reading, warn_about_files
 from jhough.io.geometry import centred_box, rotated_corners
@@ -25,9 +25,6 @@ from jhough.io.parsing import (
 )
 from jhough.io.split_names import choose_split, split_kind
 from jhough.records import JhoughError
-
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
 
 _ANNOTATIONS = ("annotations", "annotation")
 # One image's labels; 100,000 objects take a third of this.
@@ -139,8 +136,6 @@ def _image(own: str, name: str, resolver: ImageResolver, stems: set[str]) -> Pat
 
 
 def _parse_xml(path: Path) -> Parsed:
-    from defusedxml import DefusedXmlException, ElementTree  # most searches read no labels
-
     with reading(path, limit=_MAX_XML_BYTES) as file:
         try:
             root = ElementTree.fromstring(file.read().lstrip())
@@ -154,7 +149,7 @@ def _parse_xml(path: Path) -> Parsed:
         _annotation(item, f"{path}, object {n}")
         for n, item in enumerate(root.iterfind("{*}object"), 1)
     ]
-    size = parse_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"), str(path))
+    size = parse_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"))
     return _text(root, "filename"), objects, size
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 
 from jhough.io.files import file_name, list_files, warn_about_files
-from jhough.io.geometry import MAX_NORMALISED, bounding_box, centred_box
+from jhough.io.geometry import MAX_NORMALISED, box_around, centred_box
 from jhough.io.image_paths import ImageResolver, path_parts, path_tails
 from jhough.io.images import IMAGE_SUFFIXES, list_images
 from jhough.io.listing import Annotation, ImageEntry
@@ -231,12 +232,10 @@ def _annotation(row: _Row, oriented: bool) -> Annotation:
         return Annotation(centred_box(*values), label)
     if len(values) < 6 or len(values) % 2:
         raise JhoughError(f"{where}: expected class, centre x, centre y, width and height")
-    return Annotation(values if oriented else bounding_box(values), label)
+    return Annotation(values if oriented else box_around(values), label)
 
 
 def _settings(config: Path) -> dict[str, Any]:
-    import yaml  # slow to import, and most searches read no labels
-
     text = read_text(config)
     if config.suffix.lower() == ".data":
         pairs = (line.partition("=") for line in text.splitlines())

@@ -41,7 +41,7 @@ def show_image(axes: Axes, image: np.ndarray) -> None:
     finite = pixels[np.isfinite(pixels)]
     low, high = np.percentile(finite, _DISPLAY_RANGE) if finite.size else (0, 1)
     shown = np.clip(np.nan_to_num(pixels - low) / (high - low or 1), 0, 1)
-    set_pixel_frame(axes, image, axes.imshow(shown, cmap="gray", vmin=0, vmax=1))
+    show_pixels(axes, shown, image.shape, cmap="gray", vmin=0, vmax=1)
 
 
 def show_map(axes: Axes, values: np.ndarray) -> Any:
@@ -50,12 +50,12 @@ def show_map(axes: Axes, values: np.ndarray) -> Any:
     shown = values
     for axis, size in enumerate(values.shape):
         shown = np.fmax.reduceat(shown, np.arange(0, size, step), axis=axis)
-    return set_pixel_frame(axes, values, axes.imshow(np.ma.masked_invalid(shown), cmap="magma"))
+    return show_pixels(axes, np.ma.masked_invalid(shown), values.shape, cmap="magma")
 
 
-def set_pixel_frame(axes: Axes, image: np.ndarray, drawn: Any) -> Any:
-    """Puts the corner of the first pixel at (0, 0), and keeps later marks from moving the view."""
-    drawn.set_extent((0, image.shape[1], image.shape[0], 0))
+def show_pixels(axes: Axes, pixels: np.ndarray, shape: tuple[int, ...], **style: Any) -> Any:
+    """Draws pixels over the frame of an image of this shape. Later marks do not move the view."""
+    drawn = axes.imshow(pixels, extent=(0, shape[1], shape[0], 0), **style)
     axes.set_autoscale_on(False)
     return drawn
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jhough.metrics.overlap import as_corners
-from jhough.plot.canvas import image_panels, legend, panels, set_pixel_frame, show_image, show_map
+from jhough.plot.canvas import image_panels, legend, panels, show_image, show_map, show_pixels
 from jhough.records import Example, Hits
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def template(
         _show_field(row[1], np.asarray(field))
     if mask is not None:
         mask = np.asarray(mask, float)
-        set_pixel_frame(row[-1], mask, row[-1].imshow(mask, cmap="gray", vmin=0, vmax=1))
+        show_pixels(row[-1], mask, mask.shape, cmap="gray", vmin=0, vmax=1)
         row[-1].set_title("mask")
     figure.suptitle(title, parse_math=False)
     return figure
@@ -139,9 +139,8 @@ def votes(
     corners = as_corners(np.asarray(box)[None])
     margin = np.ptp(corners[0], axis=0).max() / 3
     low, high = corners[0].min(axis=0) - margin, corners[0].max(axis=0) + margin
-    figure, ((axes,),) = panels(
-        1, 1, width=7, height=1 + 6 * np.divide(*(high - low)[::-1]).clip(0, 1)
-    )
+    width, height = high - low
+    figure, ((axes,),) = panels(1, 1, width=7, height=1 + 6 * min(height / width, 1))
     show_image(axes, image)
     _outlines(axes, corners, color=_COLOURS[0])
     area = 150 * np.abs(vote) / (np.abs(vote).max(initial=0) or 1)

@@ -68,9 +68,9 @@ def test_batch_in_which_every_image_fails_leaves_the_earlier_files(run):
     assert all_files() == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monkeypatch, stop):
-    searched, passed_on = [], []
+    searched = []
 
     def match(image, **_):
         if len(searched) == 2:
@@ -80,16 +80,13 @@ def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monk
 
     monkeypatch.setattr(jhough, "match", match, raising=False)
     lay_out(Path("out"), {"hits.json": "earlier", "hits.partial.json": "earlier too"})
-    earlier = signal.signal(signal.SIGTERM, lambda *_: passed_on.append(signal.SIGTERM))
-    # A process that a shell starts in the background ignores SIGINT.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A process that a shell starts in the background ignores SIGINT, and under nohup SIGHUP.
+    inherited = signal.signal(stop, signal.default_int_handler)
     try:
         code, _, err = run("match labels.json --template ring.png -o out/hits.json")
     finally:
-        signal.signal(signal.SIGTERM, earlier)
-        signal.signal(signal.SIGINT, inherited)
-    assert code == 130
-    assert passed_on == [stop] * (stop == signal.SIGTERM)
+        assert signal.signal(stop, inherited) is signal.default_int_handler
+    assert code == 128 + stop
     assert err.rstrip().endswith("hits.partial-2.json")
     files = {path.name: path.read_text() for path in Path("out").iterdir()}
     assert [hit["image_id"] for hit in json.loads(files.pop("hits.partial-2.json"))] == [20, 21]

@@ -11,7 +11,8 @@ from PIL import Image, ImageOps
 
 from jhough import JhoughError, read_image
 from jhough.io import fingerprint, read_picture
-from jhough.io.images import count_pages, list_images
+from jhough.io.images import list_images
+from jhough.io.tiff import count_pages
 from tests.drawn import damaged, write, write_image
 
 

@@ -1,6 +1,4 @@
-"""The commands `demo`, `train`, `evaluate`, `tune` and `show`."""
-
-from __future__ import annotations
+"""Runs the commands. `match` and `detect`, which work in batches, are in `search`."""
 
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -16,10 +14,12 @@ from jhough.cli.inputs import (
     open_finder,
     open_model,
     open_template,
-    weight_files,
 )
 from jhough.cli.messages import print_message
 from jhough.cli.outputs import PICTURE_SUFFIXES, Outputs, is_picture
+from jhough.cli.search import detect, match
+from jhough.demo import run as run_demo
+from jhough.detector import Model, explain
 from jhough.io.files import recording_reads
 from jhough.matcher import Template
 from jhough.ops import gradient_field
@@ -29,28 +29,31 @@ from jhough.storage import is_saved
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jhough.detector import Model
-
 _TRAINING_OPTIONS = ("seed", "front_end", "weights", "angles", "bandwidth", "c", "steps")
 _WINDOW_OPTIONS = ("method", "window", "words", "resolution")
 
 
+def run(args: Namespace) -> bool:
+    """Runs a command, and returns whether any image of its batch failed.
+
+    `args.read` gathers the files that the command reads, for `Outputs` to protect.
+    """
+    commands = {one.__name__: one for one in (demo, match, train, detect, evaluate, tune, show)}
+    with recording_reads() as args.read:
+        return bool(commands[args.command](args))
+
+
 def demo(args: Namespace) -> None:
     """Runs both methods on drawn scenes."""
-    outputs = Outputs((), plot=args.out, figures=["match"])
-    from jhough.demo import run
-
-    run(args.out / "scenes", outputs.save_figure)
+    outputs = Outputs(args, plot=args.out, figures=["match"])
+    run_demo(args.out / "scenes", outputs.save_figure)
     print_message(f"the pictures are in {args.out}, and scenes to try in {args.out / 'scenes'}")
 
 
 def train(args: Namespace) -> None:
     """Trains a detector and saves it."""
-    with recording_reads() as read:
-        data, images = open_data(args, "training")
-    outputs = Outputs(
-        [*read, *images, *weight_files(args)], args.output, plot=args.plot, figures=["vote-tables"]
-    )
+    data = open_data(args, "training")
+    outputs = Outputs(args, args.output, plot=args.plot, figures=["vote-tables"])
     settings = given_options(args, *_TRAINING_OPTIONS, *_WINDOW_OPTIONS)
     model = jhough.train(data, labels=args.label, progress=not args.quiet, **settings)
     jhough.save(args.output, model)
@@ -61,9 +64,8 @@ def train(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     """Prints the scores of a model or a template."""
-    with recording_reads() as read:
-        finder, (data, images) = open_finder(args.model, args), open_data(args, "scoring")
-    outputs = Outputs([*read, *images, *weight_files(args)], plot=args.plot, figures=["curves"])
+    finder, data = open_finder(args.model, args), open_data(args, "scoring")
+    outputs = Outputs(args, plot=args.plot, figures=["curves"])
     options = given_options(args, "iou", "distance")
     report = jhough.evaluate(finder, data, labels=args.label, progress=not args.quiet, **options)
     print(report.to_json() if args.json else report)
@@ -73,17 +75,13 @@ def evaluate(args: Namespace) -> None:
 
 def tune(args: Namespace) -> None:
     """Tunes a template or a model and saves the result, over its own file if asked to."""
-    with recording_reads() as read:
-        start, (data, images) = _initial_finder(args), open_data(args, "training")
-        if start is not None and is_saved(own := args.template or args.model):
-            read.discard(own)
+    start, data = _initial_finder(args), open_data(args, "training")
+    if start is not None and is_saved(own := args.template or args.model):
+        args.read.discard(own)
     figures = ["descent"] * (len(_loss_curves(start)) if start else 1)
-    outputs = Outputs(
-        [*read, *images, *weight_files(args)], args.output, plot=args.plot, figures=figures
-    )
-    tuned = jhough.tune(
-        start, data, progress=not args.quiet, **given_options(args, "label", "steps", "seed")
-    )
+    outputs = Outputs(args, args.output, plot=args.plot, figures=figures)
+    options = given_options(args, "label", "steps", "seed")
+    tuned = jhough.tune(start, data, progress=not args.quiet, **options)
     jhough.save(args.output, tuned)
     print_message(f"saved the tuned {type(tuned).__name__.lower()} in {args.output}")
     if args.plot:
@@ -95,7 +93,8 @@ def show(args: Namespace) -> None:
     """Draws a template, a model's vote tables, or the votes for one detection."""
     if not is_picture(args.output):
         raise JhoughError(f"{args.output} must end in one of {', '.join(PICTURE_SUFFIXES)}")
-    outputs = Outputs(filter(None, [args.model, args.image]), plot=args.output, figures=["shown"])
+    args.read.update(filter(None, [args.model, args.image]))
+    outputs = Outputs(args, plot=args.output, figures=["shown"])
     if args.image:
         figure = _draw_votes(open_model(args.model, args), args)
     elif isinstance(shown := open_finder(args.model, args), Template):
@@ -119,14 +118,12 @@ def _loss_curves(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:
     return {name: (curve,) for name, curve in tuned.curves().items()}
 
 
-def _draw_template(template: Template) -> Figure:
+def _draw_template(template: Template) -> "Figure":
     field = np.mean(gradient_field(template.pixels), axis=2)
     return plot.template(template.picture, field=field, mask=template.mask, title=template.label)
 
 
-def _draw_votes(model: Model, args: Namespace) -> Figure:
-    from jhough.detector import explain
-
+def _draw_votes(model: Model, args: Namespace) -> "Figure":
     image = jhough.read_image(args.image, channels=args.channels, project=args.project)
     if not len(best := jhough.detect(image, model, top=1)):
         raise JhoughError(f"{args.image} is too small for any of the model's windows")
