@@ -1,6 +1,7 @@
 """Small inputs that the tests of files, scoring and pictures share."""
 
 import functools
+from pathlib import Path
 
 import cv2
 import jax
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 import jhough
 from jhough import Hits
 
+# A model of `scenes(range(20, 24))`, for the tests that need one but do not test training.
+MODEL_FILE = Path(__file__).parent / "formats/2/dense.npz"
 # For a large program that runs once or twice: it compiles in half the time.
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -50,12 +53,6 @@ def ring():
     """A picture of the ring alone."""
     image, ((x0, y0, x1, y1), _), _ = scene(0)
     return image[y0:y1, x0:x1]
-
-
-@functools.cache
-def tiny_model():
-    """One model of the scenes for all the tests of a process, since training takes seconds."""
-    return jhough.train(scenes(range(20, 24)), front_end="dense", words=16, steps=0, progress=False)
 
 
 def write_image(path, pixels=None):

@@ -14,7 +14,8 @@ import jhough
 from jhough import JhoughError, load, save, storage
 from jhough.detector import KeypointSift
 from jhough.io import check_writable
-from tests.drawn import damaged, ring, scene, tiny_model, write
+from tests.detector.scenes import ring_model, scene
+from tests.drawn import MODEL_FILE, damaged, ring, write
 
 
 @pytest.fixture(scope="module")
@@ -51,17 +52,23 @@ def test_template_comes_back_whole_from_exactly_the_path_given(tmp_path, templat
     assert_same(load(path), template)
 
 
+def with_front_end(front_end):
+    model = load(MODEL_FILE)
+    encoder = dataclasses.replace(model.encoder, front_end=front_end)
+    return dataclasses.replace(model, encoder=encoder)
+
+
 def test_loaded_model_gives_the_same_detections(tmp_path):
-    save(tmp_path / "m.npz", tiny_model())
-    loaded, image = load(tmp_path / "m.npz"), scene(20)[0]
-    assert_same(loaded, tiny_model())
-    before, after = (jhough.detect(image, model, top=5) for model in (tiny_model(), loaded))
+    save(tmp_path / "m.npz", ring_model())
+    loaded, image = load(tmp_path / "m.npz"), scene(100)[0]
+    assert_same(loaded, ring_model())
+    before, after = (jhough.detect(image, model) for model in (ring_model(), loaded))
+    assert len(before) == 3
     np.testing.assert_equal(vars(after), vars(before))
 
 
 def test_keypoint_front_end_is_saved_with_its_settings(tmp_path):
-    encoder = dataclasses.replace(tiny_model().encoder, front_end=KeypointSift(stride=3))
-    save(tmp_path / "m.npz", dataclasses.replace(tiny_model(), encoder=encoder))
+    save(tmp_path / "m.npz", with_front_end(KeypointSift(stride=3)))
     assert load(tmp_path / "m.npz").encoder.front_end == KeypointSift(stride=3)
 
 
@@ -69,8 +76,7 @@ def test_own_front_end_is_saved_by_name_and_must_be_given_back(tmp_path):
     class Edges(KeypointSift):
         pass
 
-    encoder = dataclasses.replace(tiny_model().encoder, front_end=Edges())
-    save(tmp_path / "m.npz", dataclasses.replace(tiny_model(), encoder=encoder))
+    save(tmp_path / "m.npz", with_front_end(Edges()))
     for wrong in (None, object()):
         with pytest.raises(JhoughError, match=r"front_end=your Edges"):
             load(tmp_path / "m.npz", front_end=wrong)

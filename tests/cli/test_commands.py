@@ -1,7 +1,9 @@
+import dataclasses
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +23,8 @@ def test_match_prints_one_line_for_each_hit(run):
     np.testing.assert_allclose(hit["box"], scene(20)[1][0], atol=0.5)
     assert {"score", "x", "y", "angle", "scale"} <= hit.keys()
     assert len(run(f"{MATCH} --top 3").hits) == 3
+    jhough.save("saved.npz", jhough.make_template("ring.png"))
+    assert run("match scenes/20.png --template saved.npz").hits == [hit]
     assert run(f"{MATCH} --min-score 2") == (0, "", "")
 
 
@@ -76,7 +80,7 @@ def test_batch_carries_on_past_bad_files_and_fails(run):
 
 
 def test_each_page_of_a_stack_is_searched(run):
-    tifffile.imwrite("stack.tif", [scene(20)[0], scene(21)[0]], photometric="minisblack")
+    tifffile.imwrite("stack.tif", np.stack([scene(20)[0], scene(21)[0]]), photometric="minisblack")
     hits = run("match stack.tif --template ring.png").hits
     assert [hit["image"] for hit in hits] == ["stack.tif[0]", "stack.tif[1]"]
     np.testing.assert_allclose(hits[1]["box"], scene(21)[1][0], atol=0.5)
@@ -101,11 +105,16 @@ def test_evaluate_takes_the_test_split_and_says_so(run):
     assert run(f"{command} --split all").out.startswith("2 images")
 
 
-def test_tune_without_a_template_starts_from_the_boxes(run):
+def test_tune_starts_from_the_boxes_or_from_a_file_that_it_may_replace(run, monkeypatch):
+    curves = {"loss_curve": np.float32([3, 2, 1]), "held_out_curve": np.float32([3, 1, 2])}
+    tuned = dataclasses.replace(jhough.make_template(ring(), label="tuned"), **curves)
+    monkeypatch.setattr("jhough.tuning.tune_template", tune := mock.Mock(return_value=tuned))
     assert run("tune labels.json --label cross --steps 2 -o cross.npz --plot out").code == 0
-    (hit,) = run("match scenes/20.png --template cross.npz --top 1").hits
-    np.testing.assert_allclose(hit["box"], scene(20)[1][1], atol=1)
+    (start, data), options = tune.call_args
+    assert (start, len(data), options["label"], options["steps"]) == (None, 4, "cross", 2)
     assert is_picture("out/descent.png")
+    assert run("tune labels.json --template cross.npz -o cross.npz").code == 0
+    assert tune.call_args.args[0].label == "tuned"
 
 
 def test_show_draws_a_template(run):
@@ -117,6 +126,7 @@ def test_training_options_are_passed_only_if_given(options_of):
     command = "train labels.json -o m.npz"
     plain = options_of("jhough.train", command)
     assert not {"front_end", "angles", "weights"} & set(plain)
+    assert plain["labels"] is None
     assert options_of("jhough.train", f"{command} --front-end auto") == plain | {
         "front_end": "auto"
     }

@@ -1,12 +1,9 @@
-"""The commands on a detector. They share one, in one file, so that it is trained only once."""
+"""The commands on a detector."""
 
-import contextlib
 import csv
 import json
-import os
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,33 +11,32 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import jhough
-from jhough.cli import main
-from tests.cli.scenes import assert_refused, is_picture, write_scenes
-from tests.drawn import scene, scenes, write
-
-TRAIN = "train labels.json -o model.npz --front-end dense --words 16 --steps 0 --plot votes.png -q"
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    write_scenes(folder := tmp_path_factory.mktemp("trained"))
-    with contextlib.chdir(folder), mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder)):
-        assert main(TRAIN.split()) == 0
-    return folder
+from tests.cli.scenes import assert_refused, is_picture
+from tests.detector import scenes as rings
+from tests.drawn import MODEL_FILE, scene, scenes, write, write_image
 
 
 @pytest.fixture(autouse=True)
-def model(trained, run):
-    return jhough.load(shutil.copy(trained / "model.npz", "model.npz"))
+def model(run):
+    return jhough.load(shutil.copy(MODEL_FILE, "model.npz"))
 
 
 def rows(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
-def test_train_saves_a_model_of_every_label_and_draws_it(trained, model):
-    assert model.labels == ("cross", "ring")
-    assert is_picture(trained / "votes.png")
+def test_train_saves_a_model_that_works_and_draws_it(run):
+    # With the scenes and the settings of the detector's own tests, nothing new is compiled.
+    lines = ["image,label,x0,y0,x1,y1"]
+    for seed in range(6):
+        image, boxes = rings.scene(seed)
+        write_image(Path(f"rings/{seed}.png"), image)
+        lines += [",".join([f"{seed}.png", "ring", *map(str, box)]) for box in boxes]
+    write(Path("rings/labels.csv"), "\n".join(lines))
+    result = run(f"train rings -o new.npz --words {rings.WORDS} --steps 0 --plot votes.png -q")
+    assert (result.code, "a detector of ring in new.npz" in result.err) == (0, True)
+    rings.assert_finds_the_rings(jhough.load("new.npz"))
+    assert is_picture("votes.png")
 
 
 def test_detect_writes_the_librarys_hits_as_csv(run, model):

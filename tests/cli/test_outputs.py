@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import warnings
 from pathlib import Path
@@ -15,7 +16,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import jhough
 from jhough.cli import cache
 from tests.cli.scenes import SEEDS, assert_refused
-from tests.drawn import lay_out, make_hits, scene, write, write_image
+from tests.drawn import MODEL_FILE, lay_out, make_hits, scene, write, write_image
 
 SEARCH = "match scenes --template ring.png"
 YOLO = {
@@ -49,10 +50,13 @@ def all_files():
         ("tune set -o set/a.txt", "also an input"),
         ("evaluate ring.png set --split train --plot set/a.png", "also an input"),
         ("show ring.png -o ring.png", "also an input"),
+        ("show model.npz --image scan-1.png -o scan-1.png", "also an input"),
+        ("detect model.npz scenes -o model.npz", "also an input"),
     ],
 )
 def test_no_path_that_is_read_is_written(run, command, cause):
     lay_out(Path(), YOLO | dict.fromkeys(["scan-1.png", "scan-2.png", "scan-1.hits.png"]))
+    shutil.copy(MODEL_FILE, "model.npz")
     Path("link").symlink_to("scenes/22.png")
     before = all_files()
     code, out, err = run(command)
@@ -126,7 +130,6 @@ def test_pictures_in_the_searched_folder_are_not_searched(run, target):
 
 
 def test_damaged_cache_entry_is_replaced_in_silence(tmp_path, monkeypatch):
-
     def compile_anew():
         return jax.jit(lambda x: x * 3 + 1)(2.0)
 

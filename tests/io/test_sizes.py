@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jhough import JhoughError, read_dataset
+from jhough import JhoughError, read_dataset, read_image
 from tests.drawn import lay_out, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::jhough.JhoughWarning")
@@ -53,3 +53,9 @@ def test_exif_orientation_out_of_range_is_upright(tmp_path):
     Image.fromarray(np.zeros((50, 100), np.uint8)).save(tmp_path / "a.jpg", exif=exif)
     write(tmp_path / "a.txt", "0 .5 .5 .2 .2")
     assert read_dataset(tmp_path)[0].box[0] == pytest.approx([40, 20, 60, 30])
+
+
+@pytest.mark.parametrize("block", [b"Exif\0\0garbage!", b"Exif\0\0II*\0"])
+def test_broken_exif_is_upright(tmp_path, block):
+    Image.new("L", (100, 50)).save(tmp_path / "a.png", exif=block)
+    assert read_image(tmp_path / "a.png").shape == (50, 100)
