@@ -81,6 +81,7 @@ def test_existing_labels_and_class_numbers_are_kept(files, destination, label):
     [
         ({"a.txt": "", "classes.txt": "cell"}, ".", ["a.png"], "none is overwritten"),
         ({"classes.txt": "wasp"}, ".", ["a.png"], r"'cell' is not among the classes.*\(wasp\)"),
+        ({"d.yaml": "names: n", "n": "wasp\n\ncell"}, "labels", ["a.png"], "line 2 is blank"),
         ({"b.txt": "0 .5 .5 .1 .1"}, ".", ["a.png"], "b.txt, but no classes.txt"),
         ({"x/A.jpg": None}, "out", ["a.png", "x/A.jpg"], "would both be written"),
         ({"classes.png": None}, "out", ["classes.png"], "the list of classes"),
