@@ -1,15 +1,15 @@
 """Labels of Pascal VOC: a tree with image sets, or one file for each image in a folder."""
 
-from __future__ import annotations
-
 import collections
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
 
-from jhough.io.files import list_files, reading, warn_about_files
+from defusedxml import DefusedXmlException, ElementTree
+
+from jhough.io.files import file_name, list_files, reading, warn_about_files
 from jhough.io.geometry import centred_box, rotated_corners
 from jhough.io.image_paths import ImageResolver, path_parts, subfolders
 from jhough.io.images import list_images
@@ -25,9 +25,6 @@ from jhough.io.parsing import (
 )
 from jhough.io.split_names import choose_split, split_kind
 from jhough.records import JhoughError
-
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
 
 _ANNOTATIONS = ("annotations", "annotation")
 # One image's labels; 100,000 objects take a third of this.
@@ -90,7 +87,7 @@ def read_image_set(image_set: Path, tree: Path, images: Path | None) -> list[Ima
     stems = collections.Counter(path.stem for path in files.values())
     files |= {path.stem: path for path in files.values() if stems[path.stem] == 1}
     chosen = []
-    for line in read_lines(image_set):
+    for line in map(file_name, read_lines(image_set)):
         # A class's own list has 1, 0 or -1 after each name.
         name = line if line in files else re.sub(r"\s+(-1|0|1)$", "", line)
         if name not in files:
@@ -139,11 +136,9 @@ def _image(own: str, name: str, resolver: ImageResolver, stems: set[str]) -> Pat
 
 
 def _parse_xml(path: Path) -> Parsed:
-    from defusedxml import DefusedXmlException, ElementTree  # most searches read no labels
-
     with reading(path, limit=_MAX_XML_BYTES) as file:
         try:
-            root = ElementTree.fromstring(file.read().strip())
+            root = ElementTree.fromstring(file.read().lstrip())
         except DefusedXmlException as error:
             raise JhoughError(f"{path} defines XML entities, which are refused") from error
         except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -154,7 +149,7 @@ def _parse_xml(path: Path) -> Parsed:
         _annotation(item, f"{path}, object {n}")
         for n, item in enumerate(root.iterfind("{*}object"), 1)
     ]
-    size = parse_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"), str(path))
+    size = parse_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"))
     return _text(root, "filename"), objects, size
 
 

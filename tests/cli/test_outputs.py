@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import warnings
 from pathlib import Path
@@ -15,7 +16,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import jhough
 from jhough.cli import cache
 from tests.cli.scenes import SEEDS, assert_refused
-from tests.drawn import lay_out, make_hits, scene, write, write_image
+from tests.drawn import MODEL_FILE, lay_out, make_hits, scene, write, write_image
 
 SEARCH = "match scenes --template ring.png"
 YOLO = {
@@ -49,10 +50,13 @@ def all_files():
         ("tune set -o set/a.txt", "also an input"),
         ("evaluate ring.png set --split train --plot set/a.png", "also an input"),
         ("show ring.png -o ring.png", "also an input"),
+        ("show model.npz --image scan-1.png -o scan-1.png", "also an input"),
+        ("detect model.npz scenes -o model.npz", "also an input"),
     ],
 )
 def test_no_path_that_is_read_is_written(run, command, cause):
     lay_out(Path(), YOLO | dict.fromkeys(["scan-1.png", "scan-2.png", "scan-1.hits.png"]))
+    shutil.copy(MODEL_FILE, "model.npz")
     Path("link").symlink_to("scenes/22.png")
     before = all_files()
     code, out, err = run(command)
@@ -68,9 +72,9 @@ def test_batch_in_which_every_image_fails_leaves_the_earlier_files(run):
     assert all_files() == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monkeypatch, stop):
-    searched, passed_on = [], []
+    searched = []
 
     def match(image, **_):
         if len(searched) == 2:
@@ -80,16 +84,13 @@ def test_stopped_batch_keeps_the_earlier_file_and_the_finished_results(run, monk
 
     monkeypatch.setattr(jhough, "match", match, raising=False)
     lay_out(Path("out"), {"hits.json": "earlier", "hits.partial.json": "earlier too"})
-    earlier = signal.signal(signal.SIGTERM, lambda *_: passed_on.append(signal.SIGTERM))
-    # A process that a shell starts in the background ignores SIGINT.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A process that a shell starts in the background ignores SIGINT, and under nohup SIGHUP.
+    inherited = signal.signal(stop, signal.default_int_handler)
     try:
         code, _, err = run("match labels.json --template ring.png -o out/hits.json")
     finally:
-        signal.signal(signal.SIGTERM, earlier)
-        signal.signal(signal.SIGINT, inherited)
-    assert code == 130
-    assert passed_on == [stop] * (stop == signal.SIGTERM)
+        assert signal.signal(stop, inherited) is signal.default_int_handler
+    assert code == 128 + stop
     assert err.rstrip().endswith("hits.partial-2.json")
     files = {path.name: path.read_text() for path in Path("out").iterdir()}
     assert [hit["image_id"] for hit in json.loads(files.pop("hits.partial-2.json"))] == [20, 21]
@@ -129,7 +130,6 @@ def test_pictures_in_the_searched_folder_are_not_searched(run, target):
 
 
 def test_damaged_cache_entry_is_replaced_in_silence(tmp_path, monkeypatch):
-
     def compile_anew():
         return jax.jit(lambda x: x * 3 + 1)(2.0)
 
