@@ -31,7 +31,7 @@ _SHARP = 0.7
 
 
 class Candidates(NamedTuple):
-    """Peaks on their way through the levels, which they pass together.
+    """Peaks on their way through the levels.
 
     Attributes:
         level: of the template, for the next step; -1 after the last.
@@ -46,8 +46,8 @@ class Candidates(NamedTuple):
         coarse_traits: of the last look at the coarsest level, which blur and grain spoil least.
     """
 
-    level: Int[Array, ""]
-    done: Int[Array, ""]
+    level: Int[Array, " n"]
+    done: Int[Array, " n"]
     coarse: Float[Array, " n"]
     trial: Float[Array, "n numbers"]
     pose: Float[Array, "n numbers"]
@@ -168,26 +168,28 @@ class Octave(NamedTuple):
     def candidates(self, poses: Float[Array, "n numbers"], coarse: Array) -> Candidates:
         """Peaks before their first step."""
         none, fit = jnp.zeros((len(poses), forecast.TRAITS), jnp.float32), jnp.zeros_like(coarse)
+        done = jnp.zeros(len(poses), jnp.int32)
         return Candidates(
-            self.coarsest, jnp.int32(0), coarse, poses, poses, fit, fit, fit == 0, none, none
+            done + self.coarsest, done, coarse, poses, poses, fit, fit, fit == 0, none, none
         )
 
     def step(self, before: Candidates) -> tuple[Candidates, Float[Array, "n inputs"]]:
         """Takes one look at each candidate and moves it. Also gives the inputs of its forecast.
 
-        A strong one takes more steps at each level, while they make it fit better.
+        All are taken to be at the level of the first. A strong one takes more steps at each level,
+        while they make it fit better.
         """
         analysis, either = self.target.analysis, self.target.either
-        level, done, free = before.level, before.done, self.bounds[0] < self.bounds[1]
+        level, done, free = before.level[0], before.done, self.bounds[0] < self.bounds[1]
         depth, finest = self.coarsest - level, level == self.finest
         patches = Patches(*(own[level] for own in analysis.patches))
         x, y = jax.vmap(patches.placed)(before.trial)
         shrink = 1 / (1 << (level + self.number)).astype(jnp.float32)
         seen = self.pyramid.sample(level + self.number, x * shrink, y * shrink)
-        # Perspective waits until the rest of the pose is near.
-        near = (np.arange(len(free)) < warps.AFFINE) | (depth > 0) | (done >= _FIRST_STEPS)
 
-        def look(seen: Array, pose: Array) -> tuple[Array, Array, Array]:
+        def look(seen: Array, pose: Array, done: Array) -> tuple[Array, Array, Array]:
+            # Perspective waits until the rest of the pose is near.
+            near = (np.arange(len(free)) < warps.AFFINE) | (depth > 0) | (done >= _FIRST_STEPS)
             fit = fit_patches(seen, patches, free & near, either, coarse=True)
             sign = jnp.where(fit.correlation < 0, np.float32(-1), 1)
             colours, gain = self.probes.traits(self.pyramid.image, self.pyramid.colour, pose, sign)
@@ -195,7 +197,7 @@ class Octave(NamedTuple):
             traits = [jnp.minimum(way, 1), *forecast.patch_traits(fit, patches, gain), *colours]
             return fit.step, fit.correlation, jnp.stack(traits)
 
-        step, correlation, traits = jax.vmap(look)(seen, before.trial)
+        step, correlation, traits = jax.vmap(look)(seen, before.trial, done)
         own, fit = jnp.abs(correlation), jnp.abs(before.fit)
         first_steps = _FIRST_STEPS + jnp.where(free[2], 2, free[3].astype(jnp.int32))
         steps = jnp.where(depth == 0, first_steps, 1 + finest)
@@ -206,7 +208,7 @@ class Octave(NamedTuple):
         step *= (moving | (done < steps))[:, None]
         move = jax.vmap(stepped, (0, 0, None, None, None))
         trial = move(before.trial, step, self.bounds, analysis.radius, 1 << level)
-        last = done + 1 >= steps + _MORE_STEPS * moving.any()
+        last = done + 1 >= steps + _MORE_STEPS * moving
         sharp = (depth == 0) | (own >= _SHARP * fit)
         # Within a finer level, each step is compared with the fit that the level began with.
         renewed = (depth == 0) | (last & ((depth == 1) | (strong & (own > fit))))
@@ -224,7 +226,7 @@ class Octave(NamedTuple):
             traits=traits,
             coarse_traits=jnp.where(depth == 0, traits, before.coarse_traits),
         )
-        context = jnp.tile(self._context(level, done), (len(own), 1))
+        context = jax.vmap(self._context, (None, 0))(level, done)
         looks = traits, before.traits, before.coarse_traits
         return now, jnp.hstack([before.coarse[:, None], *looks, context])
 

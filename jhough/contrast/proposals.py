@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jhough.ops import loops
 from jhough.ops.pyramid import Pyramid
@@ -22,7 +22,7 @@ from jhough.ops.resample import take, turn
 # Pixels that a typical edge moves between two poses. Half way, its score is down by a fifth.
 _POSE_STEP = 1.5
 # The peaks wait in rows of this many places, each with its best score.
-_ROW = 256
+_ROW, _FOLDED = 256, 32
 # A straight edge scores the same all along a ridge, which has a peak at least this often.
 _ALONG_A_RIDGE = 32
 # A place's score is raised as if at least this share of the template lay within the frame.
@@ -45,7 +45,7 @@ class Batching(NamedTuple):
         pixels: the pixels in one step of a pass over a level.
         points: the edge points that one step adds up.
         candidates: the peaks that are taken from the queue at a time.
-        lanes: how many of those are refined together, until the last is dropped.
+        lanes: how many of those are refined in one step.
         frames: the frames of a stream that are searched together.
     """
 
@@ -104,14 +104,23 @@ class Queue(NamedTuple):
     pose: Int[Array, " places"]
     best: Float[Array, " rows"]
 
-    def pop(self, count: int) -> tuple["Queue", Float[Array, " count"], Int[Array, " count"]]:
-        """Takes the best peak from each of the best rows, and gives their scores and places."""
-        score, row = lax.top_k(self.best, count)
-        rows, columns = self.peaks[row], np.arange(_ROW, dtype=np.int32)
-        column = jnp.max(rows.astype(jnp.int32) * _ROW + columns, axis=1) & (_ROW - 1)
-        rows = jnp.where(columns == column[:, None], _NONE, rows)
-        left = Queue(self.peaks.at[row].set(rows), self.pose, self.best.at[row].set(_best(rows)))
-        return left, score, row * _ROW + column
+    def pop(
+        self, count: int, most: ArrayLike = np.inf
+    ) -> tuple["Queue", Float[Array, " count"], Int[Array, " count"]]:
+        """Takes the best peaks, and gives their scores and places; -inf for any beyond `most`.
+
+        Of the peaks in one row that lie a multiple of `_FOLDED` places apart, it takes one at a time.
+        """
+        row = lax.top_k(self.best, count)[1]
+        keys = self.peaks[row].astype(jnp.int32) * _ROW + np.arange(_ROW, dtype=np.int32)
+        keys = functools.reduce(lax.max, jnp.split(keys, _ROW // _FOLDED, axis=1))
+        key, at = lax.top_k(keys.ravel().astype(jnp.float32), count)
+        own, column = divmod(key.astype(jnp.int32), _ROW)
+        taken, place = np.arange(count) < most, row[at // _FOLDED] * _ROW + column
+        peaks = self.peaks.ravel().at[place].set(jnp.where(taken, _NONE, own.astype(jnp.int16)))
+        peaks = peaks.reshape(-1, _ROW)
+        left = Queue(peaks, self.pose, self.best.at[row].set(_best(peaks[row])))
+        return left, jnp.where(taken, _score(own), -jnp.inf), place
 
     def summits(self, place: Int[Array, " n"], pitch: Array) -> Float[Array, "2 n"]:
         """The x and y from some peaks' pixels to the tops of parabolas through their scores."""
@@ -124,8 +133,11 @@ class Queue(NamedTuple):
 
 
 def _best(rows: Array) -> Array:
-    best = functools.reduce(lax.max, jnp.split(rows, 16, axis=1)).max(axis=1)
-    return jnp.where(best > _NONE, best * np.float32(1 / _ONE), -jnp.inf)
+    return _score(functools.reduce(lax.max, jnp.split(rows, 16, axis=1)).max(axis=1))
+
+
+def _score(whole: Array) -> Array:
+    return jnp.where(whole > _NONE, whole * np.float32(1 / _ONE), -jnp.inf)
 
 
 def _bytes(low: Array, high: Array) -> Array:

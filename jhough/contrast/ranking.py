@@ -23,6 +23,8 @@ _MAX_HOOKED, _SURE = 0.65, 0.25
 _MIN_EXPLAINED = 0.05
 # Between overlapping hits, each factor of e by which the contrast is off costs this much score.
 _TIE_BREAK = 0.01
+# Nothing can rank above an exact copy whose contrast is this close to 1.
+_SAME_CONTRAST = 1e-4
 
 
 class Row(NamedTuple):
@@ -75,6 +77,7 @@ class Ranking(NamedTuple):
     Attributes:
         table: `Row.of` names its fields.
         cutoffs: the score that is needed for a place among the best so many, for two such numbers.
+            It is infinite once that many cannot be beaten.
         full: whether a hit was left out for lack of space.
     """
 
@@ -135,6 +138,8 @@ class Ranking(NamedTuple):
         cutoffs = jnp.where(
             jnp.sum(table[0] >= self.cutoffs[:, None], axis=1) < tops, -jnp.inf, cutoffs
         )
+        perfect = (table[0] == 1) & (jnp.abs(Row.of(table).contrast - 1) < _SAME_CONTRAST)
+        cutoffs = jnp.where(perfect.sum() >= tops, jnp.inf, cutoffs)
         return Ranking(table, cutoffs, self.full | (wins & (score[slot] > -jnp.inf)))
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jhough.contrast import forecast, hits
@@ -42,6 +41,8 @@ _LOWEST_IF_TILTED = 0.55
 _FOR_A_COPY, _FALL = 0.66, 0.9
 # Hits below the threshold are looked for among this many peaks, and four more for each one wanted.
 _SPARE_PEAKS = 96
+# The first batch has at most this many peaks for each hit that is wanted.
+_FIRST_PEAKS = 8
 
 
 def search(
@@ -105,6 +106,15 @@ class Survivors(NamedTuple):
     rough: Bool[Array, " n"]
 
 
+class _Followed(NamedTuple):
+    """Candidates, the prior's bias at each, and their latest forecasts as in `Survivors`."""
+
+    candidate: Candidates
+    bias: Float[Array, " n"]
+    expected: Float[Array, " n"]
+    bound: Float[Array, " n"]
+
+
 class Progress(NamedTuple):
     """The hits so far, the peaks taken, and the score that a further hit needs."""
 
@@ -140,7 +150,7 @@ class PeakSearch(NamedTuple):
         query = self.query
         sure = jnp.where(query.minimum > -jnp.inf, query.minimum, self.octave.target.threshold)
         sure = jnp.maximum(ranking.cutoffs[1], sure)
-        spare = (taken < _SPARE_PEAKS + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
+        spare = (taken < _SPARE_PEAKS * query.share + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
         needed = jnp.where(spare, jnp.minimum(ranking.cutoffs[0], sure), sure)
         return Progress(ranking, taken, jnp.where(query.prune, needed, -jnp.inf))
 
@@ -150,14 +160,17 @@ class PeakSearch(NamedTuple):
         alias_count = jnp.sum(~jnp.isnan(aliases), dtype=jnp.int32)
 
         def floor(now: Progress) -> Array:
-            return jnp.where(now.needed > -jnp.inf, coarse_floor(self.octave, now.needed), -1)
+            finite = jnp.abs(now.needed) < jnp.inf
+            return jnp.where(finite, coarse_floor(self.octave, now.needed), now.needed)
 
         def more(state: tuple[Queue, Progress]) -> Array:
             queue, now = state
             return (queue.best.max() > floor(now)) & ~now.ranking.overflows(self.query.tops[1])
 
         def take_batch(state: tuple[Queue, Progress]) -> tuple[Queue, Progress]:
-            queue, coarse, place = state[0].pop(batch)
+            # While few hits are wanted, the first few peaks may spare the rest their refinement.
+            most = state[1].taken + _FIRST_PEAKS * self.query.tops[1]
+            queue, coarse, place = state[0].pop(batch, most)
 
             def try_alias(alias: Array, now: Progress) -> Progress:
                 poses, allowed = self.octave.starts(queue, place, aliases[alias])
@@ -182,32 +195,25 @@ class PeakSearch(NamedTuple):
         chance = jnp.where(settings.strictness < 1, np.inf, chance)
         large = (octave.target.cell.max() > hits.ROUGH_PHASES) & (needed > -jnp.inf)
 
-        def follow(lanes: list[Array]) -> Survivors:
-            poses, coarse, bias = lanes
+        def step(state: _Followed) -> _Followed:
+            now, inputs = octave.step(state.candidate)
+            own = forecast.forecast(inputs, weights)
+            bound = own.bound(now.level < 0, chance, slack) + state.bias
+            # Aliasing can spoil the first looks at a copy, so a strong peak gets some more.
+            hopeful = octave.is_strong(now.coarse) & (now.level == octave.coarsest)
+            bound = jnp.where(hopeful | (bound >= needed), bound, -jnp.inf)
+            return _Followed(now, state.bias, own.median + state.bias, bound)
 
-            def step(state: tuple[Candidates, Array, Array]) -> tuple[Candidates, Array, Array]:
-                before, _, earlier = state
-                now, inputs = octave.step(before)
-                own = forecast.forecast(inputs, weights)
-                bound = own.bound(now.level < 0, chance, slack) + bias
-                # Aliasing can spoil the first looks at a copy, so a strong peak gets some more.
-                hopeful = octave.is_strong(coarse) & (now.level == octave.coarsest)
-                alive = (earlier > -jnp.inf) & (hopeful | (bound >= needed))
-                return now, own.median + bias, jnp.where(alive, bound, -jnp.inf)
-
-            def more(state: tuple[Candidates, Array, Array]) -> Array:
-                now, _, bound = state
-                return (now.level >= 0) & (bound.max() > -jnp.inf)
-
-            start = octave.candidates(poses, coarse), bias, bias
-            end, expected, bound = loops.while_loop(more, step, start)
-            rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
-            return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)
+        def urgency(state: _Followed) -> Array:
+            return jnp.where(state.bound > -jnp.inf, state.candidate.level, -1)
 
         # The queue's scores include the prior.
-        each = poses, coarse - jnp.where(bias > -jnp.inf, bias, 0), bias
-        groups = [own.reshape(-1, self.batching.lanes, *own.shape[1:]) for own in each]
-        return Survivors(*(lax.collapse(own, 0, 2) for own in lax.map(follow, groups)))
+        start = octave.candidates(poses, coarse - jnp.where(bias > -jnp.inf, bias, 0))
+        end, _, expected, bound = loops.work_through(
+            step, urgency, _Followed(start, bias, bias, bias), self.batching.lanes
+        )
+        rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
+        return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)
 
     def verify(self, left: Survivors, now: Progress) -> Progress:
         """Scores and ranks the candidates that may still be hits, the likeliest first.

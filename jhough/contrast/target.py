@@ -154,6 +154,7 @@ class Query(NamedTuple):
         prune: false scores every peak of the dense search.
         region: the box in which a hit's centre must lie.
         offset: where this part of the image starts in the whole.
+        share: of the whole image that this part is.
         prior: what each pixel adds to the score of a hit centred there, and the most that any
             pixel near it does; None for nothing.
     """
@@ -165,6 +166,7 @@ class Query(NamedTuple):
     prune: Bool[Values, ""]
     region: Float[Values, " 4"]
     offset: Float[Values, " 2"]
+    share: Float[Values, ""]
     prior: Float[Values, "2 capacity"] | None
 
     def bias(self, size: Array, x: Array, y: Array, slack: Array | None = None) -> Array:

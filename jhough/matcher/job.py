@@ -147,11 +147,11 @@ class Job:
             [rasters.flat_buffer(own[..., None], self.capacity)[:, 0] for own in (bias, nearby)]
         )
 
-    def query(self, part: Part, prior: Any, target: Target, *, passing: bool = False) -> Query:
-        """What is asked of one template in a part. With `passing`, only what passes."""
+    def query(self, part: Part, prior: Any, target: Target) -> Query:
+        """What is asked of one template in a part."""
         top, minimum, overlap = self.options.top, self.options.min_score, self.options.overlap
         if minimum is None:
-            minimum = target.threshold if top is None or passing else -np.inf
+            minimum = target.threshold if top is None else -np.inf
         offset = np.array(part.offset, np.float32)
         return Query(
             minimum=np.float32(minimum),
@@ -162,6 +162,7 @@ class Job:
             prune=np.bool(not self.options.exhaustive),
             region=np.array(part.box, np.float32) - np.concatenate([offset, offset]),
             offset=offset,
+            share=np.float32(1 / len(self.parts)),
             prior=prior,
         )
 
@@ -177,30 +178,26 @@ class Job:
         """Sets the device to work, and returns the function that reads the hits back."""
         if self.whole is not None:
             return functools.partial(self.finish, self._run(_HITS, mesh), mesh)
-        # The best few of a large image are most often above the threshold, where search is quick.
-        top = self.options.top
-        if top is not None and self.options.min_score is None:
-            found = self.finish(self._run(_HITS, mesh, passing=True), mesh, passing=True)
-            if len(found) == top:
-                return lambda: found
         found = self.finish(self._run(_HITS, mesh), mesh)
         return lambda: found
 
-    def _run(self, hits: int, mesh: Mesh | None, *, passing: bool = False) -> Ranking:
+    def _run(self, hits: int, mesh: Mesh | None) -> Ranking:
         ranking = Ranking.empty(hits)
         for part in self.parts:
             raster, prior = self.whole or self._inputs(part)
-            jax.block_until_ready(ranking)  # so that only two parts are in memory
+            # This waits for the last part, so that only two are in memory.
+            if np.asarray(ranking.cutoffs)[1] == np.inf:
+                break
             for target, program in self.searches:
-                query = self.query(part, prior, target, passing=passing)
+                query = self.query(part, prior, target)
                 ranking = search_image(raster, target, query, ranking, program, mesh)
         return ranking
 
-    def finish(self, ranking: Ranking, mesh: Mesh | None = None, *, passing: bool = False) -> Hits:
+    def finish(self, ranking: Ranking, mesh: Mesh | None = None) -> Hits:
         """The hits of a ranking, which is made again with more space while it is too small."""
         top, table = self.options.top, np.asarray(ranking.table)
         while (top is None or 2 * top > table.shape[1]) and np.asarray(ranking.full):
-            ranking = self._run(_MORE_HITS * table.shape[1], mesh, passing=passing)
+            ranking = self._run(_MORE_HITS * table.shape[1], mesh)
             table = np.asarray(ranking.table)
         table = table[:, table[0] > -np.inf].astype(float)
         return as_hits(self.options.templates, Row.of(table[:, best_first(table)[:top]]), self.size)

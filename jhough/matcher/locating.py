@@ -104,6 +104,7 @@ def _locate(
         prune=np.True_,
         region=np.array([0, 0, width, height], np.float32),
         offset=np.zeros(2, np.float32),
+        share=np.float32(1),
         prior=None,
     )
     search: Any = functools.partial(_best_rows, query=query, count=count + 1, programs=programs)

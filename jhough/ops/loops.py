@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 
 def _varying(tree: Any) -> Any:
@@ -37,6 +38,29 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], start: An
 def cond(which: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """`lax.cond`."""
     return lax.cond(which, lambda: _varying(if_true()), lambda: _varying(if_false()))
+
+
+def work_through(
+    step: Callable[[Any], Any], urgency: Callable[[Any], Any], items: Any, width: int
+) -> Any:
+    """Applies `step` to a batch of items again and again, until each one's urgency is negative.
+
+    Each step takes up to `width` items, all of the greatest urgency, so finished ones cost nothing.
+    Their leaves must be exact in float32.
+    """
+    unravel = jax.vmap(ravel_pytree(jax.tree.map(lambda leaf: leaf[0], items))[1])
+    ravel = jax.vmap(lambda item: ravel_pytree(item)[0])
+
+    def step_some(table: jax.Array) -> jax.Array:
+        most, row = lax.top_k(urgency(unravel(table)).astype(jnp.float32), width)
+        some = table[row]
+        stepped = jnp.where((most == most[0])[:, None], ravel(step(unravel(some))), some)
+        return table.at[row].set(stepped, mode="promise_in_bounds", unique_indices=True)
+
+    def more(table: jax.Array) -> jax.Array:
+        return urgency(unravel(table)).max() >= 0
+
+    return unravel(while_loop(more, step_some, ravel(items)))
 
 
 def varying_as(results: Any, inputs: Any) -> Any:
