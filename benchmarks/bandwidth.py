@@ -69,7 +69,7 @@ def draw(axes, name, arguments, best):
     def descend(bandwidth, steps):
         start = dataclasses.replace(best, log_bandwidth=np.log(np.float32(bandwidth)))
         return fitting.learn_settings(
-            *windows, start, kernel, only._replace(steps=steps), progress=False
+            *windows, start, kernel, only._replace(steps=steps), counts=None, progress=False
         )
 
     widths = best.bandwidth * np.geomspace(1 / 5, 5, 13)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jhough.detector.model import KernelSettings, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
-from jhough.detector.windows.views import TILE, CellWords, WordMap
+from jhough.detector.windows.views import TILE, WordMap
 from jhough.isk.windows import WindowKind, make_window
 from jhough.runtime.sizes import bucket
 
@@ -21,25 +21,38 @@ _REACH = 6
 def weighted(
     words: WordMap, encoder: Encoder, recipe: TrainingConfig, settings: KernelSettings
 ) -> WordMap:
+    """The words with their local weights."""
+    return divided(words, density(words, encoder, recipe, settings))
+
+
+def divided(words: WordMap, by: np.ndarray | None) -> WordMap:
+    """The words with their weights divided by a `density`."""
+    if by is None:
+        return words
+    return dataclasses.replace(words, cells=words.cells._replace(weight=words.cells.weight / by))
+
+
+def density(
+    words: WordMap, encoder: Encoder, recipe: TrainingConfig, settings: KernelSettings
+) -> Float[np.ndarray, "tiles TILE TILE 1"] | None:
     """Section 2.5, among all the keypoints of each view, as rounded to its cells.
 
-    This is `isk.local_weights`, by blurring the count in each cell and so in linear time. Dense
-    features all have the same local weight, which cancels in the SVM, so theirs stays 1.
+    This is the inverse of `isk.local_weights`, by blurring the count in each cell and so in linear
+    time. Dense features all have the same density, which cancels in the SVM, so theirs is None.
     """
     if encoder.dense or not recipe.normalise:
-        return words
+        return None
     stride, shapes = encoder.front_end.stride, -(-words.views.shape // TILE)
-    reach = bucket(int(min(_REACH * settings.bandwidth.max() / stride, shapes.max() * TILE)))
+    reach = min(_REACH * settings.bandwidth.max() / stride + 1, shapes.max() * TILE)
+    reach = bucket(int(reach), minimum=8)
     offset = np.arange(-reach, reach + 1, dtype=np.float32) * stride
     window = np.asarray(_window(offset, settings.bandwidth, recipe.window), float)
-    present = words.cells.weight != 0
-    counts, density = present.sum(axis=-1, dtype=float), []
+    counts, parts = np.einsum("...k->...", words.cells.weight, dtype=np.uint16), []
     for shape, own in zip(shapes, np.split(counts, shapes.prod(axis=1).cumsum()), strict=False):
         grid = own.reshape(*shape, TILE, TILE).swapaxes(1, 2).reshape(shape * TILE)
-        grid = cv2.filter2D(grid, -1, window, borderType=cv2.BORDER_CONSTANT)
-        density.append(grid.reshape(shape[0], TILE, -1, TILE).swapaxes(1, 2).reshape(own.shape))
-    weight = present / np.concatenate(density, dtype=np.float32).clip(1)[..., None]
-    return dataclasses.replace(words, cells=CellWords(words.cells.word, weight))
+        grid = cv2.filter2D(grid.astype(float), -1, window, borderType=cv2.BORDER_CONSTANT)
+        parts.append(grid.reshape(shape[0], TILE, -1, TILE).swapaxes(1, 2).reshape(own.shape))
+    return np.concatenate(parts, dtype=np.float32).clip(1)[..., None]
 
 
 @functools.partial(jax.jit, static_argnums=2)

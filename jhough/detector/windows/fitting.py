@@ -16,6 +16,7 @@ from jhough.detector.model import KernelSettings, Learning, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
 from jhough.isk.box_kernel import MAX_IN_MATRIX
+from jhough.isk.windows import make_window
 from jhough.ops.sharding import everywhere
 from jhough.runtime.descent import Descent, descend
 from jhough.runtime.sizes import bucket, pad_to
@@ -31,6 +32,9 @@ _USUAL_GAIN = 0.7
 _PRIOR = 5e-4
 # The solver's tolerance while settings are learned, where only the gradient's sign is used.
 _LEARNING_TOL = 1e-2
+# With this many words, so few keypoints share one that visiting those pairs is quicker than
+# blurring a table for each example.
+_MANY_WORDS = 256
 
 
 @jax.tree_util.register_static
@@ -83,6 +87,11 @@ class Kernel:
             "scale_window": self.recipe.scale_window,
             "grid": self.grid,
         }
+
+    def gram_options(self, settings: KernelSettings) -> dict[str, Any]:
+        """`options` for a Gram matrix. Features lie on the grid, so both of its paths agree."""
+        sparse = self.grid.scales is not None and sum(self.kind_sizes) >= _MANY_WORDS
+        return self.options(settings) | {"grid": None if sparse else self.grid}
 
     def features(self, cells: CellWords, size: int) -> isk.Features:
         """Blocks of cells, centred on the window, as `size` examples with padding."""
@@ -207,7 +216,7 @@ def _gram_and_size(
     features: isk.Features, settings: KernelSettings, kernel: Kernel
 ) -> tuple[jax.Array, ...]:
     features = kernel.gained(features, settings)
-    gram = isk.gram(features, features, **kernel.options(settings), mesh=kernel.mesh)
+    gram = isk.gram(features, features, **kernel.gram_options(settings), mesh=kernel.mesh)
     both = gram, isk.kernel_size(features, kernel.grid)
     return both if kernel.mesh is None else everywhere(both, kernel.mesh)
 
@@ -241,20 +250,37 @@ def learn_settings(
     kernel: Kernel,
     learning: Learning,
     *,
+    counts: np.ndarray | None,
     progress: bool,
 ) -> Descent[KernelSettings]:
-    """Descends the held-out loss. Keypoints come unweighted, with `DENSITY_CONTEXT` cells."""
+    """Descends the held-out loss.
+
+    For local weights, keypoints come unweighted, with their `counts` in the cells in and around
+    each window.
+    """
     size = len(features.word)
-    batch = features, pad_to(labels, size), pad_to(folds, size), learning.free
+    batch = features, *jax.tree.map(lambda own: pad_to(own, size), (labels, folds, counts))
     return descend(
         _HeldOutLoss(kernel),
         start,
-        [batch],
+        [(*batch, learning.free)],
         optimiser=learning.optimiser,
         steps=learning.steps,
         description="learning the bandwidth",
         progress=progress,
     )
+
+
+def locally_weighted(
+    features: isk.Features, counts: jax.Array, settings: KernelSettings, kernel: Kernel
+) -> isk.Features:
+    """`isk.local_weights` from ``[n, rows, cols]`` counts of keypoints, and so in linear time."""
+    grid, around = kernel.grid, isk.Grid(counts.shape[1:3], kernel.grid.stride)
+    window = make_window(jnp.exp(settings.log_bandwidth), kernel.recipe.window, dtype=np.float32)
+    near = window.between(*(jnp.asarray(own.xy, np.float32) for own in (around, grid)))
+    density = jnp.matmul(counts.reshape(len(counts), -1), near, precision="highest")
+    own = jnp.take_along_axis(density, grid.cell(features.xy)[0], axis=1)
+    return dataclasses.replace(features, weight=features.weight / jnp.where(own > 0, own, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -264,18 +290,20 @@ class _HeldOutLoss:
     kernel: Kernel
 
     def __call__(self, settings: KernelSettings, batch: Any) -> jax.Array:
-        features, labels, folds, free = batch
+        features, labels, folds, counts, free = batch
         fixed = jax.lax.stop_gradient(settings)
         settings = jax.tree.map(jnp.where, free, settings, fixed)
+        if counts is not None:
+            features = locally_weighted(features, counts, settings, self.kernel)
         loss = isk.held_out_loss(
             self.kernel.gained(features, settings),
             labels,
             folds,
             c=jnp.exp(settings.log_c),
-            dense=not self.kernel.local,
+            dense=True,
             num_folds=FOLDS,
             tol=_LEARNING_TOL,
-            **self.kernel.options(settings),
+            **self.kernel.gram_options(settings),
         )
         usual = self.kernel.usual_settings()
         apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)

@@ -1,6 +1,7 @@
 """The training windows of one component: its positives, and the negatives that it gets wrong."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -15,7 +16,7 @@ from jhough.detector.windows.corpus import (
     mirrored,
     places_of,
 )
-from jhough.detector.windows.density import weighted
+from jhough.detector.windows.density import density, divided
 from jhough.detector.windows.scanning import scan_each
 from jhough.detector.windows.views import CellWords, Places, WordMap
 from jhough.runtime.progress import progress_bar
@@ -33,6 +34,9 @@ _MAX_SHARE, _MIN_PER_IMAGE = 3, 4
 _CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
 # If less than this share of the images has room for background, every round mines just those.
 _FEW_ROOMY = 0.2
+# A round searches images until their words fill this many bytes: 50 photographs with keypoints
+# down to the smallest objects, or some hundreds with dense words.
+_ROUND_BYTES = 2**27
 # A box this much inside another is a part of that object.
 _PART = 0.7
 
@@ -47,8 +51,8 @@ class Miner:
     recipe: TrainingConfig
     rng: np.random.Generator
     mesh: Mesh | None
-    # Keypoints' local weights are slow to find, so each source keeps them, with their settings.
-    _weighted: dict[int, tuple[KernelSettings, WordMap]] = dataclasses.field(default_factory=dict)
+    # The density of keypoints is slow to find, so each source keeps it, with its settings.
+    _density: dict[int, tuple[KernelSettings, Any]] = dataclasses.field(default_factory=dict)
 
     def cut(
         self, windows: np.ndarray, settings: KernelSettings | None, margin: int = 0
@@ -179,11 +183,13 @@ class Miner:
         return on_object, np.isin(image, inventory.image[inventory.label == self.target.label])
 
     def _images_to_mine(self) -> list[int]:
-        """The images that may hold background, at random."""
+        """The images that may hold background, at random, and as many as a round searches."""
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
         roomy = images[np.isin(images, inventory.roomy(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
-        return (roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else images).tolist()
+        images = roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else images
+        used = np.cumsum([self.corpus.maps[index].cells.word.nbytes for index in images])
+        return images[: np.searchsorted(used, _ROUND_BYTES) + 1].tolist()
 
     def _roomy(self, sources: list[int]) -> int:
         """How many of the sources can give background."""
@@ -210,7 +216,7 @@ class Miner:
         words = self.corpus.maps[source]
         if settings is None:
             return words
-        if source not in self._weighted or self._weighted[source][0] is not settings:
-            words = weighted(words, self.corpus.encoder, self.recipe, settings)
-            self._weighted[source] = settings, words
-        return self._weighted[source][1]
+        if source not in self._density or self._density[source][0] is not settings:
+            own = density(words, self.corpus.encoder, self.recipe, settings)
+            self._density[source] = settings, own
+        return divided(words, self._density[source][1])
