@@ -47,3 +47,8 @@ class Folds:
     def within(self, image: int) -> np.ndarray:
         """The folds that have a part of an image."""
         return (self.first[image] + np.arange(len(self.cuts.get(image, [])) + 1)) % FOLDS
+
+
+def foldable(labels: np.ndarray, folds: np.ndarray) -> bool:
+    """Whether both positives and negatives are left when any fold is held out."""
+    return all(len(np.unique(folds[labels == label])) > 1 for label in (1, -1))

@@ -17,6 +17,7 @@ from jhough.features import load_network
 from jhough.io.files import PathLike
 from jhough.records import Dataset, JhoughError
 from jhough.runtime.options import check_integer
+from jhough.runtime.sizes import bucket
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -119,8 +120,6 @@ def mine(
     training.run(
         Learning(free_settings(fitting.USUAL, bandwidth=False, c=False), 0, isk.HELD_OUT_OPTIMISER)
     )
-    features, *rest = (problem := training.learners[0].problem())
-    features = jax.tree.map(lambda leaf: jax.device_put(leaf.astype(np.float32)), features)
-    return MinedBoxes(
-        features=features, **dict(zip(problem._fields[1:], rest, strict=True)), _training=training
-    )
+    problem = training.learners[0].problem()
+    padded = problem.padded(bucket(len(problem.labels), minimum=1024))
+    return MinedBoxes(**padded._asdict(), _training=training)

@@ -45,11 +45,11 @@ class BoxKernel(NamedTuple):
 
     def gram(self) -> Float[Array, "n n"]:
         """The Gram matrix."""
-        return _products(self._weighted(self.features), self.features)
+        return products(self.weighted(self.features), self.features)
 
     def size(self, among: Bool[ArrayLike, " n"]) -> Float[Array, ""]:
         """The mean K(x, x) of some of the boxes. C is given in units of one over this."""
-        pairs = zip(*map(_flat, (self._weighted(self.features), self.features)), strict=True)
+        pairs = zip(*map(_flat, (self.weighted(self.features), self.features)), strict=True)
         return jnp.mean(sum(jnp.sum(a * b, axis=1) for a, b in pairs), where=among) + 1e-12
 
     def votes(self, coefficients: Float[Any, "outputs n"], bias: Any) -> BoxVotes:
@@ -57,12 +57,12 @@ class BoxKernel(NamedTuple):
         sums = jax.tree.map(
             lambda own: jnp.tensordot(coefficients, own, 1, precision="highest"), self.features
         )
-        return BoxVotes(*self._weighted(sums), bias)
+        return BoxVotes(*self.weighted(sums), bias)
 
     def product(self, vector: Float[Array, " n"]) -> Float[Array, " n"]:
         """The Gram matrix times a vector, without the matrix."""
         votes = self.votes(vector[None], 0)
-        return _products(BoxFeatures(votes.tables, votes.shape), self.features)[0]
+        return products(BoxFeatures(votes.tables, votes.shape), self.features)[0]
 
     def operator(self) -> svm.Gram:
         """What `svm.solve` takes: the matrix, or for many boxes its product."""
@@ -82,11 +82,15 @@ class BoxKernel(NamedTuple):
     ) -> Float[Array, ""]:
         """`isk.held_out_loss` for this kernel. Only the `judged` boxes count when held out."""
         labels, folds = jnp.asarray(labels), jnp.asarray(folds)
-        c = jnp.asarray(c) / self.size(labels > 0)
-        values = held_out_decisions(self.operator(), labels, folds, c, num_folds=num_folds, tol=tol)
+        if isinstance(gram := self.operator(), jax.Array):  # its diagonal spares a second pass
+            c = jnp.asarray(c) / (jnp.mean(gram.diagonal(), where=labels > 0) + 1e-12)
+        else:
+            c = jnp.asarray(c) / self.size(labels > 0)
+        values = held_out_decisions(gram, labels, folds, c, num_folds=num_folds, tol=tol)
         return ranking_loss(values, labels * (folds >= 0) * judged)
 
-    def _weighted(self, features: BoxFeatures) -> BoxFeatures:
+    def weighted(self, features: BoxFeatures) -> BoxFeatures:
+        """The features whose plain `products` with any others are this kernel."""
         squares, share = jnp.square(self.gains), jnp.asarray(self.bandwidth) / BOX_SIDE
         cells = (spread_cells(own, share, squares[k]) for k, own in enumerate(features.cells))
         return BoxFeatures(tuple(cells), squares[-1] * features.shape)
@@ -96,6 +100,7 @@ def _flat(features: BoxFeatures) -> list[Array]:
     return [jnp.asarray(own, np.float32).reshape(len(own), -1) for own in jax.tree.leaves(features)]
 
 
-def _products(a: BoxFeatures, b: BoxFeatures) -> Float[Array, "na nb"]:
+def products(a: BoxFeatures, b: BoxFeatures) -> Float[Array, "na nb"]:
+    """The dot product of each of some boxes' features with each of some others'."""
     pairs = zip(_flat(a), _flat(b), strict=True)
     return jax.tree.reduce(jnp.add, [jnp.matmul(u, v.T, precision="highest") for u, v in pairs])

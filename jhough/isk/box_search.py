@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jhough.isk.boxes import score_all_boxes, score_boxes, vote_maps
+from jhough.isk.boxes import pool_boxes, score_all_boxes, score_boxes, vote_maps
 from jhough.ops.fusion import stored
 from jhough.ops.suppression import suppress
 
@@ -113,28 +113,30 @@ def shape_features(width: Any, height: Any, usual: Any) -> list[Any]:
     """A box's standardised log size and log aspect ratio, and half their squares."""
     xp = width.__array_namespace__()
     x, y = (xp.log(xp.maximum(side, 1e-3)) for side in (width, height))
-    return _shape_features(x, y, usual)
-
-
-def _shape_features(x: Any, y: Any, usual: Any) -> list[Any]:
-    gain = 1 / usual[1]
-    size, aspect = ((x + y) / 2 - usual[0, 0]) * gain[0], (x - y - usual[0, 1]) * gain[1]
+    size, aspect = ((x + y) / 2 - usual[0, 0]) / usual[1, 0], (x - y - usual[0, 1]) / usual[1, 1]
     return [size, aspect, size**2 / 2, aspect**2 / 2]
 
 
 def score_grid(frame: MapFrame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, "ny nx"]:
     """The SVM's decision value for every box of the grid; -inf for those outside its limits."""
-    maps = [
-        vote_maps(own, table[:1])[0] for own, table in zip(frame.maps, votes.tables, strict=True)
-    ]
     width, height = jnp.diff(grid.xs).T * frame.extent[0], jnp.diff(grid.ys) * frame.extent[1]
-    x, y = stored([jnp.log(jnp.maximum(side, 1e-3)) for side in (width, height)])
-    score = sum(map(jnp.multiply, _shape_features(x, y, grid.usual), votes.shape[0]), votes.bias[0])
-    score += sum(score_all_boxes(own, grid.xs, grid.ys) for own in maps)
-    allowed, values = (width > 0) & (height > 0), ((x + y) / 2, x - y, jnp.maximum(x, y))
-    for value, (least, most) in zip(values, grid.limits.T, strict=True):
-        allowed &= (value >= least) & (value <= most)
-    return jnp.where(allowed, score, -jnp.inf)
+    # In a column the shape's term is a parabola in the log height y, and the limits are an
+    # interval of y. That leaves little to do for each box.
+    x, y = (jnp.log(jnp.maximum(side, 1e-3)) for side in (width, height))
+    heights = jnp.exp(grid.usual[0, 0] + np.arange(-1, 2, dtype=np.float32))[:, None]
+    shape = shape_features(width, heights, grid.usual)
+    below, at, above = sum(map(jnp.multiply, shape, votes.shape[0]), votes.bias[0])
+    parabola = at, (above - below) / 2, (above + below) / 2 - at, y - grid.usual[0, 0]
+    size, aspect, longer = grid.limits.T
+    least = jnp.maximum(2 * size[0] - x, x - aspect[1])
+    least = jnp.where(x < longer[0], least.clip(longer[0]), least)
+    most = jnp.minimum(2 * size[1] - x, x - aspect[0]).clip(max=longer[1])
+    most = jnp.where((width > 0) & (x <= longer[1]), most, -jnp.inf)
+    (a, b, c, t), least, y, most = stored((parabola, least, jnp.where(height > 0, y, jnp.nan), most))
+    score = a + t * (b + t * c)
+    for own, table in zip(frame.maps, votes.tables, strict=True):
+        score += score_all_boxes(vote_maps(own, table[:1])[0], grid.xs, grid.ys)
+    return jnp.where((least <= y) & (y <= most), score, -jnp.inf)
 
 
 def score_given(
@@ -145,7 +147,12 @@ def score_given(
     shape = jnp.stack(shape_features(width, height, grid.usual), axis=1)
     total = votes.bias[outputs] + jnp.sum(shape[:, None] * votes.shape[outputs], axis=2)
     for features, table in zip(frame.maps, votes.tables, strict=True):
-        total += score_boxes(vote_maps(features, table[outputs]), boxes)
+        count, cells, _, depth = (own := table[outputs]).shape
+        if depth <= count * cells:  # the features are fewer than their votes
+            pooled = pool_boxes(features, boxes, cells=cells)
+            total += jnp.einsum("nijd,oijd->no", pooled, own, precision="highest")
+        else:
+            total += score_boxes(vote_maps(features, own), boxes)
     return total
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jhough import ops
 from jhough.detector.boxes import layout
 from jhough.detector.boxes.scenes import Labels, Scene
-from jhough.detector.folds import Folds
+from jhough.detector.folds import Folds, foldable
 from jhough.isk.box_kernel import BoxFeatures
 from jhough.isk.box_search import MapFrame, ScoredBoxes, pose_corners, shape_features
 from jhough.isk.boxes import pool_boxes
@@ -59,6 +59,11 @@ class Examples(NamedTuple):
     fold: np.ndarray
     mirrored: np.ndarray
     move: np.ndarray
+
+    @property
+    def foldable(self) -> bool:
+        """Whether each fold can be held out."""
+        return foldable(self.label, self.fold)
 
     def take(self, index: Any) -> "Examples":
         """Some of the examples."""

@@ -11,11 +11,12 @@ from jhough import svm
 from jhough.detector.boxes.examples import Examples
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import KernelSettings, Learning
+from jhough.detector.ridge import ridge_regression
 from jhough.detector.validation import warn_unless_converged
-from jhough.isk.box_kernel import BoxFeatures, BoxKernel
+from jhough.isk.box_kernel import MAX_IN_MATRIX, BoxFeatures, BoxKernel, products
 from jhough.isk.box_search import BoxVotes
 from jhough.runtime.descent import descend
-from jhough.runtime.sizes import bucket, pad_to
+from jhough.runtime.sizes import batches, bucket, pad_to
 
 # The settings that suited the validation images of most sets: the bandwidth in model pixels, C,
 # and the gains of the tokens, the hand-made features and the box's shape.
@@ -27,9 +28,9 @@ USUAL = KernelSettings(
 # Cells and parts differ from their neighbours in fine detail. From three cells, this gain for the
 # hand-made features raised the median F1 on training images from 0.68 to 0.85.
 USUAL_FOR_ONE_SIZE = dataclasses.replace(USUAL, log_gain=np.log(np.array([1, 1, 0.1], np.float32)))
-# The examples that a problem has space for, unless it needs more; and those that the settings are
-# learned on.
-CAPACITY, SAMPLE = 1024, 512
+# The examples that the solver has space for, unless it needs more; those that the settings are
+# learned on; and those in a block of the Gram matrix.
+_CAPACITY, SAMPLE, _BLOCK = 2048, 512, 200
 # The boxes that each regression of edges learns from. The fine one has the nearest misses.
 _REGRESSION_BOXES = 600
 # For the coarse regression and the fine one: the ridge, in units of the kernel's size, and the
@@ -42,7 +43,7 @@ _PRIOR = 8.0
 
 
 class Problem(NamedTuple):
-    """The examples of one class, padded to one of a few sizes.
+    """The examples of one class, as the solver takes them.
 
     Attributes:
         features: `isk.BoxFeatures`.
@@ -59,22 +60,15 @@ class Problem(NamedTuple):
     judged: np.ndarray
 
     @classmethod
-    def of(cls, examples: Examples, weight: float, capacity: int) -> "Problem":
+    def of(cls, examples: Examples, weight: float) -> "Problem":
         """The problem in which each positive has this weight."""
         weights = np.where(examples.label > 0, weight, 1).astype(np.float32)
-        whole = cls(examples.features, examples.label, examples.fold, weights, ~examples.mirrored)
-        size = bucket(len(weights), minimum=capacity)
-        return jax.tree.map(lambda leaf: pad_to(leaf, size), whole)
+        return cls(examples.features, examples.label, examples.fold, weights, ~examples.mirrored)
 
-    @property
-    def foldable(self) -> bool:
-        """Whether both kinds of example are left when any fold is held out."""
-        return all(len(np.unique(self.folds[self.labels == label])) > 1 for label in (1, -1))
-
-    def kernel(self, settings: KernelSettings) -> BoxKernel:
-        """The kernel on these examples."""
-        features = jax.tree.map(lambda leaf: leaf.astype(np.float32), self.features)
-        return BoxKernel(features, jnp.exp(settings.log_bandwidth), jnp.exp(settings.log_gain))
+    def padded(self, size: int) -> "Problem":
+        """The same problem on the device, with so many examples and float32 features."""
+        whole = jax.tree.map(lambda leaf: pad_to(leaf, size), self)
+        return whole._replace(features=_float32(whole.features))
 
 
 class FoldFits(NamedTuple):
@@ -89,29 +83,67 @@ class FoldFits(NamedTuple):
     score: np.ndarray
 
 
-def fit_svms(problem: Problem, settings: KernelSettings, label: str) -> FoldFits:
-    """Trains the SVMs, and warns if the first has not converged."""
-    fit, converged = jax.device_get(_fit_svms(problem, settings))
-    warn_unless_converged(converged, label)
-    return fit
+class _BlockKernel:
+    """A kernel in blocks of examples, so that one program serves any number of them."""
+
+    def __init__(self, features: BoxFeatures, bandwidth: Any, gains: Any) -> None:
+        leaves, tree = jax.tree.flatten(features)
+        self.blocks = [
+            BoxKernel(_float32(tree.unflatten(own)), bandwidth, gains)
+            for own in batches(_BLOCK, *leaves)
+        ]
+
+    def gram(self, size: int) -> np.ndarray:
+        """The Gram matrix, padded to a size. Only the blocks on one side are computed."""
+        matrix = np.zeros((max(size, len(self.blocks) * _BLOCK),) * 2, np.float32)
+        for k, block in enumerate(self.blocks):
+            weighted, end = _weighted(block, block.features), (k + 1) * _BLOCK
+            row = np.hstack([_products(weighted, one.features) for one in self.blocks[: k + 1]])
+            matrix[end - _BLOCK : end, :end], matrix[:end, end - _BLOCK : end] = row, row.T
+        return matrix[:size, :size]
+
+    def votes(self, coefficients: np.ndarray, bias: np.ndarray) -> BoxVotes:
+        """`BoxKernel.votes`."""
+        pairs = zip(self.blocks, batches(_BLOCK, coefficients.T), strict=False)
+        parts = jax.device_get([_votes(block, own.T, None) for block, (own,) in pairs])
+        return jax.tree.map(lambda *own: sum(own), *parts)._replace(bias=bias)
+
+
+_weighted, _products, _votes = map(jax.jit, (BoxKernel.weighted, products, BoxKernel.votes))
 
 
 @jax.jit
-def _fit_svms(problem: Problem, settings: KernelSettings) -> tuple[FoldFits, jax.Array]:
-    kernel = problem.kernel(settings)
-    gram, c = kernel.operator(), jnp.exp(settings.log_c) / kernel.size(problem.labels > 0)
+def _float32(features: BoxFeatures) -> BoxFeatures:
+    return jax.tree.map(lambda leaf: leaf.astype(np.float32), features)
 
+
+def fit_svms(problem: Problem, settings: KernelSettings, label: str) -> FoldFits:
+    """Trains the SVMs, and warns if the first has not converged."""
+    count, values = len(problem.labels), (settings.bandwidth, np.exp(settings.log_gain))
+    kernel: Any
+    if count > MAX_IN_MATRIX:
+        problem = problem.padded(size := bucket(count))
+        kernel = BoxKernel(problem.features, *values)
+        gram, unit = kernel.operator(), float(kernel.size(problem.labels > 0))
+    else:
+        size, kernel = bucket(count, minimum=_CAPACITY, steps=1), _BlockKernel(problem.features, *values)
+        gram = kernel.gram(size)
+        unit = gram.diagonal()[:count][problem.labels > 0].mean() + 1e-12
+    rest = problem.labels, problem.folds, np.float32(settings.c / unit) * problem.weights
+    solutions, score = jax.device_get(_solve(gram, *(pad_to(own, size) for own in rest)))
+    warn_unless_converged(solutions.converged[0], label)
+    votes = jax.device_get(kernel.votes(solutions.coefficients, solutions.bias))
+    return FoldFits(votes, score[:, :count])
+
+
+@jax.jit
+def _solve(gram: svm.Gram, labels: Any, folds: Any, c: Any) -> tuple[svm.Solution, jax.Array]:
     def solve(start: jax.Array, fold: jax.Array) -> tuple[jax.Array, Any]:
-        labels = problem.labels * (problem.folds != fold)
-        solution = svm.solve(gram, labels, c=c * problem.weights, init=start)
+        solution = svm.solve(gram, labels * (folds != fold), c=c, init=start)
         score = svm.multiply(gram, solution.coefficients) + solution.bias
         return solution.coefficients, (solution, score)
 
-    start = jnp.zeros_like(problem.weights)
-    solutions, score = jax.lax.scan(solve, start, jnp.arange(-1, FOLDS))[1]
-    return FoldFits(
-        kernel.votes(solutions.coefficients, solutions.bias), score
-    ), solutions.converged[0]
+    return jax.lax.scan(solve, jnp.zeros_like(c), jnp.arange(-1, FOLDS))[1]
 
 
 def fit_moves(examples: Examples, settings: KernelSettings, *, turns: bool) -> BoxVotes:
@@ -131,24 +163,10 @@ def _regress(
     gains: Any,
 ) -> BoxVotes:
     """Kernel ridge regression of the first few of the examples' moves."""
-    count = len(examples.label)
-    features = jax.tree.map(
-        lambda leaf: pad_to(leaf, _REGRESSION_BOXES).astype(np.float32), examples.features
-    )
-    kernel = BoxKernel(features, width * settings.bandwidth, gains * np.exp(settings.log_gain))
-    gram = np.asarray(_gram(kernel), float)[:count, :count]
-    # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
-    system = np.pad(
-        gram + ridge * gram.diagonal().mean() * np.eye(count), (0, 1), constant_values=1
-    )
-    system[-1, -1] = 0
-    solved = np.linalg.solve(system, pad_to(examples.move[:, :outputs], count + 1)).astype(
-        np.float32
-    )
-    return jax.device_get(_votes(kernel, pad_to(solved[:-1], _REGRESSION_BOXES).T, solved[-1]))
-
-
-_gram, _votes = jax.jit(BoxKernel.gram), jax.jit(BoxKernel.votes)
+    gains = gains * np.exp(settings.log_gain)
+    kernel = _BlockKernel(examples.features, width * settings.bandwidth, gains)
+    gram, moves = kernel.gram(len(examples.label)), examples.move[:, :outputs]
+    return kernel.votes(*ridge_regression(gram, moves, ridge * gram.diagonal().mean()))
 
 
 def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
@@ -162,7 +180,8 @@ def _loss(
     problem, free, usual, objects = batch
     settings = jax.tree.map(jnp.where, free, settings, jax.lax.stop_gradient(settings))
     c = jnp.exp(settings.log_c) * problem.weights
-    loss = problem.kernel(settings).held_out_loss(
+    kernel = BoxKernel(problem.features, jnp.exp(settings.log_bandwidth), jnp.exp(settings.log_gain))
+    loss = kernel.held_out_loss(
         problem.labels, problem.folds, c=c, judged=problem.judged, num_folds=FOLDS
     )
     apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
@@ -179,8 +198,7 @@ def learn_settings(
     progress: bool,
 ) -> tuple[KernelSettings, np.ndarray]:
     """Descends the held-out loss, with a prior at `usual`. Gives the best, and each loss."""
-    features = jax.tree.map(lambda leaf: leaf.astype(np.float32), problem.features)
-    batch = problem._replace(features=features), learning.free, usual, np.float32(objects)
+    batch = problem.padded(SAMPLE), learning.free, usual, np.float32(objects)
     descent = descend(
         _loss,
         start,

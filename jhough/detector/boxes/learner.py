@@ -1,6 +1,7 @@
 """One class of the box detector in training."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from jhough.detector.boxes import fitting
 from jhough.detector.boxes.examples import EASY, Examples, Sampler, joined
 from jhough.detector.boxes.fitting import FoldFits, Problem
+from jhough.detector.boxes.scenes import Scene
+from jhough.detector.folds import foldable
 from jhough.detector.model import KernelSettings, Learning
 from jhough.isk.box_search import BoxVotes
 
@@ -15,9 +18,11 @@ from jhough.isk.box_search import BoxVotes
 _OBJECT_WEIGHT = 4
 # Mirror images are dropped if they multiply the share of misranked pairs by this, and add this.
 _MIRROR_COST, _MIRROR_SLACK = 2.0, 0.003
+# A round of mining searches at least this share of the scenes without the class.
+_OTHERS = 0.25
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Learner:
     """One class in training.
 
@@ -40,9 +45,9 @@ class Learner:
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     mirrors: bool = True
 
-    def problem(self, some: Any = np.s_[:], capacity: int = fitting.CAPACITY) -> Problem:
+    def problem(self, some: Any = np.s_[:]) -> Problem:
         """The SVM's problem on some of the examples."""
-        return Problem.of(self.examples.take(some), _OBJECT_WEIGHT / self.sampler.jitters, capacity)
+        return Problem.of(self.examples.take(some), _OBJECT_WEIGHT / self.sampler.jitters)
 
     def votes(self, without: int = -1) -> BoxVotes:
         """The tables that were trained without a fold; by default on all."""
@@ -55,13 +60,19 @@ class Learner:
             turns = bool(self.sampler.angle_step)
             self.moves = fitting.fit_moves(self.near_misses, self.settings, turns=turns)
 
+    def choose(self, scenes: Sequence[Scene], count: int) -> np.ndarray:
+        """Which scenes to mine: those with this class, and the first others up to a count."""
+        usable = np.array([self.mirrors or not scene.mirrored for scene in scenes])
+        holds = np.array([self.sampler.label in scene.labels.label for scene in scenes])
+        own, others = usable & holds, usable & ~holds
+        return own | others & (others.cumsum() <= max(count - own.sum(), _OTHERS * others.sum()))
+
     def add(self, mined: list[Examples]) -> None:
         """Adds negatives, and drops those that the SVM no longer needs.
 
         Support vectors always stay. Without them, it would fire on plain background again.
         """
-        labels = self.examples.label
-        needed = (labels > 0) | (self.fit.score[:, : len(labels)].max(axis=0) > EASY)
+        needed = (self.examples.label > 0) | (self.fit.score.max(axis=0) > EASY)
         self.examples = joined([self.examples.take(needed), *mined])
 
     def held_out_scores(self) -> np.ndarray:
@@ -75,7 +86,7 @@ class Learner:
         """
         own = ~self.examples.mirrored
         alone = dataclasses.replace(self, examples=self.examples.take(own), mirrors=False)
-        if own.all() or not alone.problem().foldable:
+        if own.all() or not alone.examples.foldable:
             return
         alone.refit()
         labels = alone.examples.label
@@ -90,9 +101,9 @@ class Learner:
     ) -> None:
         """Learns the settings on a sample of the examples."""
         some = self.sampler.rng.permutation(len(self.examples.label))[: fitting.SAMPLE]
-        problem = self.problem(some, fitting.SAMPLE)
+        problem = self.problem(some)
         self.settings = start
-        if learning.steps and problem.foldable:
+        if learning.steps and foldable(problem.labels, problem.folds):
             self.settings, self.loss_curve = fitting.learn_settings(
                 problem, start, usual, learning, len(self.sampler.sides), progress=progress
             )

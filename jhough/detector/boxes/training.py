@@ -1,9 +1,10 @@
 """Trains the box detector: all classes together, by rounds of fitting and mining."""
 
 import dataclasses
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -19,7 +20,8 @@ from jhough.detector.boxes.searching import distinct_hits
 from jhough.detector.boxes.views import (
     Seen,
     candidate_count,
-    search_classes,
+    from_stack,
+    search_class,
     search_view_fully,
     stacked,
 )
@@ -28,7 +30,7 @@ from jhough.detector.inventory import Inventory, no_background
 from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, KernelSettings, Learning
 from jhough.detector.validation import Found
 from jhough.features.pretrained import Network
-from jhough.isk.box_search import MapFrame, pose_corners
+from jhough.isk.box_search import pose_corners
 from jhough.records import JhoughWarning
 from jhough.runtime.progress import progress_bar
 
@@ -36,8 +38,8 @@ from jhough.runtime.progress import progress_bar
 _ROUNDS = 3
 # A round adds about this many negatives, and at least this many may come from one frame.
 _MINED, _FEW = 700, 4
-# The frames that a round searches, at the most.
-_MAX_FRAMES = 96
+# The frames that a round searches, at the most, and the searches that its classes share.
+_MAX_FRAMES, _SEARCHES = 96, 96
 # Objects are of one size if their log sizes and log aspect ratios spread less than this.
 _ONE_SIZE = 0.25
 # Turned labels that keep within this many degrees of their mean are searched there alone.
@@ -133,7 +135,7 @@ class Training:
 
     def categories(self) -> list[tuple[Category, dict[int, Found]]]:
         """The trained classes, calibrated on their held-out hits, with those hits."""
-        found, trained = self._search(self._hits_to_judge, held_out=True), []
+        found, trained = self._search(self.learners, held_out=True), []
         sides = self.inventory.pose[:, 2:4]
         for learner, own in zip(self.learners, found, strict=True):
             label, examples = learner.sampler.label, learner.examples
@@ -150,7 +152,7 @@ class Training:
                 suppression="iou",
                 overlap=USUAL_OVERLAP["iou"],
             )
-            own = own if learner.problem().foldable else {}
+            own = own if examples.foldable else {}
             wild = component.sizes.any_distance
             category = validation.calibrated(
                 self.inventory, category, own, in_the_wild=wild, min_gain=_MIN_GAIN
@@ -158,16 +160,13 @@ class Training:
             trained.append((category, own))
         return trained
 
-    def seen(self, scene: Scene) -> Seen:
-        """A scene with the grids of all classes."""
+    def _seen(self, scene: Scene, learners: Sequence[Learner]) -> Seen:
+        """A scene with the grids of some classes, padded as those of all are."""
         ranges = layout.trained_sizes(self.sizes, scene.view.reference)
-        turns = self.encoder.angles is not None
-        clipped = [True] * len(self.sizes)
-        return Seen(
-            scene.view,
-            scene.maps,
-            layout.box_grids(scene.view, self.sizes, ranges, clipped, turns=turns),
-        )
+        clipped, turns = [True] * len(self.sizes), self.encoder.angles is not None
+        grids = layout.box_grids(scene.view, self.sizes, ranges, clipped, turns=turns)
+        own = np.array([self.learners.index(one) for one in learners])
+        return Seen(scene.view, scene.maps, from_stack(grids, own))
 
     def _sides(self, label: str) -> np.ndarray:
         """The width and the height of a class's boxes, in shares of their images' references."""
@@ -228,25 +227,20 @@ class Training:
     def _label_the_rest(self, learning: Learning) -> None:
         """Where most objects of a class have no label, gives them the labels of its own search."""
         given, kept = self.inventory, {}
-        partly = [
-            k for k, one in enumerate(self.learners) if unlabelled.may_be_incomplete(given, one)
-        ]
+        partly = [one for one in self.learners if unlabelled.may_be_incomplete(given, one)]
         if not partly or self.encoder.angles is not None or self.bytes > _MAX_BYTES:
             return
         for turn in range(unlabelled.ROUNDS):
-            found = self._search(lambda *_: unlabelled.MAX_HITS, held_out=False)
-            guesses = {k: unlabelled.guess(given, self.learners[k], found[k]) for k in partly}
-            if not (partly := [k for k in partly if turn or guesses[k].outnumber_the_labels]):
+            found = zip(partly, self._search(partly, held_out=False), strict=True)
+            guesses = {one.sampler.label: unlabelled.guess(given, one, own) for one, own in found}
+            if not (kept := {k: v for k, v in guesses.items() if turn or v.outnumber_the_labels}):
                 return
-            kept = {self.learners[k].sampler.label: guesses[k] for k in partly}
             self._relabel(unlabelled.with_guesses(given, kept), learning)
-        held_out = dict(
-            zip(self.starts, self._search(self._hits_to_judge, held_out=True), strict=True)
-        )
+            partly = [one for one in self.learners if one.sampler.label in kept]
         consistent = {
-            label: own
-            for label, own in kept.items()
-            if self._ap(label, held_out[label]) >= unlabelled.CONSISTENT
+            label: kept[label]
+            for label, own in zip(kept, self._search(partly, held_out=True), strict=True)
+            if self._ap(label, own) >= unlabelled.CONSISTENT
         }
         if len(consistent) < len(kept):
             self._relabel(unlabelled.with_guesses(given, consistent), learning)
@@ -271,60 +265,60 @@ class Training:
         )
         self._fit_first(learning)
 
-    def _frames(self, scenes: Sequence[Scene]) -> Iterator[tuple[Scene, MapFrame]]:
-        count = len(scenes) * len(self.angles)
-        for index in progress_bar(
-            self.rng.permutation(count)[:_MAX_FRAMES], "mining", show=self.progress
-        ):
-            scene, radians = (
-                scenes[index // len(self.angles)],
-                self.angles[index % len(self.angles)],
-            )
-            yield scene, self.encoder.frame(scene.maps, scene.view, radians)
-
     def _mine(self, scenes: Sequence[Scene]) -> list[list[Examples]]:
-        votes = jax.device_put(stacked([learner.votes() for learner in self.learners]))
-        frames, count = (
-            min(len(scenes) * len(self.angles), _MAX_FRAMES),
-            candidate_count(self.encoder, None),
-        )
+        """Each class's false positives, in the frames that hold it and in some of the others."""
+        frames = list(itertools.product(scenes, self.angles))
+        frames = [frames[k] for k in self.rng.permutation(len(frames))[:_MAX_FRAMES]]
+        share = _SEARCHES // len(self.learners)
+        chosen = np.array([one.choose([s for s, _ in frames], share) for one in self.learners])
+        votes, count = [one.votes() for one in self.learners], candidate_count(self.encoder, None)
         mined: list[list[Examples]] = [[] for _ in self.learners]
-        for scene, frame in self._frames(scenes):
-            found = jax.device_get(
-                search_classes(frame, votes, self.seen(scene).grids, count=count)
-            )
-            for k, (learner, own) in enumerate(zip(self.learners, mined, strict=True)):
-                most = max(_FEW, max(_MINED, len(learner.sampler.sides)) // frames)
-                its = type(found)(*(field[k] for field in found))
-                if learner.mirrors or not scene.mirrored:
-                    own += filter(None, [learner.sampler.hard_negatives(scene, frame, its, most)])
+        for index in progress_bar(np.flatnonzero(chosen.any(0)), "mining", show=self.progress):
+            scene, radians = frames[index]
+            frame = self.encoder.frame(scene.maps, scene.view, radians)
+            grids = self._seen(scene, self.learners).grids
+            for k in np.flatnonzero(chosen[:, index]):
+                found = search_class(frame, votes[k], from_stack(grids, k), count=count)
+                sampler = self.learners[k].sampler
+                most = max(_FEW, max(_MINED, len(sampler.sides)) // chosen[k].sum())
+                hard = sampler.hard_negatives(scene, frame, jax.device_get(found), most)
+                mined[k] += filter(None, [hard])
         return mined
 
-    def _hits_to_judge(self, image: int, label: str) -> int:
-        return validation.hits_to_judge(self.inventory.data[image], label)
+    def _search(self, learners: Sequence[Learner], *, held_out: bool) -> list[dict[int, Found]]:
+        """What some classes find in each image.
 
-    def _search(self, most: Callable[[int, str], int], *, held_out: bool) -> list[dict[int, Found]]:
-        """What each class finds in each image; if `held_out`, by the tables trained without it."""
-        parts: list[dict[int, list[tuple[np.ndarray, np.ndarray]]]] = [{} for _ in self.learners]
+        If `held_out`, that is by the tables that were trained without it. Otherwise it is all their
+        hits, in the images that hold the class.
+        """
+        parts: list[dict[int, list[tuple[np.ndarray, np.ndarray]]]] = [{} for _ in learners]
         originals = [scene for scene in self.scenes if scene.original]
-        margins, count = np.zeros(len(parts)), candidate_count(self.encoder, None)
+        labels, count = [one.sampler.label for one in learners], candidate_count(self.encoder, None)
+
+        def most(image: int, label: str) -> int:
+            judged = validation.hits_to_judge(self.inventory.data[image], label)
+            return judged if held_out else unlabelled.MAX_HITS
+
         for scene in progress_bar(originals, "searching", show=self.progress):
-            seen, enough = self.seen(scene), max(most(scene.image, label) for label in self.starts)
-            within = [
-                one.sampler.folds.within(scene.image) if held_out else [-1] for one in self.learners
-            ]
             # Each strip of an image takes its hits from the tables that were trained without it.
-            for strip in range(max(map(len, within))):
-                folds = [own[min(strip, len(own) - 1)] for own in within]
-                votes = stacked([one.votes(f) for one, f in zip(self.learners, folds, strict=True)])
-                poses, scores = search_view_fully(seen, self.encoder, votes, margins, count, enough)
-                for k, learner in enumerate(self.learners):
-                    own = (learner.sampler.fold_of(scene, poses[k]) == folds[k]) | (not held_out)
-                    own &= strip < len(within[k])
-                    parts[k].setdefault(scene.image, []).append((poses[k][own], scores[k][own]))
+            jobs = [
+                (k, fold)
+                for k, one in enumerate(learners)
+                for fold in (one.sampler.folds.within(scene.image) if held_out else [-1])
+                if held_out or labels[k] in scene.labels.label
+            ]
+            if not jobs:
+                continue
+            seen = self._seen(scene, [learners[k] for k, _ in jobs])
+            votes = stacked([learners[k].votes(fold) for k, fold in jobs])
+            enough = max(most(scene.image, label) for label in labels)
+            found = search_view_fully(seen, self.encoder, votes, np.zeros(len(jobs)), count, enough)
+            for (k, fold), pose, score in zip(jobs, *found, strict=True):
+                own = (learners[k].sampler.fold_of(scene, pose) == fold) | (not held_out)
+                parts[k].setdefault(scene.image, []).append((pose[own], score[own]))
         return [
             {image: self._found(own, most(image, label)) for image, own in images.items()}
-            for label, images in zip(self.starts, parts, strict=True)
+            for label, images in zip(labels, parts, strict=True)
         ]
 
     def _found(self, parts: list[tuple[np.ndarray, np.ndarray]], most: int) -> Found:

@@ -64,8 +64,7 @@ def may_be_incomplete(inventory: Inventory, learner: Learner) -> bool:
 def guess(inventory: Inventory, learner: Learner, found: dict[int, Found]) -> Guesses:
     """The hits that lie on no labelled object, in the images that have labels of their class."""
     own, labels = inventory.label == learner.sampler.label, learner.examples.label
-    held_out = learner.problem().foldable
-    scores = learner.held_out_scores() if held_out else learner.fit.score[0, : len(labels)]
+    scores = learner.held_out_scores() if learner.examples.foldable else learner.fit.score[0]
     background, objects = (np.median(scores[labels == kind]) for kind in (-1, 1))
     hits = {}
     for image in np.intersect1d(inventory.image[own], list(found)).tolist():

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ _COUNT, _MAX_COUNT, _EACH_ANGLE = 128, 2048, 4
 _MAX_GAIN = 0.3
 # A 100 Mpx image with objects of 20 px has about a tenth of this.
 MAX_TOKENS = 2**24
+
+Tree = TypeVar("Tree")
 
 
 class Seen(NamedTuple):
@@ -56,10 +58,26 @@ def see(
             yield Seen(view, encoder.maps(encoder.describe(pixels, view)), grids)
 
 
-def stacked(votes: Sequence[BoxVotes]) -> BoxVotes:
-    """The votes of several classes along a first axis."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(votes))
-    return jax.tree.map(lambda *own: (jnp if traced else np).stack(own), *votes)
+def _traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def stacked(trees: Sequence[Tree]) -> Tree:
+    """Some trees, such as the votes of several classes, along a first axis."""
+    return jax.tree.map(lambda *own: (jnp if _traced(own) else np).stack(own), *trees)
+
+
+def from_stack(tree: Tree, index: Any) -> Tree:
+    """One or some of the trees that were `stacked`."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def _each(function: Callable[[Any], Any], stack: Any, also_traced: Any) -> Any:
+    """`lax.map`; but outside a trace a plain loop, whose program serves a stack of any length."""
+    if _traced((stack, also_traced)):
+        return jax.lax.map(function, stack)
+    count = len(jax.tree.leaves(stack)[0])
+    return stacked([function(from_stack(stack, k)) for k in range(count)])
 
 
 def candidate_count(encoder: MapEncoder, top: int | None) -> int:
@@ -68,23 +86,23 @@ def candidate_count(encoder: MapEncoder, top: int | None) -> int:
     return count // _EACH_ANGLE if len(layout.search_angles(encoder.angles)) > 1 else count
 
 
-@functools.partial(jax.jit, static_argnames="count")
+search_class = jax.jit(search_frame, static_argnames="count")
+
+
 def search_classes(frame: MapFrame, votes: BoxVotes, grids: BoxGrid, *, count: int) -> ScoredBoxes:
     """`search_frame` for the stacked votes and grids of several classes."""
-    search = jax.checkpoint(lambda own: search_frame(frame, *own, count=count))
-    return jax.lax.map(search, (votes, grids))
+    search = functools.partial(search_class, frame, count=count)
+    search = jax.checkpoint(search) if _traced((frame, votes)) else search
+    return _each(lambda own: search(*own), (votes, grids), frame)
 
 
 def each_angle(function: Any, seen: Seen, encoder: MapEncoder, *also_traced: Any) -> Any:
     """The results of a function of a frame, stacked over the angles of a view."""
-    angles = layout.search_angles(encoder.angles)
-
-    def at(radians: Any) -> Any:
-        return function(encoder.frame(seen.maps, seen.view, radians))
-
-    if any(isinstance(v, jax.core.Tracer) for v in jax.tree.leaves((seen.maps, also_traced))):
-        return jax.lax.map(at, angles)
-    return jax.tree.map(lambda *own: np.stack(own), *map(at, angles))
+    return _each(
+        lambda radians: function(encoder.frame(seen.maps, seen.view, radians)),
+        layout.search_angles(encoder.angles),
+        (seen.maps, also_traced),
+    )
 
 
 def search_view(
@@ -93,7 +111,6 @@ def search_view(
     """The ``[k, n, 5]`` poses and ``[k, n]`` scores of each class, and whether they hold all that
     pass its threshold.
     """
-    # Arguments by keyword would compile apart from those of mining.
     found = each_angle(
         lambda frame: search_classes(frame, votes, seen.grids, count=count), seen, encoder, votes
     )

@@ -26,7 +26,7 @@ _COPIES, _ENOUGH_POSITIVES = 6, 512
 # Octaves by which their sizes vary if the objects all lie on one level, and so are never half off.
 _ONE_SIZE_JITTER = 1 / 8
 # Once the words take this many bytes, further images give their positives but no negatives.
-_MAX_BYTES = 2**30
+_MAX_BYTES = 2**29
 # An image without objects that has no more pixels than this offers few windows, so its mirror
 # image is searched too.
 _BACKGROUND_CROP = 128**2

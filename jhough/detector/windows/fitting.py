@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jhough import isk, svm
 from jhough.detector.folds import FOLDS
 from jhough.detector.model import KernelSettings, Learning, TrainingConfig
+from jhough.detector.ridge import ridge_regression
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
 from jhough.isk.box_kernel import MAX_IN_MATRIX
@@ -193,14 +194,9 @@ def fit_edges(
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
     kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(moves)
     gram, unit = gram_and_size(features, settings, kernel)
-    # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
-    system = np.ones((count + 1, count + 1))
-    system[:-1, :-1] = np.asarray(gram)[:count, :count] / float(unit) + _RIDGE * np.eye(count)
-    system[-1, -1] = 0
-    solved = np.linalg.solve(system, pad_to(moves, count + 1)).astype(np.float32)
-    columns = pad_to(solved[:-1] / float(unit), len(gram)).T
-    tables = np.stack([vote_table(features, column, settings, kernel) for column in columns], -1)
-    return isk.Votes(jax.device_put(tables), jax.device_put(solved[-1]))
+    rows, bias = ridge_regression(np.asarray(gram)[:count, :count], moves, _RIDGE * float(unit))
+    tables = [vote_table(features, pad_to(row, len(gram)), settings, kernel) for row in rows]
+    return isk.Votes(*jax.device_put((np.stack(tables, -1), bias)))
 
 
 def gram_and_size(

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jhough import isk
-from jhough.detector.folds import FOLDS
+from jhough.detector import folds
 from jhough.detector.inventory import no_background
 from jhough.detector.model import Component, KernelSettings, Learning
 from jhough.detector.validation import warn_unless_converged
@@ -59,7 +59,7 @@ def train_component(
     """Alternates fitting and hard negative mining, starting from the implicit shape model."""
     kernel = Kernel.of(miner.corpus.encoder, miner.target.shape.cells, miner.recipe, miner.mesh)
     windows, size = _first_windows(miner, positives)
-    foldable = all(len(np.unique(windows["fold"][windows["label"] == y])) > 1 for y in (1, -1))
+    foldable = folds.foldable(windows["label"], windows["fold"])
     suspects, curve, undecided = windows[:0], np.zeros(0), miner.recipe.mirror is None
     learns = foldable and learning.steps and miner.recipe.method == "isk"
     # Negatives that were mined under a bad start would move the minimum that descent then finds.
@@ -122,7 +122,7 @@ def _held_out(
     fit: Callable[[np.ndarray], Fit], labels: np.ndarray, windows: np.ndarray
 ) -> list[Fit]:
     """A fit without each fold in turn."""
-    return [fit(labels * (windows["fold"] != fold)) for fold in range(FOLDS)]
+    return [fit(labels * (windows["fold"] != fold)) for fold in range(folds.FOLDS)]
 
 
 def _mirror_helps(windows: np.ndarray, score: np.ndarray) -> bool:
