@@ -11,7 +11,6 @@ from jax.sharding import Mesh
 
 from jhough import isk
 from jhough.detector import validation
-from jhough.detector.boxes.encoder import MapEncoder
 from jhough.detector.boxes.training import (
     Training,
     labelled_angles,
@@ -46,11 +45,12 @@ STEPS = 8
 WORDS = 512
 # An object spans a descriptor at the least, and the largest window at the most.
 _RESOLUTIONS = (20, 320)
-# The window detector is kept in place of the network if its held-out AP is at most this much lower.
+# Given this many boxes of each class, the window detector is tried too: if the objects are of one
+# size, or else if the box detector has this held-out AP. Below that, a tie is mostly chance: on
+# horses the two tie, and the box detector does better on other images.
+_ENOUGH_TO_COMPARE, _EASY = 15, 0.99
+# For objects of one size, it is kept even if its held-out AP is this much lower.
 _NETWORK_GAIN = 0.01
-# It is tried if the box detector has this held-out AP, or the objects are of one size, given this
-# many boxes of each class.
-_EASY, _ENOUGH_TO_COMPARE = 0.94, 15
 
 
 def train(
@@ -189,7 +189,10 @@ class _Job:
             warnings.warn(f"{error}. Training with hand-made features", JhoughWarning, stacklevel=3)
             return windows(inventory)
         model, easy = self.train_boxes(inventory, network, None)
-        return max(windows(inventory), model, key=_merit) if easy else model
+        if not easy:
+            return model
+        plain, gain = windows(inventory), _NETWORK_GAIN * of_one_size(inventory)
+        return plain if _held_out_ap(plain) + gain >= _held_out_ap(model) else model
 
     def train_boxes(
         self, inventory: Inventory, network: Network, angles: tuple[float, float] | None
@@ -209,7 +212,7 @@ class _Job:
         model = Model(recipe=self.recipe, encoder=training.encoder, categories=categories)
         fewest = np.unique(inventory.label, return_counts=True)[1].min()
         guessed = len(training.inventory.label) > len(inventory.label)
-        easy = _merit(model) >= _EASY or of_one_size(inventory)
+        easy = _held_out_ap(model) >= _EASY or of_one_size(inventory)
         return model, easy and fewest >= _ENOUGH_TO_COMPARE and not (guessed or inventory.turned)
 
     def train_windows(self, inventory: Inventory, *, mesh: Mesh | None, **options: Any) -> Model:
@@ -248,7 +251,5 @@ def _check_angles(angles: Any) -> tuple[float, float] | None:
     )
 
 
-def _merit(model: Model) -> float:
-    """The mean held-out AP, less what the network has to gain."""
-    ap = np.mean([np.nan_to_num(own.ap) for own in model.validation.values()])
-    return float(ap) - _NETWORK_GAIN * isinstance(model.encoder, MapEncoder)
+def _held_out_ap(model: Model) -> float:
+    return float(np.mean([np.nan_to_num(own.ap) for own in model.validation.values()]))

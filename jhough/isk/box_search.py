@@ -132,7 +132,9 @@ def score_grid(frame: MapFrame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, 
     least = jnp.where(x < longer[0], least.clip(longer[0]), least)
     most = jnp.minimum(2 * size[1] - x, x - aspect[0]).clip(max=longer[1])
     most = jnp.where((width > 0) & (x <= longer[1]), most, -jnp.inf)
-    (a, b, c, t), least, y, most = stored((parabola, least, jnp.where(height > 0, y, jnp.nan), most))
+    (a, b, c, t), least, y, most = stored(
+        (parabola, least, jnp.where(height > 0, y, jnp.nan), most)
+    )
     score = a + t * (b + t * c)
     for own, table in zip(frame.maps, votes.tables, strict=True):
         score += score_all_boxes(vote_maps(own, table[:1])[0], grid.xs, grid.ys)

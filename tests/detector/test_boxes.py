@@ -159,6 +159,17 @@ def test_the_network_is_dropped_where_it_gains_nothing(monkeypatch):
     assert isinstance(model.encoder.front_end, jhough.detector.DenseSift)
 
 
+@pytest.mark.parametrize("one_size", [True, False])
+def test_a_near_tie_drops_the_network_only_for_objects_of_one_size(monkeypatch, one_size):
+    training, boxes, windows = jhough.detector.training, networks.ring_model(), scenes.ring_model()
+    monkeypatch.setattr(training._Job, "train_boxes", lambda *_: (boxes, True))
+    monkeypatch.setattr(training._Job, "train_windows", lambda *_, **__: windows)
+    monkeypatch.setattr(training, "_held_out_ap", lambda model: 1 if model is boxes else 0.995)
+    monkeypatch.setattr(training, "of_one_size", lambda _: one_size)
+    kept = networks.train(scenes.scenes([0]), front_end="auto")
+    assert kept is (windows if one_size else boxes)
+
+
 def from_three(rings, **options):
     """The F1 in a mosaic of scenes, of a model that was shown three of its rings."""
     parts = [scenes.scene(seed, rings) for seed in range(8)]

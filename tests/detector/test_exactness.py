@@ -90,6 +90,29 @@ def test_keypoints_have_the_local_weights_of_their_cells(window):
     assert not found[~present].any()
 
 
+def test_keypoints_are_learned_from_with_the_kernel_that_they_vote_with():
+    """Many words take the Gram matrix from pairs, and learning takes local weights from counts."""
+    rng, bandwidth, shape = np.random.default_rng(0), np.array([9, 14], np.float32), (4, 7, 9, 2)
+    encoder = Encoder(codebooks=(), front_end=KeypointSift(), channels=1)
+    kernel = fitting.Kernel(encoder.grid((3, 5)), (300,), TrainingConfig(), None)
+    settings = KernelSettings(log_bandwidth=np.log(bandwidth), log_c=0, log_gain=np.zeros(1, "f"))
+    word, present = rng.integers(0, 20, shape), rng.random(shape) < 0.4
+    inner = CellWords(word[:, 2:-2, 2:-2], present[:, 2:-2, 2:-2].astype("f"))
+    features = fitting.locally_weighted(
+        kernel.features(inner, 4), present.sum(axis=3, dtype="f"), settings, kernel
+    )
+    for example, own in enumerate(present):
+        apart = (
+            features.xy[example][:, None] - (np.argwhere(own)[:, 1::-1] - [4, 3]) * 6
+        ) / bandwidth
+        real, density = features.weight[example] > 0, np.exp(-(apart**2).sum(2) / 2).sum(1)
+        assert real.sum() == inner.weight[example].sum()
+        np.testing.assert_allclose(features.weight[example][real], 1 / density[real], rtol=1e-4)
+    assert kernel.gram_options(settings)["grid"] is None
+    on_grid = isk.gram(features, features, **kernel.options(settings))
+    np.testing.assert_allclose(fitting.gram_and_size(features, settings, kernel)[0], on_grid, 1e-4)
+
+
 def test_the_scores_of_detect_are_decision_values(trained):
     model, component = trained[:2]
     image = scenes.scene(51)[0]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jhough import isk, svm
-from jhough.isk import box_kernel
+from jhough.isk import box_kernel, box_search
 from jhough.isk.box_search import corner_poses, pose_corners
 
 RNG = np.random.default_rng(0)
@@ -39,6 +39,28 @@ def test_the_votes_for_every_box_are_the_table_times_its_pooled_features():
     np.testing.assert_allclose(
         isk.score_all_boxes(votes[0], xs, ys).ravel(), wanted[:, 0], atol=1e-3
     )
+
+
+def test_the_grid_scores_the_boxes_within_its_limits_and_no_others():
+    rng, extent = np.random.default_rng(1), np.array([90, 60], np.float32)
+    xs, ys = (np.sort(rng.random((n, 2), np.float32)) for n in (23, 17))
+    xs[-1] = ys[-1] = 0
+    usual = np.array([[3, 0.2], [0.4, 0.7]], np.float32)
+    limits = np.array([[2.2, -0.8, 2.8], [3.4, 1.2, 3.8]], np.float32)
+    frame = box_search.MapFrame((MAP,), extent / 2, extent, 0.0, None)
+    votes = isk.BoxVotes((CELLS[0][:1],), rng.normal(size=(1, 4)).astype("f"), np.ones(1, "f"))
+    found = jax.jit(box_search.score_grid)(
+        frame, votes, box_search.BoxGrid(xs, ys, limits, usual, 1)
+    )
+    x, y = np.log(np.diff(xs[:-1]).T * 90.0), np.log(np.diff(ys[:-1]) * 60.0)
+    values = np.stack([(x + y) / 2, x - y, np.maximum(x, y)], axis=-1)
+    size, aspect = np.moveaxis((values[..., :2] - usual[0]) / usual[1], -1, 0)
+    wanted = np.stack([size, aspect, size**2 / 2, aspect**2 / 2], axis=-1) @ votes.shape[0] + 1
+    wanted += isk.score_all_boxes(isk.vote_maps(MAP, CELLS[0][:1])[0], xs[:-1], ys[:-1])
+    allowed = np.all((values >= limits[0]) & (values <= limits[1]), axis=-1)
+    assert 0.1 < allowed.mean() < 0.9
+    wanted = np.pad(np.where(allowed, wanted, -np.inf), (0, 1), constant_values=-np.inf)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 def test_gram_is_the_sum_over_pairs_of_cells():

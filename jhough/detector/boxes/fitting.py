@@ -10,12 +10,11 @@ import numpy as np
 from jhough import svm
 from jhough.detector.boxes.examples import Examples
 from jhough.detector.folds import FOLDS
-from jhough.detector.model import KernelSettings, Learning
-from jhough.detector.ridge import ridge_regression
+from jhough.detector.learning import ridge_regression
+from jhough.detector.model import KernelSettings
 from jhough.detector.validation import warn_unless_converged
 from jhough.isk.box_kernel import MAX_IN_MATRIX, BoxFeatures, BoxKernel, products
 from jhough.isk.box_search import BoxVotes
-from jhough.runtime.descent import descend
 from jhough.runtime.sizes import batches, bucket, pad_to
 
 # The settings that suited the validation images of most sets: the bandwidth in model pixels, C,
@@ -126,7 +125,10 @@ def fit_svms(problem: Problem, settings: KernelSettings, label: str) -> FoldFits
         kernel = BoxKernel(problem.features, *values)
         gram, unit = kernel.operator(), float(kernel.size(problem.labels > 0))
     else:
-        size, kernel = bucket(count, minimum=_CAPACITY, steps=1), _BlockKernel(problem.features, *values)
+        size, kernel = (
+            bucket(count, minimum=_CAPACITY, steps=1),
+            _BlockKernel(problem.features, *values),
+        )
         gram = kernel.gram(size)
         unit = gram.diagonal()[:count][problem.labels > 0].mean() + 1e-12
     rest = problem.labels, problem.folds, np.float32(settings.c / unit) * problem.weights
@@ -174,38 +176,11 @@ def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
     return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, moves)
 
 
-def _loss(
-    settings: KernelSettings, batch: tuple[Problem, KernelSettings, KernelSettings, Any]
-) -> jax.Array:
-    problem, free, usual, objects = batch
-    settings = jax.tree.map(jnp.where, free, settings, jax.lax.stop_gradient(settings))
-    c = jnp.exp(settings.log_c) * problem.weights
-    kernel = BoxKernel(problem.features, jnp.exp(settings.log_bandwidth), jnp.exp(settings.log_gain))
-    loss = kernel.held_out_loss(
-        problem.labels, problem.folds, c=c, judged=problem.judged, num_folds=FOLDS
+def held_out_loss(settings: KernelSettings, apart: Any, batch: tuple[Problem, Any]) -> jax.Array:
+    """The `learning.Loss` of a problem with so many objects."""
+    problem, objects = batch
+    bandwidth, c, gains = map(jnp.exp, (settings.log_bandwidth, settings.log_c, settings.log_gain))
+    loss = BoxKernel(problem.features, bandwidth, gains).held_out_loss(
+        problem.labels, problem.folds, c=c * problem.weights, judged=problem.judged, num_folds=FOLDS
     )
-    apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
-    return loss + _PRIOR / objects * sum(jax.tree.leaves(apart))
-
-
-def learn_settings(
-    problem: Problem,
-    start: KernelSettings,
-    usual: KernelSettings,
-    learning: Learning,
-    objects: int,
-    *,
-    progress: bool,
-) -> tuple[KernelSettings, np.ndarray]:
-    """Descends the held-out loss, with a prior at `usual`. Gives the best, and each loss."""
-    batch = problem.padded(SAMPLE), learning.free, usual, np.float32(objects)
-    descent = descend(
-        _loss,
-        start,
-        [jax.device_put(batch)],
-        optimiser=learning.optimiser,
-        steps=learning.steps,
-        description="learning the settings",
-        progress=progress,
-    )
-    return jax.device_get(descent.best), descent.loss
+    return loss + _PRIOR / objects * apart

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jhough.detector.boxes import fitting
@@ -11,6 +12,7 @@ from jhough.detector.boxes.examples import EASY, Examples, Sampler, joined
 from jhough.detector.boxes.fitting import FoldFits, Problem
 from jhough.detector.boxes.scenes import Scene
 from jhough.detector.folds import foldable
+from jhough.detector.learning import descend_settings
 from jhough.detector.model import KernelSettings, Learning
 from jhough.isk.box_search import BoxVotes
 
@@ -104,6 +106,8 @@ class Learner:
         problem = self.problem(some)
         self.settings = start
         if learning.steps and foldable(problem.labels, problem.folds):
-            self.settings, self.loss_curve = fitting.learn_settings(
-                problem, start, usual, learning, len(self.sampler.sides), progress=progress
+            batch = problem.padded(fitting.SAMPLE), np.float32(len(self.sampler.sides))
+            descent = descend_settings(
+                fitting.held_out_loss, batch, start, usual, learning, progress=progress
             )
+            self.settings, self.loss_curve = jax.device_get(descent.best), descent.loss

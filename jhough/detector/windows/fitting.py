@@ -12,14 +12,14 @@ from jax.sharding import Mesh
 
 from jhough import isk, svm
 from jhough.detector.folds import FOLDS
+from jhough.detector.learning import descend_settings, ridge_regression
 from jhough.detector.model import KernelSettings, Learning, TrainingConfig
-from jhough.detector.ridge import ridge_regression
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
 from jhough.isk.box_kernel import MAX_IN_MATRIX
 from jhough.isk.windows import make_window
 from jhough.ops.sharding import everywhere
-from jhough.runtime.descent import Descent, descend
+from jhough.runtime.descent import Descent
 from jhough.runtime.sizes import bucket, pad_to
 
 # The ridge of the regression of box edges, in units of `isk.kernel_size`.
@@ -256,13 +256,12 @@ def learn_settings(
     """
     size = len(features.word)
     batch = features, *jax.tree.map(lambda own: pad_to(own, size), (labels, folds, counts))
-    return descend(
-        _HeldOutLoss(kernel),
+    return descend_settings(
+        _held_out_loss,
+        (*batch, kernel),
         start,
-        [(*batch, learning.free)],
-        optimiser=learning.optimiser,
-        steps=learning.steps,
-        description="learning the bandwidth",
+        kernel.usual_settings(),
+        learning,
         progress=progress,
     )
 
@@ -279,28 +278,18 @@ def locally_weighted(
     return dataclasses.replace(features, weight=features.weight / jnp.where(own > 0, own, 1))
 
 
-@dataclasses.dataclass(frozen=True)
-class _HeldOutLoss:
-    """Equal for equal kernels, unlike a closure, so that its program is compiled once."""
-
-    kernel: Kernel
-
-    def __call__(self, settings: KernelSettings, batch: Any) -> jax.Array:
-        features, labels, folds, counts, free = batch
-        fixed = jax.lax.stop_gradient(settings)
-        settings = jax.tree.map(jnp.where, free, settings, fixed)
-        if counts is not None:
-            features = locally_weighted(features, counts, settings, self.kernel)
-        loss = isk.held_out_loss(
-            self.kernel.gained(features, settings),
-            labels,
-            folds,
-            c=jnp.exp(settings.log_c),
-            dense=True,
-            num_folds=FOLDS,
-            tol=_LEARNING_TOL,
-            **self.kernel.gram_options(settings),
-        )
-        usual = self.kernel.usual_settings()
-        apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
-        return jnp.log(jnp.exp(loss) + _PRIOR * sum(jax.tree.leaves(apart)))
+def _held_out_loss(settings: KernelSettings, apart: Any, batch: Any) -> jax.Array:
+    features, labels, folds, counts, kernel = batch
+    if counts is not None:
+        features = locally_weighted(features, counts, settings, kernel)
+    loss = isk.held_out_loss(
+        kernel.gained(features, settings),
+        labels,
+        folds,
+        c=jnp.exp(settings.log_c),
+        dense=True,
+        num_folds=FOLDS,
+        tol=_LEARNING_TOL,
+        **kernel.gram_options(settings),
+    )
+    return jnp.log(jnp.exp(loss) + _PRIOR * apart)

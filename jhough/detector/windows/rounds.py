@@ -168,7 +168,10 @@ def _learn(
     """Learns the settings on a random sample of the windows."""
     size = min(_padded(len(windows)), _MAX_SAMPLE)
     some = miner.rng.permutation(windows)[:size]
-    problem, counts = (kernel.features(miner.cut(some, None), size), some["label"], some["fold"]), None
+    problem, counts = (
+        (kernel.features(miner.cut(some, None), size), some["label"], some["fold"]),
+        None,
+    )
     if kernel.local:
         counts = miner.cut(some, None, DENSITY_CONTEXT).weight.sum(axis=-1, dtype=np.float32)
     descent = fitting.learn_settings(
