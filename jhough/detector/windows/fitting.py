@@ -12,12 +12,14 @@ from jax.sharding import Mesh
 
 from jhough import isk, svm
 from jhough.detector.folds import FOLDS
+from jhough.detector.learning import descend_settings, ridge_regression
 from jhough.detector.model import KernelSettings, Learning, TrainingConfig
 from jhough.detector.windows.encoder import Encoder
 from jhough.detector.windows.views import CellWords
 from jhough.isk.box_kernel import MAX_IN_MATRIX
+from jhough.isk.windows import make_window
 from jhough.ops.sharding import everywhere
-from jhough.runtime.descent import Descent, descend
+from jhough.runtime.descent import Descent
 from jhough.runtime.sizes import bucket, pad_to
 
 # The ridge of the regression of box edges, in units of `isk.kernel_size`.
@@ -31,6 +33,9 @@ _USUAL_GAIN = 0.7
 _PRIOR = 5e-4
 # The solver's tolerance while settings are learned, where only the gradient's sign is used.
 _LEARNING_TOL = 1e-2
+# With this many words, so few keypoints share one that visiting those pairs is quicker than
+# blurring a table for each example.
+_MANY_WORDS = 256
 
 
 @jax.tree_util.register_static
@@ -83,6 +88,11 @@ class Kernel:
             "scale_window": self.recipe.scale_window,
             "grid": self.grid,
         }
+
+    def gram_options(self, settings: KernelSettings) -> dict[str, Any]:
+        """`options` for a Gram matrix. Features lie on the grid, so both of its paths agree."""
+        sparse = self.grid.scales is not None and sum(self.kind_sizes) >= _MANY_WORDS
+        return self.options(settings) | {"grid": None if sparse else self.grid}
 
     def features(self, cells: CellWords, size: int) -> isk.Features:
         """Blocks of cells, centred on the window, as `size` examples with padding."""
@@ -184,14 +194,9 @@ def fit_edges(
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
     kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(moves)
     gram, unit = gram_and_size(features, settings, kernel)
-    # The last row and column make the coefficients sum to zero, as an unpenalised bias needs.
-    system = np.ones((count + 1, count + 1))
-    system[:-1, :-1] = np.asarray(gram)[:count, :count] / float(unit) + _RIDGE * np.eye(count)
-    system[-1, -1] = 0
-    solved = np.linalg.solve(system, pad_to(moves, count + 1)).astype(np.float32)
-    columns = pad_to(solved[:-1] / float(unit), len(gram)).T
-    tables = np.stack([vote_table(features, column, settings, kernel) for column in columns], -1)
-    return isk.Votes(jax.device_put(tables), jax.device_put(solved[-1]))
+    rows, bias = ridge_regression(np.asarray(gram)[:count, :count], moves, _RIDGE * float(unit))
+    tables = [vote_table(features, pad_to(row, len(gram)), settings, kernel) for row in rows]
+    return isk.Votes(*jax.device_put((np.stack(tables, -1), bias)))
 
 
 def gram_and_size(
@@ -207,7 +212,7 @@ def _gram_and_size(
     features: isk.Features, settings: KernelSettings, kernel: Kernel
 ) -> tuple[jax.Array, ...]:
     features = kernel.gained(features, settings)
-    gram = isk.gram(features, features, **kernel.options(settings), mesh=kernel.mesh)
+    gram = isk.gram(features, features, **kernel.gram_options(settings), mesh=kernel.mesh)
     both = gram, isk.kernel_size(features, kernel.grid)
     return both if kernel.mesh is None else everywhere(both, kernel.mesh)
 
@@ -241,42 +246,50 @@ def learn_settings(
     kernel: Kernel,
     learning: Learning,
     *,
+    counts: np.ndarray | None,
     progress: bool,
 ) -> Descent[KernelSettings]:
-    """Descends the held-out loss. Keypoints come unweighted, with `DENSITY_CONTEXT` cells."""
+    """Descends the held-out loss.
+
+    For local weights, keypoints come unweighted, with their `counts` in the cells in and around
+    each window.
+    """
     size = len(features.word)
-    batch = features, pad_to(labels, size), pad_to(folds, size), learning.free
-    return descend(
-        _HeldOutLoss(kernel),
+    batch = features, *jax.tree.map(lambda own: pad_to(own, size), (labels, folds, counts))
+    return descend_settings(
+        _held_out_loss,
+        (*batch, kernel),
         start,
-        [batch],
-        optimiser=learning.optimiser,
-        steps=learning.steps,
-        description="learning the bandwidth",
+        kernel.usual_settings(),
+        learning,
         progress=progress,
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class _HeldOutLoss:
-    """Equal for equal kernels, unlike a closure, so that its program is compiled once."""
+def locally_weighted(
+    features: isk.Features, counts: jax.Array, settings: KernelSettings, kernel: Kernel
+) -> isk.Features:
+    """`isk.local_weights` from ``[n, rows, cols]`` counts of keypoints, and so in linear time."""
+    grid, around = kernel.grid, isk.Grid(counts.shape[1:3], kernel.grid.stride)
+    window = make_window(jnp.exp(settings.log_bandwidth), kernel.recipe.window, dtype=np.float32)
+    near = window.between(*(jnp.asarray(own.xy, np.float32) for own in (around, grid)))
+    density = jnp.matmul(counts.reshape(len(counts), -1), near, precision="highest")
+    own = jnp.take_along_axis(density, grid.cell(features.xy)[0], axis=1)
+    return dataclasses.replace(features, weight=features.weight / jnp.where(own > 0, own, 1))
 
-    kernel: Kernel
 
-    def __call__(self, settings: KernelSettings, batch: Any) -> jax.Array:
-        features, labels, folds, free = batch
-        fixed = jax.lax.stop_gradient(settings)
-        settings = jax.tree.map(jnp.where, free, settings, fixed)
-        loss = isk.held_out_loss(
-            self.kernel.gained(features, settings),
-            labels,
-            folds,
-            c=jnp.exp(settings.log_c),
-            dense=not self.kernel.local,
-            num_folds=FOLDS,
-            tol=_LEARNING_TOL,
-            **self.kernel.options(settings),
-        )
-        usual = self.kernel.usual_settings()
-        apart = jax.tree.map(lambda f, a, b: jnp.sum(f * (a - b) ** 2), free, settings, usual)
-        return jnp.log(jnp.exp(loss) + _PRIOR * sum(jax.tree.leaves(apart)))
+def _held_out_loss(settings: KernelSettings, apart: Any, batch: Any) -> jax.Array:
+    features, labels, folds, counts, kernel = batch
+    if counts is not None:
+        features = locally_weighted(features, counts, settings, kernel)
+    loss = isk.held_out_loss(
+        kernel.gained(features, settings),
+        labels,
+        folds,
+        c=jnp.exp(settings.log_c),
+        dense=True,
+        num_folds=FOLDS,
+        tol=_LEARNING_TOL,
+        **kernel.gram_options(settings),
+    )
+    return jnp.log(jnp.exp(loss) + _PRIOR * apart)
