@@ -22,6 +22,7 @@ import numpy as np
 import jhough
 from benchmarks import frames, sets, timing
 from benchmarks.timing import report
+lazy from benchmarks.peer_torch import Correlator, turned
 
 HD, ALL_ANGLES, STREAM = frames.FRAMES["1080p"], (-180, 180), 32
 
@@ -50,15 +51,13 @@ def corrmatch_best(image, crop, rotation="disabled"):
                 compiled = template.compile_no_rotation(max_levels=levels)
             matcher = compiled.matcher(corrmatch.MatchConfig(rotation=rotation, parallel=True))
             matcher.match_image(image)
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             continue
         return lambda: matcher.match_image(image)
     raise RuntimeError("corrmatch refuses this template")
 
 
 def torch_best(image, crop, angles=(0,)):
-    from benchmarks.peer_torch import Correlator, turned
-
     correlator = Correlator(turned(crop, angles), image.shape)
     return lambda: correlator.best(image)
 
@@ -118,8 +117,6 @@ def opencv_maps(image, crops):
 
 
 def torch_maps(image, crops):
-    from benchmarks.peer_torch import Correlator
-
     correlator = Correlator(crops, image.shape)
     return lambda: len(correlator.maps(image))
 

@@ -1,5 +1,6 @@
 """Tells mkdocstrings, which reads the source without running it, which names are public."""
 
+import inspect
 import re
 
 import griffe
@@ -12,13 +13,15 @@ SHARED_ENTRY = re.compile(r"^    (\w+(?:, \w+)+)(: .*(?:\n {8}.*)*)", re.M)
 
 class PublicNames(griffe.Extension):
     def on_package(self, *, pkg, **_):
-        """Adds the names that the package loads lazily, and lists those at the top level only."""
+        """Lists the names of the top level there alone, and leaves the packages to their pages."""
         if pkg.name == "jhough":
-            pkg.exports = list(jhough._HOME)
-            for name, module in jhough._HOME.items():
-                pkg.set_member(name, griffe.Alias(name, f"jhough.{module}.{name}"))
-                if exports := pkg[module].exports:
-                    pkg[module].exports = [other for other in exports if str(other) != name]
+            pkg.exports = [
+                name for name in pkg.exports if not inspect.ismodule(getattr(jhough, str(name)))
+            ]
+            top = set(map(str, pkg.exports))
+            for module in pkg.modules.values():
+                if module.exports:
+                    module.exports = [name for name in module.exports if str(name) not in top]
 
     def on_instance(self, *, obj, **_):
         """Gives each name of a shared entry its own, so that each is shown with its shape."""

@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
-from jhough.detector.windows.describing import signature
-from jhough.features.pretrained import DEFAULT_NETWORK, Network, checksum, load_network
 from jhough.io.files import PathLike, reading, replacing
 from jhough.matcher import Template, schema
 from jhough.records import JhoughError
 from jhough.runtime.forks import check_not_forked
+lazy from jhough.detector.windows.describing import signature
+lazy from jhough.features.pretrained import DEFAULT_NETWORK, Network, checksum, load_network
 
 VERSION = 2
 # Unpacked. Each aspect ratio of each class takes about 3 MiB.

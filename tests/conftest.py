@@ -14,8 +14,6 @@ QUICK_FLAGS = [
     "--xla_backend_extra_options=xla_cpu_disable_slp_vectorizer,xla_cpu_disable_loop_unrolling",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
-if jax.__version_info__ < (0, 11):  # later versions abort on this flag
-    QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 QUICK = os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_FLAGS)) == " ".join(QUICK_FLAGS)
 # No optimisation at all halves that again, but the programs run five times as long. It suits the
 # tests that run each of theirs once or twice: those of these folders, and those with the mark.

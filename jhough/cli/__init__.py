@@ -16,6 +16,7 @@ from jhough.cli.arguments import parse
 from jhough.cli.cache import compilation_cache, handle_warning
 from jhough.cli.messages import print_message
 from jhough.records import JhoughError
+lazy from jhough.cli.commands import run
 
 # What a shell reports of a program that Ctrl-C or a closed pipe has ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -32,9 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with _exit_on_signals(), compilation_cache(), _warnings_as_lines():
-            from jhough.cli.commands import run  # JAX and OpenCV read their settings on import
-
-            failed = run(args)
+            failed = run(args)  # imports JAX and OpenCV, which then read their settings
             sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
+lazy from importlib.metadata import version
 
 
 class _Parser(argparse.ArgumentParser):
@@ -15,8 +16,6 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version  # slow, so only when asked
-
         print("jhough", version("jhough"))
         parser.exit()
 

@@ -1,9 +1,9 @@
 """Runs the commands. `match` and `detect`, which work in batches, are in `search`."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 import jhough
 from jhough import plot
@@ -18,16 +18,13 @@ from jhough.cli.inputs import (
 from jhough.cli.messages import print_message
 from jhough.cli.outputs import PICTURE_SUFFIXES, Outputs, is_picture
 from jhough.cli.search import detect, match
-from jhough.demo import run as run_demo
-from jhough.detector import Model, explain
 from jhough.io.files import recording_reads
 from jhough.matcher import Template
 from jhough.ops import gradient_field
 from jhough.records import JhoughError
 from jhough.storage import is_saved
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from jhough.demo import run as run_demo
+lazy from jhough.detector import Model, explain
 
 _TRAINING_OPTIONS = ("seed", "front_end", "weights", "angles", "bandwidth", "c", "steps")
 _WINDOW_OPTIONS = ("method", "window", "words", "resolution")
@@ -118,12 +115,12 @@ def _loss_curves(tuned: Model | Template) -> dict[str, tuple[np.ndarray, ...]]:
     return {name: (curve,) for name, curve in tuned.curves().items()}
 
 
-def _draw_template(template: Template) -> "Figure":
+def _draw_template(template: Template) -> Figure:
     field = np.mean(gradient_field(template.pixels), axis=2)
     return plot.template(template.picture, field=field, mask=template.mask, title=template.label)
 
 
-def _draw_votes(model: Model, args: Namespace) -> "Figure":
+def _draw_votes(model: Model, args: Namespace) -> Figure:
     image = jhough.read_image(args.image, channels=args.channels, project=args.project)
     if not len(best := jhough.detect(image, model, top=1)):
         raise JhoughError(f"{args.image} is too small for any of the model's windows")

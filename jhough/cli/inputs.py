@@ -10,13 +10,13 @@ import numpy as np
 
 import jhough
 from jhough.cli.messages import print_message
-from jhough.detector import Model
 from jhough.io.datasets import list_labels, to_dataset
 from jhough.io.images import choose_channels, read_picture
 from jhough.io.splits import Purpose, default_split
 from jhough.matcher import Template
 from jhough.records import Dataset, JhoughError
 from jhough.storage import is_saved, load
+lazy from jhough.detector import Model
 
 POSE_OPTIONS = ("angles", "scales", "polarity", "tilt", "mirror")
 

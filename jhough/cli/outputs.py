@@ -6,16 +6,15 @@ import os
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.figure import Figure
 
 from jhough.cli.messages import print_message
 from jhough.io.files import PathLike, check_writable, make_folder, replace_file, replacing
 from jhough.io.headers import FIGURE_TAG
 from jhough.io.results import TextFormat, Write
 from jhough.records import Frame, Hits, JhoughError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
@@ -55,7 +54,7 @@ class Outputs:
         for path in filter(None, (*files, *pictures[:1])):
             check_writable(path)
 
-    def save_figure(self, name: str, figure: "Figure") -> None:
+    def save_figure(self, name: str, figure: Figure) -> None:
         """Writes a figure. One whose name was used before gets a number."""
         self._check_unread(path := self._path(name, self._drawn))  # a video may outrun its plan
         kind = path.suffix[1:].lower()

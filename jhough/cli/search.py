@@ -7,9 +7,9 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 import jhough
 from jhough import plot
@@ -22,9 +22,6 @@ from jhough.matcher import Template
 from jhough.records import Frame, Hits, JhoughError
 from jhough.runtime.options import some_labels
 from jhough.runtime.progress import progress_bar
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def match(args: Namespace) -> bool:
@@ -57,7 +54,7 @@ def _templates(args: Namespace) -> list[Template]:
     return [jhough.make_template(picture, label=label, **given_options(args, *POSE_OPTIONS))]
 
 
-def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> "Figure":
+def _draw_match(templates: list[Template], image: np.ndarray, found: Hits) -> Figure:
     """The hits, and the score map at the best one's pose: all poses would take far longer."""
     if not len(found):
         return plot.hits(image, found)
@@ -72,7 +69,7 @@ def _search(
     args: Namespace,
     labels: Sequence[str],
     find: Callable[[np.ndarray], Hits],
-    draw: Callable[[np.ndarray, Hits], "Figure"],
+    draw: Callable[[np.ndarray, Hits], Figure],
 ) -> bool:
     """Writes the hits of each image as they come, and carries on past an image that fails."""
     batch = InputImages(args)

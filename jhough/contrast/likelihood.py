@@ -9,6 +9,7 @@ to L. This follows from the paper's Eq. 10; its Eqs. 12 to 16 are misprinted.
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
+lazy import chex
 
 from jhough.ops.correlation import correlate, fast_size, spectra
 from jhough.ops.gradients import Field
@@ -47,8 +48,6 @@ def pixel_log_odds(
 
 def as_planes(field: ArrayLike) -> Field:
     """Splits an ``[h, w, 2]`` or ``[h, w, c, 2]`` field into two ``[c, h, w]`` components."""
-    import chex  # slow to import, and a search does not come here
-
     array = jnp.asarray(field)
     chex.assert_rank(array, {3, 4})
     chex.assert_axis_dimension(array, -1, 2)

@@ -109,7 +109,7 @@ class Queue(NamedTuple):
     ) -> tuple["Queue", Float[Array, " count"], Int[Array, " count"]]:
         """Takes the best peaks, and gives their scores and places; -inf for any beyond `most`.
 
-        Of the peaks in one row that lie a multiple of `_FOLDED` places apart, it takes one at a time.
+        Of the peaks in a row that lie a multiple of `_FOLDED` places apart, it takes one at a time.
         """
         row = lax.top_k(self.best, count)[1]
         keys = self.peaks[row].astype(jnp.int32) * _ROW + np.arange(_ROW, dtype=np.int32)

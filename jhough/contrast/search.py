@@ -150,7 +150,8 @@ class PeakSearch(NamedTuple):
         query = self.query
         sure = jnp.where(query.minimum > -jnp.inf, query.minimum, self.octave.target.threshold)
         sure = jnp.maximum(ranking.cutoffs[1], sure)
-        spare = (taken < _SPARE_PEAKS * query.share + 4 * query.tops[0]) & (query.minimum == -jnp.inf)
+        early = taken < _SPARE_PEAKS * query.share + 4 * query.tops[0]
+        spare = early & (query.minimum == -jnp.inf)
         needed = jnp.where(spare, jnp.minimum(ranking.cutoffs[0], sure), sure)
         return Progress(ranking, taken, jnp.where(query.prune, needed, -jnp.inf))
 

@@ -108,7 +108,6 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
     steps = jnp.stack([planes[..., 1:, :-1], planes[..., :-1, 1:]], 1) - planes[:, None, :, 1:, 1:]
     steps = jnp.pad(jnp.where(jnp.isnan(steps), 0, steps), [(0, 0)] * 3 + [(0, 1)] * 2)
     scales = jnp.stack([steps[1], blur(steps[1], _PROBE)])
-    # JAX 0.10 on a CPU crashes on a sum over seven axes, which `vmap` of `grad` would make of this.
     steps, scales = (own.reshape(2, -1, GRID) for own in (steps, scales))
     products = folded_sum(steps[:, None] * scales, -2).sum(-1)
     ratio = jnp.clip(products[:, 1] / jnp.maximum(products[:, 0], TINY), 0, 0.95) ** 2

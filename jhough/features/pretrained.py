@@ -8,6 +8,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
+lazy import huggingface_hub.constants
+lazy from safetensors import SafetensorError
+lazy from safetensors.numpy import load_file
 
 from jhough.features.dinov2 import Weights
 from jhough.records import JhoughError
@@ -49,9 +52,6 @@ def load_network(
     folder: str | os.PathLike[str] | None = None, *, name: str = DEFAULT_NETWORK
 ) -> Network:
     """Reads DINOv2's weights from a folder, or else from the hub's cache or the hub itself."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
     path = _from_hub(name) if folder is None else Path(folder)
     path = path / _FILE if path.is_dir() else path
     try:
@@ -63,8 +63,6 @@ def load_network(
 
 
 def _from_hub(name: str) -> Path:
-    import huggingface_hub.constants
-
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, _FILE), str):
         return Path(cached)
     if not huggingface_hub.constants.HF_HUB_OFFLINE:

@@ -136,5 +136,10 @@ def _annotations(name: str, boxes: Any, labels: Any) -> list[Annotation]:
     if names.shape not in ((), (len(rows),)):
         raise JhoughError(f"{name} has {len(rows)} boxes but {names.size} labels")
     return list(
-        map(Annotation, rows.reshape(len(rows), -1).tolist(), np.broadcast_to(names, len(rows)))
+        map(
+            Annotation,
+            rows.reshape(len(rows), -1).tolist(),
+            np.broadcast_to(names, len(rows)),
+            strict=True,
+        )
     )

@@ -4,6 +4,8 @@ import math
 import unicodedata
 from pathlib import Path
 
+lazy from bs4 import UnicodeDammit
+
 from jhough.io.files import reading
 from jhough.io.geometry import rotated_corners
 from jhough.records import JhoughError
@@ -14,8 +16,6 @@ MAX_LABEL_BYTES = 2**29
 
 def read_text(path: Path) -> str:
     """The text of a label file: as its byte-order mark says, or UTF-8, or else Windows-1252."""
-    from bs4 import UnicodeDammit  # slow to import, and most searches read no labels
-
     with reading(path, limit=MAX_LABEL_BYTES) as file:
         data = file.read()
     text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup if data else ""

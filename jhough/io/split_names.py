@@ -3,11 +3,8 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from jhough.records import JhoughError
-
-Part = TypeVar("Part")
 
 # The names that splits go by, in any letter case, and with a year as in val2017.
 _SPLIT_NAMES = {
@@ -26,7 +23,7 @@ def split_kind(name: str) -> str | None:
     return next(kinds, None)
 
 
-def choose_split(splits: Mapping[str, Part], split: str, source: Path) -> Part:
+def choose_split[Part](splits: Mapping[str, Part], split: str, source: Path) -> Part:
     """The part of a data set that has this name, or another spelling of it."""
     kind = split_kind(split) if split.isalpha() else None
     alike = [n for n in splits if n.lower() == split.lower() or (kind and split_kind(n) == kind)]

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,8 +16,6 @@ from jhough.io.files import PathLike, reading
 from jhough.io.headers import read_header
 from jhough.io.images import Channels, Projection, choose_channels, read_image
 from jhough.records import Frame, JhoughError, JhoughWarning
-
-Item = TypeVar("Item")
 
 VIDEO_SUFFIXES = frozenset(
     ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .webm .wmv".split()  # noqa: SIM905
@@ -52,7 +50,7 @@ class Video(Iterable[np.ndarray]):
     def __repr__(self) -> str:
         return f"Video({self.path!r}, {self.stated_frames} frames at {self.fps:g} a second)"
 
-    def with_frames(self, results: Iterable[Item]) -> Iterator[tuple[Frame, Item]]:
+    def with_frames[Item](self, results: Iterable[Item]) -> Iterator[tuple[Frame, Item]]:
         """Pairs what was computed from each frame, in order, with that frame's index and time."""
         for index, result in enumerate(results):
             yield Frame(self.path, index, self.times[index]), result
@@ -71,7 +69,7 @@ class Video(Iterable[np.ndarray]):
         pixels = cv2.cvtColor(stored, cv2.COLOR_BGR2RGB)
         return np.ascontiguousarray(choose_channels(pixels, self._channels, self.path))
 
-    def _grab_frames(self) -> Generator[Any, None, None]:
+    def _grab_frames(self) -> Generator[Any]:
         """Yields the decoder at each frame, and notes the frame's time."""
         count = 0
         with _opened(self.path) as capture:
@@ -121,7 +119,7 @@ def read_frame(frame: Frame, channels: Channels = None, project: Projection = No
     return read_image(frame.path, page=frame.index, channels=channels, project=project)
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Yields the items, none of which is None, while a thread makes the next one."""
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(next, items, None)

@@ -125,7 +125,7 @@ def score_grid(frame: MapFrame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, 
     x, y = (jnp.log(jnp.maximum(side, 1e-3)) for side in (width, height))
     heights = jnp.exp(grid.usual[0, 0] + np.arange(-1, 2, dtype=np.float32))[:, None]
     shape = shape_features(width, heights, grid.usual)
-    below, at, above = sum(map(jnp.multiply, shape, votes.shape[0]), votes.bias[0])
+    below, at, above = sum(map(jnp.multiply, shape, votes.shape[0], strict=True), votes.bias[0])
     parabola = at, (above - below) / 2, (above + below) / 2 - at, y - grid.usual[0, 0]
     size, aspect, longer = grid.limits.T
     least = jnp.maximum(2 * size[0] - x, x - aspect[1])

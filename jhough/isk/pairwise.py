@@ -173,7 +173,9 @@ def _tile_gradient(
     if a.scale is not None and b.scale is not None:
         sizes = a.scale, b.scale, window.scale_ratio
         slope = terms * (-math.log(2) if window.scale_kind == "gaussian" else 0)
-        d_sa, d_sb, d_ratio = map(jnp.divide, along(slope, *map(jnp.log, sizes)), sizes)
+        d_sa, d_sb, d_ratio = map(
+            jnp.divide, along(slope, *map(jnp.log, sizes)), sizes, strict=True
+        )
     return (
         dataclasses.replace(window, bandwidth=jnp.stack([d_bx, d_by]), scale_ratio=d_ratio),
         _Values(d_xa, d_ya, _row_sums(terms, b), d_sa),

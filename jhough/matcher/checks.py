@@ -72,7 +72,7 @@ def check_region(region: Any, size: tuple[int, ...]) -> tuple[float, ...]:
         return (0, 0, *size)
     try:
         box = np.asarray(region, float).reshape(2, 2).clip(0, size).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         box = np.zeros(4)
     if not np.all(box[:2] < box[2:]):
         raise JhoughError(

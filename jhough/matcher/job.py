@@ -222,7 +222,7 @@ def start_batch(jobs: list[Job], size: int, mesh: Mesh | None) -> Callable[[], l
             lambda *leaves: np.stack(leaves), *(job.arguments(k) for job in filled)
         )
         ranking = search_batch((*stacked, ranking), program, mesh)
-    return lambda: list(map(Job.finish, jobs, read_each(ranking, len(jobs))))
+    return lambda: list(map(Job.finish, jobs, read_each(ranking, len(jobs)), strict=True))
 
 
 def as_hits(templates: list[Template], rows: Row, size: tuple[int, ...]) -> Hits:

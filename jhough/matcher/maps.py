@@ -130,7 +130,7 @@ def _traced_maps(image: Any, templates: list[Template], valid: Any) -> jax.Array
 
 
 def _corners(width: int, height: int, tiling: Tiling) -> np.ndarray:
-    rows, columns = map(range, (0, 0), (height, width), tiling.step)
+    rows, columns = map(range, (0, 0), (height, width), tiling.step, strict=True)
     return np.array([(x, y) for y in rows for x in columns], np.int32)
 
 

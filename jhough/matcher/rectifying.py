@@ -64,7 +64,7 @@ def _shape(frame: Any, zoom: float) -> tuple[int, int]:
     check_positive("zoom", zoom, [()])
     try:
         width, height = map(operator.index, frame.size if isinstance(frame, Template) else frame)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         width = height = 0
     if min(width, height) < 1:
         raise JhoughError(

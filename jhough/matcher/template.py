@@ -299,7 +299,7 @@ def _pair(
 ) -> tuple[float, float]:
     try:
         first, second = (float(value) for value in given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         first = second = np.nan
     if not (np.isfinite(first) and (np.isfinite(second) or (endless and second > 0))):
         raise JhoughError(f"{name} must be two finite numbers {form}, not {given!r}")

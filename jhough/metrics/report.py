@@ -92,7 +92,7 @@ class Report(Figures):
         table += [self._row("mean", "", self)] if len(self.labels) > 1 else []
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)])
             for row in table
         ]
         return "\n".join([self.heading, *lines])

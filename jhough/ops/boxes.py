@@ -5,19 +5,18 @@ stay in NumPy and in float64.
 """
 
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-Boxes = TypeVar("Boxes", np.ndarray, jax.Array)
 # Labels go past the frame if this share of them does, by more than a pixel.
 _PAST_THE_FRAME = 0.02
 
 
-def box_area(box: Boxes) -> Boxes:
+def box_area[Boxes: (np.ndarray, jax.Array)](box: Boxes) -> Boxes:
     """The area of each of ``[..., 4]`` boxes; 0 for one turned inside out."""
     return (box[..., 2] - box[..., 0]).clip(0) * (box[..., 3] - box[..., 1]).clip(0)
 
@@ -28,36 +27,36 @@ def stop_at_frame(box: np.ndarray, size: np.ndarray) -> bool:
     return bool(past.mean() < _PAST_THE_FRAME)
 
 
-def box_corners(box: Boxes) -> Boxes:
+def box_corners[Boxes: (np.ndarray, jax.Array)](box: Boxes) -> Boxes:
     """The ``[..., 4, 2]`` corners of ``[..., 4]`` boxes, clockwise from the top left."""
     return box[..., np.array([[0, 1], [2, 1], [2, 3], [0, 3]])]
 
 
-def bounding_box(corners: Boxes) -> Boxes:
+def bounding_box[Boxes: (np.ndarray, jax.Array)](corners: Boxes) -> Boxes:
     """The upright ``[..., 4]`` boxes around ``[..., k, 2]`` points."""
     xp: Any = corners.__array_namespace__()
     return xp.concat([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
 
 
-def intersection(a: Boxes, b: Boxes) -> Boxes:
+def intersection[Boxes: (np.ndarray, jax.Array)](a: Boxes, b: Boxes) -> Boxes:
     """The ``[n, m]`` areas common to ``[n, 4]`` and ``[m, 4]`` boxes."""
     width = a[:, None, 2].clip(max=b[:, 2]) - a[:, None, 0].clip(min=b[:, 0])
     height = a[:, None, 3].clip(max=b[:, 3]) - a[:, None, 1].clip(min=b[:, 1])
     return width.clip(0) * height.clip(0)
 
 
-def share(part: Boxes, whole: Boxes) -> Boxes:
+def share[Boxes: (np.ndarray, jax.Array)](part: Boxes, whole: Boxes) -> Boxes:
     """A ratio of areas, which is 0 where the whole has no area."""
     return part / (whole + (whole == 0))
 
 
-def iou(a: Boxes, b: Boxes) -> Boxes:
+def iou[Boxes: (np.ndarray, jax.Array)](a: Boxes, b: Boxes) -> Boxes:
     """The ``[n, m]`` intersections over unions of ``[n, 4]`` and ``[m, 4]`` boxes."""
     common = intersection(a, b)
     return share(common, box_area(a)[:, None] + box_area(b) - common)
 
 
-def covered(a: Boxes, b: Boxes) -> Boxes:
+def covered[Boxes: (np.ndarray, jax.Array)](a: Boxes, b: Boxes) -> Boxes:
     """The ``[n, m]`` shares of each box of `a` that each box of `b` covers."""
     return share(intersection(a, b), box_area(a)[:, None])
 

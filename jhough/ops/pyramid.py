@@ -6,7 +6,7 @@ whichever level a template needs.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,7 @@ from jhough.ops.fusion import stored
 from jhough.ops.resample import interpolate, take
 
 # A field of a record that holds NumPy arrays on the host, and JAX's in a program.
-Values: TypeAlias = Any
+type Values = Any
 # The image and eleven halvings, the last of which brings 16,384 px to 8.
 LEVELS = 12
 # Rows are halved in runs of this many pixels, which a CPU reads at vector speed.

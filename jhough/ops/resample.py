@@ -92,7 +92,7 @@ def interpolate(
 
 
 def _dot(weights: Any, values: Any) -> Array:
-    return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, values, strict=True))
 
 
 def sample(planes: Float[Array, "c h w"], x: Array, y: Array) -> Float[Array, "c ..."]:

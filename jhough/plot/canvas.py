@@ -1,14 +1,10 @@
 """Helpers of all plots: figures without pyplot, images of any type, and plain-text legends."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 # No screen shows more pixels along a side, and matplotlib would copy them all as floats.
 _MAX_SIDE = 2048
@@ -18,8 +14,6 @@ _DISPLAY_RANGE = (0.1, 99.9)
 
 def panels(rows: int, columns: int, *, width: float, height: float) -> tuple[Figure, np.ndarray]:
     """A figure with a grid of axes, each about `width` by `height` inches."""
-    from matplotlib.figure import Figure
-
     figure = Figure((columns * width, rows * height), dpi=130, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 

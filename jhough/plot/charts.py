@@ -1,18 +1,11 @@
 """Charts: precision and recall of an evaluation, and the loss during tuning."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from jaxtyping import Float
+lazy from matplotlib.figure import Figure
 
 from jhough.plot.canvas import legend, panels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from jhough.metrics import Report
+lazy from jhough.metrics import Report
 
 # The false positives per image that papers show.
 _FPPI_RANGE = (0.01, 10)

@@ -1,20 +1,16 @@
 """Pictures of images and what was found in them, of templates, and of votes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Shaped
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from jhough.metrics.overlap import as_corners
 from jhough.plot.canvas import image_panels, legend, panels, show_image, show_map, show_pixels
 from jhough.records import Example, Hits
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # Bright enough to stand out on photographs.
 _COLOURS = (

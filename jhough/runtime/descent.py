@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,11 +11,9 @@ import optax
 
 from jhough.runtime.progress import progress_bar
 
-Params = TypeVar("Params")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Descent(Generic[Params]):
+class Descent[Params]:
     """The course of a descent, with one entry for the start and one for each step.
 
     Attributes:
@@ -35,7 +33,7 @@ class Descent(Generic[Params]):
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "optimiser"))
-def _step(
+def _step[Params](
     params: Params,
     state: optax.OptState,
     batch: Any,
@@ -51,7 +49,7 @@ def _step(
     return optax.apply_updates(params, updates), state, value
 
 
-def descend(
+def descend[Params](
     loss: Callable[[Params, Any], jax.Array],
     start: Params,
     batches: Sequence[Any],

@@ -3,13 +3,10 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import NoReturn, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import NoReturn
 
 
-def pipeline(
+def pipeline[Item, Result](
     start: Callable[[Item], Callable[[], Result]], items: Iterable[Item], *, ahead: int = 2
 ) -> Iterator[Result]:
     """Yields ``start(item)()`` for each item, with the next few already started.
@@ -26,7 +23,7 @@ def pipeline(
         yield waiting.popleft()()
 
 
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def in_batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Lists of `size` items, and a shorter one at the end or before an error."""
     batch: list[Item] = []
     try:
@@ -43,7 +40,7 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
-def _started(
+def _started[Item, Result](
     start: Callable[[Item], Callable[[], Result]], items: Iterable[Item]
 ) -> Iterator[Callable[[], Result]]:
     try:

@@ -3,24 +3,24 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Beyond this, threads wait for the interpreter's lock rather than for the device.
 THREADS = min(4, os.cpu_count() or 1)
 _POOL = ThreadPoolExecutor(THREADS, "jhough")
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """`map` over brief calls that start no threads themselves, with a thread for each core."""
     return _POOL.map(_on_this_device(function), items) if len(items) > 1 else map(function, items)
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def side_by_side[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """`map` over long calls, of which one can compile while another computes."""
     if len(items) < 2:
         yield from map(function, items)
@@ -32,7 +32,7 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _on_this_device(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+def _on_this_device[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     device = jax.default_device.value  # this setting belongs to the calling thread
 
     def on_device(item: Item) -> Result:

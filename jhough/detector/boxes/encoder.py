@@ -123,7 +123,7 @@ def _cut(pixels: Pixels, view: View) -> tuple[Pixels, np.ndarray]:
     zoom = (end - start) / np.multiply(view.tokens, dinov2.PATCH)
     step = np.maximum(zoom // _MIN_SAMPLES, 1).astype(int)
     first = np.minimum(np.floor(start).astype(int) + step // 2, pixels.size - 1)
-    columns, rows = map(slice, first, np.ceil(end).astype(int), step)
+    columns, rows = map(slice, first, np.ceil(end).astype(int), step, strict=True)
     values = pixels.values[rows, columns]
     padding = [(0, bucket(length, minimum=256) - length) for length in values.shape[:2]]
     values = values.__array_namespace__().pad(values, [*padding, (0, 0)], mode="edge")

@@ -121,7 +121,9 @@ class BoxSearch:
             )
             found = [search(first), *map(search, seen)]
             poses, scores = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
-            return Hits.joined(list(map(self._hits, self.categories, poses, scores, least)))
+            return Hits.joined(
+                list(map(self._hits, self.categories, poses, scores, least, strict=True))
+            )
 
         return finish
 

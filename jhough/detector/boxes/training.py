@@ -192,7 +192,7 @@ class Training:
 
     def _draw(self, scenes: Iterable[Scene]) -> None:
         """Makes the learners, with their first examples, and keeps as many scenes as fit."""
-        samplers = list(map(self._sampler, self.starts, self.sizes))
+        samplers = list(map(self._sampler, self.starts, self.sizes, strict=True))
         drawn: list[list[tuple[Examples | None, ...]]] = [[] for _ in samplers]
         kept, self.bytes = [], 0
         for scene in scenes:

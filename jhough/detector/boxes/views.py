@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ _COUNT, _MAX_COUNT, _EACH_ANGLE = 128, 2048, 4
 _MAX_GAIN = 0.3
 # A 100 Mpx image with objects of 20 px has about a tenth of this.
 MAX_TOKENS = 2**24
-
-Tree = TypeVar("Tree")
 
 
 class Seen(NamedTuple):
@@ -62,12 +60,12 @@ def _traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def stacked(trees: Sequence[Tree]) -> Tree:
+def stacked[Tree](trees: Sequence[Tree]) -> Tree:
     """Some trees, such as the votes of several classes, along a first axis."""
     return jax.tree.map(lambda *own: (jnp if _traced(own) else np).stack(own), *trees)
 
 
-def from_stack(tree: Tree, index: Any) -> Tree:
+def from_stack[Tree](tree: Tree, index: Any) -> Tree:
     """One or some of the trees that were `stacked`."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 

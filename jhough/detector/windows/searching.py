@@ -114,7 +114,7 @@ class WindowSearch:
                 return self.start(pixels)()
             return self._hits([one.kept(self.top) for one in detections])
 
-        return lambda: list(map(finish, frames, read_each(results, len(frames))))
+        return lambda: list(map(finish, frames, read_each(results, len(frames)), strict=True))
 
     def explain(self, pixels: Pixels, hit: Hits) -> tuple[np.ndarray, np.ndarray] | None:
         """The places and the votes of the features of a hit, if its one class finds it."""
