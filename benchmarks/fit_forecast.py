@@ -55,7 +55,7 @@ def followed(image, target, lot, places):
         wanted = coarse[0] > floor - BELOW_THE_FLOOR
         looks = jnp.zeros((LOOKS, jax.eval_shape(octave.step, start)[1].size))
         end, count, looks = lax.while_loop(
-            lambda state: wanted & (state[0].level >= 0), look, (start, 0, looks)
+            lambda state: wanted & (state[0].level[0] >= 0), look, (start, 0, looks)
         )
         soft = hits.is_soft(target, end.sharp[0])
 

@@ -47,7 +47,7 @@ class Hits:
     scale: np.ndarray
     contrast: np.ndarray
     label: np.ndarray
-    transform: np.ndarray = None  # type: ignore[assignment]
+    transform: np.ndarray = None
 
     def __post_init__(self) -> None:
         if self.transform is None:

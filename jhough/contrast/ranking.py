@@ -90,7 +90,7 @@ class Ranking(NamedTuple):
         """Space for this many hits."""
         table: Any = np.zeros((sum(_WIDTHS), capacity), np.float32)
         table[0] = -np.inf
-        return cls(table, np.full(2, -np.inf, np.float32), np.False_)  # type: ignore[arg-type]
+        return cls(table, np.full(2, -np.inf, np.float32), np.False_)
 
     def overflows(self, wanted: Array) -> Bool[Array, ""]:
         """Whether it is full, and too small for this many. The search must then start again."""

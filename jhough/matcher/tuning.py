@@ -139,7 +139,8 @@ def _split(data: Dataset, label: str, rng: np.random.Generator) -> tuple[Dataset
         raise JhoughError(
             f"tuning needs at least two images with a box of {label!r}, so that one is held out"
         )
-    training, held_out = [], []
+    training: list[int] = []
+    held_out: list[int] = []
     # Images without the object teach less, so there are never more of them than of the others.
     for kind in (order[has_object], order[~has_object][: has_object.sum()]):
         count = min(math.ceil(_HELD_OUT * len(kind)), _MAX_HELD_OUT)

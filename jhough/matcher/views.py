@@ -32,7 +32,7 @@ def stretches(tilt: float, radius: float, most: float = MAX_VIEWS) -> np.ndarray
     loss, step = 1 - math.cos(math.radians(tilt)), _VIEW_STEP / radius
     while True:
         rings = math.ceil(loss / (math.sqrt(2) * step) - 0.5)
-        views = [np.zeros(1)]
+        views = [np.zeros(1, complex)]
         for ring in range(1, rings + 1):
             own = loss * ring / (rings + 0.5)
             count = max(math.ceil(math.pi * own / step), 3)
