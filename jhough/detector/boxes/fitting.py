@@ -88,7 +88,7 @@ class _BlockKernel:
     def __init__(self, features: BoxFeatures, bandwidth: Any, gains: Any) -> None:
         leaves, tree = jax.tree.flatten(features)
         self.blocks = [
-            BoxKernel(_float32(tree.unflatten(own)), bandwidth, gains)
+            BoxKernel(_float32(jax.tree.unflatten(tree, own)), bandwidth, gains)
             for own in batches(_BLOCK, *leaves)
         ]
 
@@ -108,7 +108,11 @@ class _BlockKernel:
         return jax.tree.map(lambda *own: sum(own), *parts)._replace(bias=bias)
 
 
-_weighted, _products, _votes = map(jax.jit, (BoxKernel.weighted, products, BoxKernel.votes))
+_weighted, _products, _votes = (
+    jax.jit(BoxKernel.weighted),
+    jax.jit(products),
+    jax.jit(BoxKernel.votes),
+)
 
 
 @jax.jit

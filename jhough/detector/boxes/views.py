@@ -89,7 +89,7 @@ search_class = jax.jit(search_frame, static_argnames="count")
 
 def search_classes(frame: MapFrame, votes: BoxVotes, grids: BoxGrid, *, count: int) -> ScoredBoxes:
     """`search_frame` for the stacked votes and grids of several classes."""
-    search = functools.partial(search_class, frame, count=count)
+    search: Any = functools.partial(search_class, frame, count=count)
     search = jax.checkpoint(search) if _traced((frame, votes)) else search
     return _each(lambda own: search(*own), (votes, grids), frame)
 

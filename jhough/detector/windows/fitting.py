@@ -270,7 +270,8 @@ def locally_weighted(
     features: isk.Features, counts: jax.Array, settings: KernelSettings, kernel: Kernel
 ) -> isk.Features:
     """`isk.local_weights` from ``[n, rows, cols]`` counts of keypoints, and so in linear time."""
-    grid, around = kernel.grid, isk.Grid(counts.shape[1:3], kernel.grid.stride)
+    _, rows, columns, *_ = counts.shape
+    grid, around = kernel.grid, isk.Grid((rows, columns), kernel.grid.stride)
     window = make_window(jnp.exp(settings.log_bandwidth), kernel.recipe.window, dtype=np.float32)
     near = window.between(*(jnp.asarray(own.xy, np.float32) for own in (around, grid)))
     density = jnp.matmul(counts.reshape(len(counts), -1), near, precision="highest")
