@@ -170,7 +170,7 @@ class PeakSearch(NamedTuple):
 
         def take_batch(state: tuple[Queue, Progress]) -> tuple[Queue, Progress]:
             # While few hits are wanted, the first few peaks may spare the rest their refinement.
-            most = state[1].taken + _FIRST_PEAKS * self.query.tops[1]
+            most = state[1].taken + _FIRST_PEAKS * jnp.maximum(self.query.tops[1], 1)
             queue, coarse, place = state[0].pop(batch, most)
 
             def try_alias(alias: Array, now: Progress) -> Progress:

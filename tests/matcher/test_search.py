@@ -244,6 +244,19 @@ def test_a_large_image_is_searched_in_parts_with_the_same_results(monkeypatch):
     assert len(match(image, TEMPLATE, prior=prior, top=14)) == 14
 
 
+def test_a_perfect_copy_spares_the_later_parts_but_a_fainter_one_does_not(monkeypatch):
+    searched, search_image = [], job.search_image
+    monkeypatch.setattr(job, "search_image", lambda *own: searched.append(1) or search_image(*own))
+    monkeypatch.setattr(job, "capacity", lambda width, height, _: 2**30 * (width > 130))
+    counts = []
+    for gain in (1, 0.5):
+        image = paste(GROUND, 0.5 + gain * (PATCH - 0.5), (30, 31))
+        found = match(paste(image, PATCH, (150, 121)), TEMPLATE, top=1)
+        assert_allclose(found.xy, [[30, 31] if gain == 1 else [150, 121]], atol=0.01)
+        counts.append(len(searched) - sum(counts))
+    assert counts[0] == 1 < counts[1]
+
+
 def test_a_list_takes_the_default_overlap_for_none():
     templates = [TEMPLATE, make_template(PATCH[2:, 2:])]
     assert len(match(TWO, templates, overlap=None)) == len(match(TWO, templates)) == 2
