@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jhough.contrast.likelihood import image_terms, template_terms
 from jhough.contrast.poses import posed_field
 from jhough.contrast.score import NEIGHBOURHOOD, Settings, mean_field, normalised
-from jhough.ops.correlation import correlate, fast_size, spectra
+from jhough.ops.correlation import Spectrum, correlate, fast_size, spectra
 from jhough.ops.gradients import (
     Field,
     channel_sum,
@@ -67,7 +67,7 @@ def tile_spectra(
     tiling: Tiling,
     *,
     blank: bool = False,
-) -> list[Complex[Array, "c u v"]]:
+) -> list[Spectrum]:
     """The spectra of the image's five terms, in the tile whose L starts at a corner (x, y).
 
     A missing pixel adds 0 to L, or with `blank` as much as a pixel without a gradient.
@@ -88,7 +88,7 @@ def tile_spectra(
 
 def template_spectra(
     picture: Raster, channels: int, pose: Float[Array, " n"], settings: Settings, tiling: Tiling
-) -> list[Complex[Array, "c u v"]]:
+) -> list[Spectrum]:
     """The spectra of the five terms' weights, at some radians, log scale and perhaps stretch."""
     side, centre = 2 * tiling.margin + _ENERGY_RADIUS, picture.size / 2
     planes = jnp.broadcast_to(picture.cut((0, 0), side, side), (channels, side, side))
@@ -106,7 +106,7 @@ def template_spectra(
 
 
 def tile_map(
-    image: list[Array], kernel: list[Array], either: bool, tiling: Tiling
+    image: list[Spectrum], kernel: list[Spectrum], either: bool, tiling: Tiling
 ) -> Float[Array, "... h w"]:
     """L inside a tile's margin. With `either`, the greater of the template's and its negative's."""
     if not either:

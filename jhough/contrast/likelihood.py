@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 lazy import chex
 
-from jhough.ops.correlation import correlate, fast_size, spectra
+from jhough.ops.correlation import Spectrum, correlate, fast_size, spectra
 from jhough.ops.gradients import Field
 from jhough.records import JhoughError
 
@@ -62,7 +62,7 @@ def image_spectra(
     *,
     alpha_a: ArrayLike,
     alpha_beta: ArrayLike,
-) -> list[Array]:
+) -> list[Spectrum]:
     """The spectra of the five image terms. An unknown pixel adds 0 to L."""
     b = Field(jnp.where(known, b.x, 0), jnp.where(known, b.y, 0))
     terms = image_terms(b, known.astype(b.x.dtype), alpha_a=alpha_a, alpha_beta=alpha_beta)

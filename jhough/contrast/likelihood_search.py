@@ -13,6 +13,7 @@ from jhough.contrast.proposals import PoseGrid
 from jhough.contrast.ranking import Ranking
 from jhough.contrast.target import Query, Target
 from jhough.ops import loops
+from jhough.ops.correlation import Spectrum
 from jhough.ops.maxima import is_peak
 from jhough.ops.pyramid import Raster
 
@@ -25,8 +26,8 @@ def _poses(target: Target) -> PoseGrid:
     return PoseGrid.over(ranges, target.analysis.radius * jnp.exp(ranges[1, 1]))
 
 
-def _map(image: list[Array], target: Target, pose: Array, either: bool, tiling: Tiling) -> Array:
-    kernel = template_spectra(target.picture, len(image[0]), pose, target.settings, tiling)
+def _map(image: list[Spectrum], target: Target, pose: Array, either: bool, tiling: Tiling) -> Array:
+    kernel = template_spectra(target.picture, len(image[0].real), pose, target.settings, tiling)
     return tile_map(image, kernel, either, tiling)
 
 

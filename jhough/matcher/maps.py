@@ -13,6 +13,7 @@ from jhough.contrast.accumulation import Tiling, template_spectra, tile_map, til
 from jhough.contrast.score import Settings
 from jhough.matcher import checks, targets
 from jhough.matcher.template import Template
+from jhough.ops.correlation import Spectrum
 from jhough.ops.pyramid import Raster
 from jhough.runtime import rasters
 from jhough.runtime.images import check_image, check_layout
@@ -166,7 +167,7 @@ def _kernels(
 @functools.partial(jax.jit, static_argnames=("channels", "tiling"))
 def _spectra(
     picture: Raster, poses: Any, settings: Settings, channels: int, tiling: Tiling
-) -> list[jax.Array]:
+) -> list[Spectrum]:
     return jax.vmap(lambda pose: template_spectra(picture, channels, pose, settings, tiling))(poses)
 
 

@@ -1,9 +1,18 @@
 """Sums of correlations by FFT, with one inverse transform for the whole sum."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Complex, Float
+from jax import lax
+from jaxtyping import Array, Float
+
+
+class Spectrum(NamedTuple):
+    """A Fourier transform, with its parts kept apart so that a CPU multiplies them as vectors."""
+
+    real: Float[Array, "... c u v"]
+    imag: Float[Array, "... c u v"]
 
 
 def fast_size(size: int) -> int:
@@ -18,23 +27,24 @@ def fast_size(size: int) -> int:
         size += 1
 
 
-def spectra(terms: Sequence[Float[Array, "... h w"]], shape: tuple[int, ...]) -> list[Array]:
+def spectra(terms: Sequence[Float[Array, "... h w"]], shape: tuple[int, ...]) -> list[Spectrum]:
     """The spectrum of each term, padded with zeros to `shape`."""
-    return [jnp.fft.rfft2(term, shape) for term in terms]
+    transforms = (jnp.fft.rfft2(term, shape) for term in terms)
+    return [Spectrum(own.real, own.imag) for own in transforms]
 
 
 def correlate(
-    image: Sequence[Complex[Array, "c u v"]],
-    kernel: Sequence[Complex[Array, "... c u v"]],
-    shape: tuple[int, ...],
+    image: Sequence[Spectrum], kernel: Sequence[Spectrum], shape: tuple[int, ...]
 ) -> Float[Array, "... h w"]:
     """The circular correlation of each image term with its kernel, over all terms and channels.
 
     Entry ``(i, j)`` is for the kernel's first pixel lying on the image's pixel ``(i, j)``.
     """
-    products = [
-        a[channel] * b[..., channel, :, :].conj()
-        for a, b in zip(image, kernel, strict=True)
-        for channel in range(len(a))
+    factors = [
+        [part[..., channel, :, :] for part in (*seen, *own)]
+        for seen, own in zip(image, kernel, strict=True)
+        for channel in range(len(seen.real))
     ]
-    return jnp.fft.irfft2(sum(products[1:], products[0]), shape)
+    real = sum(a * c + b * d for a, b, c, d in factors)
+    imag = sum(b * c - a * d for a, b, c, d in factors)
+    return jnp.fft.irfft2(lax.complex(real, imag), shape)
