@@ -22,7 +22,7 @@ from jhough.contrast.octave import Octave, levels, octaves
 from jhough.matcher import job, programs
 from jhough.ops.pyramid import build_pyramid, level_layout
 
-FIRST, SEARCHES, PEAKS, LOOKS = 10_000, 5000, 40, 24
+FIRST, SEARCHES, PEAKS, STEPS = 10_000, 5000, 40, 24
 STEPS, BATCH, HIDDEN, DECAY = 40_000, 512, (32, 16), 0.02
 # Peaks are followed down to this far below the usual floor, as they are for `top`.
 BELOW_THE_FLOOR = 0.12
@@ -30,7 +30,7 @@ BELOW_THE_FLOOR = 0.12
 
 @functools.partial(jax.jit, static_argnames="places")
 def followed(image, target, lot, places):
-    """The looks at the best peaks of one colour and octave, and where each one ends."""
+    """The measurements at the best peaks of one colour and octave, and where each one ends."""
     colours, (first, last) = target.colours(image.values.shape[1]), octaves(target)
     number, patches = first + lot % (last - first + 1), hits.final_patches(target)
     pyramid = build_pyramid(
@@ -47,15 +47,15 @@ def followed(image, target, lot, places):
     def follow(queue, _):
         queue, coarse, place = queue.pop(1)
 
-        def look(state):
+        def measure(state):
             now, inputs = octave.step(state[0])
             return now, state[1] + 1, state[2].at[state[1]].set(inputs[0])
 
         start = octave.candidates(octave.starts(queue, place, 0)[0], coarse)
         wanted = coarse[0] > floor - BELOW_THE_FLOOR
-        looks = jnp.zeros((LOOKS, jax.eval_shape(octave.step, start)[1].size))
-        end, count, looks = lax.while_loop(
-            lambda state: wanted & (state[0].level[0] >= 0), look, (start, 0, looks)
+        measurements = jnp.zeros((STEPS, jax.eval_shape(octave.step, start)[1].size))
+        end, count, measurements = lax.while_loop(
+            lambda state: wanted & (state[0].level[0] >= 0), measure, (start, 0, measurements)
         )
         soft = hits.is_soft(target, end.sharp[0])
 
@@ -78,13 +78,13 @@ def followed(image, target, lot, places):
             more, lambda state: (state[0] + 1, *examine(state[0], state)), start
         )
         passes = scores[2] >= target.analysis.chance[0]
-        return queue, (looks, count, pose, scores[1], passes, coarse[0] - floor)
+        return queue, (measurements, count, pose, scores[1], passes, coarse[0] - floor)
 
     return lax.scan(follow, queue, length=PEAKS)[1]
 
 
 def examples(seed):
-    """For each candidate that no better one hides: looks, score, threshold and passing."""
+    """For each candidate that no better one hides: measurements, score, threshold and passing."""
     try:
         image, template = forecast_scenes.search(seed)
         unset = dict.fromkeys(("top", "min_score", "valid", "prior", "region", "overlap"))
@@ -97,7 +97,7 @@ def examples(seed):
     if own.capacity > 2**20 or len(own.searches[0][0].picture.values) > 2**16:
         return []  # larger buffers would compile again
     raster, target, _ = own.arguments(0)
-    looks, counts, poses, scores, passes, clear = jax.device_get(
+    measurements, counts, poses, scores, passes, clear = jax.device_get(
         followed(raster, target, seed, own.searches[0][1].places)
     )
     kept = []
@@ -111,7 +111,8 @@ def examples(seed):
         ):
             kept.append(k)
     return [
-        (np.float16(looks[k, : counts[k]]), scores[k], target.threshold, passes[k]) for k in kept
+        (np.float16(measurements[k, : counts[k]]), scores[k], target.threshold, passes[k])
+        for k in kept
     ]
 
 
@@ -152,10 +153,10 @@ def fit(inputs, scores, thresholds, passes):
 
 
 def by_look(found):
-    """The inputs of each look; its candidate's score, threshold and passing; and its number."""
-    looks, *fields = zip(*found, strict=True)
-    owner = np.repeat(np.arange(len(looks)), list(map(len, looks)))
-    return np.concatenate(looks), *(np.array(field)[owner] for field in fields), owner
+    """The inputs of each step; its candidate's score, threshold and passing; and its number."""
+    measurements, *fields = zip(*found, strict=True)
+    owner = np.repeat(np.arange(len(measurements)), list(map(len, measurements)))
+    return np.concatenate(measurements), *(np.array(field)[owner] for field in fields), owner
 
 
 def report(found, weights):

@@ -21,7 +21,7 @@ def tune(
 ) -> Any:
     """Learns the settings of a template or a model from labelled images, by gradient descent.
 
-    Some of the images are held out, and the result is never worse on them than `start`.
+    Some of the images are held out, and the result is never measurably worse on them than `start`.
 
     Args:
         start: a template, a model, or None for a template made from the mean of the boxes.

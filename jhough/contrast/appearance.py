@@ -18,20 +18,20 @@ NATS_PER_SCORE = 20.0
 _SURE = 5.0
 # The powers of a bell, and of its complement, that weigh a window's middle and its rim.
 _MIDDLE, _RIM = 4, 8
-# The traits that come before the colours.
-_SHAPE_TRAITS = 3
+# The features that come before the colours.
+_SHAPE_FEATURES = 3
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AppearancePrior:
-    """The log odds that a window holds the object, linear in its `traits`.
+    """The log odds that a window holds the object, linear in its `features`.
 
     Attributes:
-        usual: the objects' mean traits.
-        limits: ``[2, traits]``, the least and the greatest that were met. Others count as these.
-        weights: nats for a unit of each trait.
-        offset: the log odds at the usual traits.
+        usual: the objects' mean features.
+        limits: ``[2, features]``, the least and the greatest that were met. Others count as these.
+        weights: nats for a unit of each feature.
+        offset: the log odds at the usual features.
     """
 
     usual: np.ndarray
@@ -50,7 +50,7 @@ def _bell(used: Array) -> Array:
     return jnp.sin(np.pi * (jnp.arange(len(used)) + 0.5 - first) / (last - first))
 
 
-def traits(
+def features(
     window: Float[Array, "c h w"], picture: Float[Array, "c h w"], log_size: ArrayLike
 ) -> Float[Array, " 3+2*c"]:
     """The log scale and its square, the share in view, and the colours of the middle and the rim.
@@ -66,8 +66,8 @@ def traits(
     return jnp.append(shape, colours - colours.mean()).astype(window.dtype)
 
 
-def log_prior(found: Float[Array, " traits"], looks: AppearancePrior) -> Float[Array, ""]:
-    """The log prior of a window's traits, at most 0. Colours in other channels count as usual."""
-    count = len(found) if len(found) == len(looks.usual) else _SHAPE_TRAITS
-    change = jnp.clip(found[:count], *looks.limits[:, :count]) - looks.usual[:count]
-    return jax.nn.log_sigmoid(jnp.sum(change * looks.weights[:count]) + looks.offset - _SURE)
+def log_prior(found: Float[Array, " features"], prior: AppearancePrior) -> Float[Array, ""]:
+    """The log prior of a window's features, at most 0. Colours in other channels count as usual."""
+    count = len(found) if len(found) == len(prior.usual) else _SHAPE_FEATURES
+    change = jnp.clip(found[:count], *prior.limits[:, :count]) - prior.usual[:count]
+    return jax.nn.log_sigmoid(jnp.sum(change * prior.weights[:count]) + prior.offset - _SURE)

@@ -1,7 +1,7 @@
-"""Forecasts a candidate's score from a quick look, so that hopeless ones are never scored.
+"""Forecasts a candidate's score during refinement, so that hopeless ones are never scored.
 
-A look reads a few hundred pixels, at a small share of a score's cost. A small fitted network
-turns it into a logistic distribution of the score, before any loss as a look-alike.
+A step reads a few hundred pixels, at a small share of a score's cost. A small fitted network
+turns their features into a logistic distribution of the score, before any loss as a look-alike.
 `python -m benchmarks.fit_forecast` makes its weights.
 """
 
@@ -27,8 +27,8 @@ from jhough.ops.resample import folded_sum
 _PROBES, _SAME_COLOUR = 8, 0.1
 # In a patch of unit length, a gradient with less energy than this has no direction.
 _FAINT = 0.03
-# The numbers that describe one look, and the layers of the network.
-TRAITS, LAYERS = 16, 3
+# The numbers that describe one step, and the layers of the network.
+FEATURES, LAYERS = 16, 3
 # A candidate is dropped from these log odds against it: while refinement goes on, which is cheap,
 # and at its end. `python -m benchmarks.matching recall` shows what they lose.
 _RISKS = 10.0, 4.5
@@ -59,7 +59,7 @@ class Probes(NamedTuple):
         )
         return cls(x, y, known * np.sin(np.pi * shares).prod(0), jnp.where(known, values, 0))
 
-    def traits(
+    def features(
         self, image: Raster, colour: Array, pose: Array, sign: Array
     ) -> tuple[list[Array], Array]:
         """How well the greys and the colours agree at a pose, and the gain from the greys."""
@@ -93,7 +93,7 @@ class Probes(NamedTuple):
         return [*(bt * own * theirs), *shares], theirs[0] / own[0]
 
 
-def patch_traits(fit: PatchFit, patches: Patches, broad_gain: Array) -> list[Array]:
+def patch_features(fit: PatchFit, patches: Patches, broad_gain: Array) -> list[Array]:
     """How well the patches' values and gradients agree, and their gains.
 
     A defocused copy has less gain within its patches than from one part of it to another.
@@ -130,7 +130,7 @@ class Forecast(NamedTuple):
     def bound(
         self, last: ArrayLike, chance: ArrayLike, slack: ArrayLike = 0.0
     ) -> Float[Array, " n"]:
-        """The most that each is taken to score, after a look that may be its `last`."""
+        """The most that each is taken to score, after a step that may be its `last`."""
         risk = jnp.where(last, _RISKS[1], _RISKS[0])
         bound = self.median + slack + risk * self.spread
         may_pass = self.log_odds + slack / self.spread > -risk

@@ -40,10 +40,10 @@ class Candidates(NamedTuple):
         trial: the pose of the next step.
         pose: from the finest level at which it fitted well.
         fit: the correlation of its patches there; negated for a negative.
-        latest: the size of that correlation at the last look.
+        latest: the size of that correlation at the last step.
         sharp: whether that level was the last. A soft or grainy copy would drift at finer ones.
-        traits: of the last look.
-        coarse_traits: of the last look at the coarsest level, which blur and grain spoil least.
+        features: of the last step.
+        coarse_features: of the last step at the coarsest level, which blur and grain spoil least.
     """
 
     level: Int[Array, " n"]
@@ -54,8 +54,8 @@ class Candidates(NamedTuple):
     fit: Float[Array, " n"]
     latest: Float[Array, " n"]
     sharp: Bool[Array, " n"]
-    traits: Float[Array, "n traits"]
-    coarse_traits: Float[Array, "n traits"]
+    features: Float[Array, "n features"]
+    coarse_features: Float[Array, "n features"]
 
 
 def octaves(target: Target) -> tuple[Int[Array, ""], Int[Array, ""]]:
@@ -167,14 +167,14 @@ class Octave(NamedTuple):
 
     def candidates(self, poses: Float[Array, "n numbers"], coarse: Array) -> Candidates:
         """Peaks before their first step."""
-        none, fit = jnp.zeros((len(poses), forecast.TRAITS), jnp.float32), jnp.zeros_like(coarse)
+        none, fit = jnp.zeros((len(poses), forecast.FEATURES), jnp.float32), jnp.zeros_like(coarse)
         done = jnp.zeros(len(poses), jnp.int32)
         return Candidates(
             done + self.coarsest, done, coarse, poses, poses, fit, fit, fit == 0, none, none
         )
 
     def step(self, before: Candidates) -> tuple[Candidates, Float[Array, "n inputs"]]:
-        """Takes one look at each candidate and moves it. Also gives the inputs of its forecast.
+        """Takes one Gauss-Newton step for each candidate. Also gives the inputs of its forecast.
 
         All are taken to be at the level of the first. A strong one takes more steps at each level,
         while they make it fit better.
@@ -187,17 +187,19 @@ class Octave(NamedTuple):
         shrink = 1 / (1 << (level + self.number)).astype(jnp.float32)
         seen = self.pyramid.sample(level + self.number, x * shrink, y * shrink)
 
-        def look(seen: Array, pose: Array, done: Array) -> tuple[Array, Array, Array]:
+        def measure(seen: Array, pose: Array, done: Array) -> tuple[Array, Array, Array]:
             # Perspective waits until the rest of the pose is near.
             near = (np.arange(len(free)) < warps.AFFINE) | (depth > 0) | (done >= _FIRST_STEPS)
             fit = fit_patches(seen, patches, free & near, either, coarse=True)
             sign = jnp.where(fit.correlation < 0, np.float32(-1), 1)
-            colours, gain = self.probes.traits(self.pyramid.image, self.pyramid.colour, pose, sign)
+            colours, gain = self.probes.features(
+                self.pyramid.image, self.pyramid.colour, pose, sign
+            )
             way = jnp.abs(fit.step).max() / (1 << level)
-            traits = [jnp.minimum(way, 1), *forecast.patch_traits(fit, patches, gain), *colours]
-            return fit.step, fit.correlation, jnp.stack(traits)
+            features = [jnp.minimum(way, 1), *forecast.patch_features(fit, patches, gain), *colours]
+            return fit.step, fit.correlation, jnp.stack(features)
 
-        step, correlation, traits = jax.vmap(look)(seen, before.trial, done)
+        step, correlation, features = jax.vmap(measure)(seen, before.trial, done)
         own, fit = jnp.abs(correlation), jnp.abs(before.fit)
         first_steps = _FIRST_STEPS + jnp.where(free[2], 2, free[3].astype(jnp.int32))
         steps = jnp.where(depth == 0, first_steps, 1 + finest)
@@ -223,12 +225,12 @@ class Octave(NamedTuple):
             fit=jnp.where(renewed, correlation, before.fit),
             latest=own,
             sharp=sharp,
-            traits=traits,
-            coarse_traits=jnp.where(depth == 0, traits, before.coarse_traits),
+            features=features,
+            coarse_features=jnp.where(depth == 0, features, before.coarse_features),
         )
         context = jax.vmap(self._context, (None, 0))(level, done)
-        looks = traits, before.traits, before.coarse_traits
-        return now, jnp.hstack([before.coarse[:, None], *looks, context])
+        history = features, before.features, before.coarse_features
+        return now, jnp.hstack([before.coarse[:, None], *history, context])
 
     def _context(self, level: Array, done: Array) -> Float[Array, " n"]:
         """What the forecast is told of the stage and of the template, each within about 0 to 1."""

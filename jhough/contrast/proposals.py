@@ -45,14 +45,14 @@ class Batching(NamedTuple):
         pixels: the pixels in one step of a pass over a level.
         points: the edge points that one step adds up.
         candidates: the peaks that are taken from the queue at a time.
-        lanes: how many of those are refined in one step.
+        refined: how many of those are refined in one step.
         frames: the frames of a stream that are searched together.
     """
 
     pixels: int
     points: int
     candidates: int
-    lanes: int
+    refined: int
     frames: int
 
 

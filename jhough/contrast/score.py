@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jhough.contrast.appearance import NATS_PER_SCORE, AppearancePrior, extent, log_prior, traits
+from jhough.contrast.appearance import NATS_PER_SCORE, AppearancePrior, extent, features, log_prior
 from jhough.contrast.likelihood import pixel_log_odds
 from jhough.ops.gradients import Field, blur, channel_sum, gaussian_means, window_field
 
@@ -127,7 +127,7 @@ def appearance_term(
     """What a tuned template's appearance prior adds to a score: 0 or less."""
     if settings.looks is None:
         return 0.0
-    return log_prior(traits(window, picture, log_size), settings.looks) / NATS_PER_SCORE
+    return log_prior(features(window, picture, log_size), settings.looks) / NATS_PER_SCORE
 
 
 def agreement(

@@ -200,7 +200,7 @@ class PeakSearch(NamedTuple):
             now, inputs = octave.step(state.candidate)
             own = forecast.forecast(inputs, weights)
             bound = own.bound(now.level < 0, chance, slack) + state.bias
-            # Aliasing can spoil the first looks at a copy, so a strong peak gets some more.
+            # Aliasing can spoil the first steps of a copy, so a strong peak gets some more.
             hopeful = octave.is_strong(now.coarse) & (now.level == octave.coarsest)
             bound = jnp.where(hopeful | (bound >= needed), bound, -jnp.inf)
             return _Followed(now, state.bias, own.median + state.bias, bound)
@@ -211,7 +211,7 @@ class PeakSearch(NamedTuple):
         # The queue's scores include the prior.
         start = octave.candidates(poses, coarse - jnp.where(bias > -jnp.inf, bias, 0))
         end, _, expected, bound = loops.work_through(
-            step, urgency, _Followed(start, bias, bias, bias), self.batching.lanes
+            step, urgency, _Followed(start, bias, bias, bias), self.batching.refined
         )
         rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
         return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)

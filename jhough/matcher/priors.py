@@ -3,22 +3,22 @@
 import jax
 import numpy as np
 
-from jhough.contrast.appearance import AppearancePrior, traits
+from jhough.contrast.appearance import AppearancePrior, features
 from jhough.matcher.mining import Windows
 from jhough.runtime.calibration import logistic_fit
 
-# Beforehand, a standard deviation of the traits in any direction is worth a nat or two.
+# Beforehand, a standard deviation of the features in any direction is worth a nat or two.
 _RIDGE = 0.5
 # A direction with less than this share of the variance is not stretched further: it may be noise.
 _MIN_VARIANCE = 0.05
-# Nor is a trait that varies by less than this, about one level of an 8-bit image.
+# Nor is a feature that varies by less than this, about one level of an 8-bit image.
 _MIN_DEVIATION = 0.004
 
-_traits = jax.jit(jax.vmap(traits))
+_features = jax.jit(jax.vmap(features))
 
 
-def fit_looks(mined: list[Windows]) -> AppearancePrior | None:
-    """Logistic regression on the traits of some images' windows; None without rivals.
+def fit_prior(mined: list[Windows]) -> AppearancePrior | None:
+    """Logistic regression on the features of some images' windows; None without rivals.
 
     The fit does not see the agreements. They alone part the few windows at hand, which would leave
     it nothing to learn; fitted apart, the two are separate evidence, and their log odds add.
@@ -26,7 +26,7 @@ def fit_looks(mined: list[Windows]) -> AppearancePrior | None:
     channels = max(one.picture.shape[1] for one in mined)
     mined = [one for one in mined if one.picture.shape[1] == channels]
     found = np.concatenate(
-        [np.asarray(_traits(one.window, one.picture, one.log_size))[one.real] for one in mined]
+        [np.asarray(_features(one.window, one.picture, one.log_size))[one.real] for one in mined]
     )
     right = np.concatenate([one.right[:, one.real].any(0) for one in mined])
     if right.all() or not right.any():

@@ -22,8 +22,8 @@ from jhough.ops.sharding import everywhere, shard
 from jhough.runtime.devices import each, on_cpu
 
 # A CPU works within its cache, one frame at a time. An accelerator wants few, large steps.
-CPU = Batching(pixels=2**13, points=16, candidates=64, lanes=8, frames=1)
-ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, lanes=128, frames=8)
+CPU = Batching(pixels=2**13, points=16, candidates=64, refined=8, frames=1)
+ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, refined=128, frames=8)
 # A search is many small loops, which these leave as fast and compile somewhat sooner.
 _CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,

@@ -19,7 +19,7 @@ from jhough.contrast.score import Settings, window_score
 from jhough.io import fingerprint
 from jhough.matcher import mining
 from jhough.matcher.averaging import boxes_of, broad, framed, mean_template
-from jhough.matcher.priors import fit_looks
+from jhough.matcher.priors import fit_prior
 from jhough.matcher.template import Template, analysed
 from jhough.ops.gradients import gaussian_means
 from jhough.records import Dataset, JhoughError
@@ -56,7 +56,7 @@ class _Params(NamedTuple):
 class _Batch(NamedTuple):
     windows: mining.Windows
     centre: Any
-    looks: AppearancePrior | None
+    prior: AppearancePrior | None
 
 
 def tune_template(
@@ -81,7 +81,7 @@ def tune_template(
         data: at least two images with the object.
         label: its class, if the data has several and the template's label is none of them.
         optimiser: any optax optimiser; Adam by default.
-        steps: each looks at one image. With 0, the start is only calibrated.
+        steps: each reads one image. With 0, the start is only calibrated.
         seed: chooses the held-out images.
         progress: shows bars on standard error.
     """
@@ -159,10 +159,10 @@ def _rounds(
     progress: bool,
 ) -> Iterator[tuple[Template, np.ndarray]]:
     """The template after each stage, with the stage's training and held-out losses."""
-    current = _with_looks(framed(broad(start), training, start.label), None)
+    current = _with_prior(framed(broad(start), training, start.label), None)
     current = dataclasses.replace(current, calibration=Calibration())
     batches = _batches(current, training, rng)
-    current = _with_looks(current, fit_looks([batch.windows for batch in batches]))
+    current = _with_prior(current, fit_prior([batch.windows for batch in batches]))
     current = min(
         _ends(current),
         key=lambda one: _mean_loss(
@@ -179,7 +179,7 @@ def _rounds(
             batches,
             optimiser=optimiser,
             steps=length,
-            validate=functools.partial(_mean_loss, checks, looks=current.settings.looks),
+            validate=functools.partial(_mean_loss, checks, prior=current.settings.looks),
             progress=progress,
         )
         current = _changed(current, run.best)
@@ -201,8 +201,8 @@ def _ends(template: Template) -> Iterator[Template]:
         yield dataclasses.replace(template, settings=settings)
 
 
-def _with_looks(template: Template, looks: AppearancePrior | None) -> Template:
-    settings = dataclasses.replace(template.settings, looks=looks)
+def _with_prior(template: Template, prior: AppearancePrior | None) -> Template:
+    settings = dataclasses.replace(template.settings, looks=prior)
     return dataclasses.replace(template, settings=settings)
 
 
@@ -215,9 +215,9 @@ def _with_threshold(template: Template, batches: list[_Batch]) -> Template:
 
 
 def _start(template: Template) -> _Params:
-    """No change yet. The prior is left out, since `fit_looks` must fit it apart."""
+    """No change yet. The prior is left out, since `fit_prior` must fit it apart."""
     retouch = np.zeros((template.pixels.shape[2], _CELLS, _CELLS))
-    settings = _with_looks(template, None).settings
+    settings = _with_prior(template, None).settings
     return jax.tree.map(np.float32, _Params(settings, retouch, template.min_score))
 
 
@@ -231,12 +231,12 @@ def _retouched(picture: jax.Array, centre: jax.Array, retouch: jax.Array) -> jax
     return picture + (change if len(change) == picture.shape[-3] else change.mean(0))
 
 
-def _settings(params: _Params, looks: AppearancePrior | None) -> Settings:
+def _settings(params: _Params, prior: AppearancePrior | None) -> Settings:
     log_scale: Any = jnp.clip(params.settings.log_scale, *_LOG_SCALES)
     shares: Any = {
         name: jnp.clip(getattr(params.settings, name), 0, 1) for name in ("tolerance", "strictness")
     }
-    return dataclasses.replace(params.settings, log_scale=log_scale, looks=looks, **shares)
+    return dataclasses.replace(params.settings, log_scale=log_scale, looks=prior, **shares)
 
 
 @jax.jit
@@ -254,7 +254,7 @@ def _scores(windows: mining.Windows, settings: Settings) -> jax.Array:
 def _loss(params: _Params, batch: _Batch) -> jax.Array:
     """The negative log posterior of one image's objects among its windows."""
     picture = _retouched(jnp.asarray(batch.windows.picture), batch.centre, params.retouch)
-    score = _scores(batch.windows._replace(picture=picture), _settings(params, batch.looks))
+    score = _scores(batch.windows._replace(picture=picture), _settings(params, batch.prior))
     log_odds = NATS_PER_SCORE * (score - params.absence)
     return choice_loss(log_odds, jnp.asarray(batch.windows.right), 0.0)
 
@@ -262,8 +262,8 @@ def _loss(params: _Params, batch: _Batch) -> jax.Array:
 _jitted_loss = jax.jit(_loss)
 
 
-def _mean_loss(batches: list[_Batch], params: _Params, looks: AppearancePrior | None) -> float:
-    return float(np.mean([_jitted_loss(params, batch._replace(looks=looks)) for batch in batches]))
+def _mean_loss(batches: list[_Batch], params: _Params, prior: AppearancePrior | None) -> float:
+    return float(np.mean([_jitted_loss(params, batch._replace(prior=prior)) for batch in batches]))
 
 
 def _changed(template: Template, params: _Params) -> Template:

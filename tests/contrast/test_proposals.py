@@ -7,7 +7,7 @@ from scipy import ndimage
 from jhough.contrast.proposals import Batching, PoseGrid, propose
 from jhough.ops.pyramid import Raster, build_pyramid, level_layout
 
-BATCHING = Batching(pixels=512, points=8, candidates=8, lanes=1, frames=1)
+BATCHING = Batching(pixels=512, points=8, candidates=8, refined=1, frames=1)
 SCHARR = np.outer([3, 10, 3], [-1, 0, 1])
 HEIGHT, WIDTH = 40, 52
 

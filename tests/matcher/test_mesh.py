@@ -45,6 +45,6 @@ def test_poses_and_frames_shard_over_four_devices_also_where_float64_is_the_defa
 
 
 def test_an_accelerators_batches_give_the_same_hits(wanted, monkeypatch):
-    batching = programs.ACCELERATOR._replace(frames=2, points=16, candidates=32, lanes=32)
+    batching = programs.ACCELERATOR._replace(frames=2, points=16, candidates=32, refined=32)
     monkeypatch.setattr(programs, "CPU", batching)
     assert_same(jhough.match_each(FRAMES[:3], TEMPLATE), wanted[:3])
