@@ -46,7 +46,7 @@ def final_patches(target: Target) -> Patches:
         row,
         target.analysis.radius,
         blur=True,
-        numbers=target.numbers,
+        numbers=target.pose_length,
     )
 
 
@@ -126,7 +126,7 @@ def measure(
 
 def is_soft(target: Target, sharp: Array) -> Array:
     """Whether a candidate is left to `recentred`, since the patches cannot refine it."""
-    return ~sharp & (target.numbers == warps.PLAIN)
+    return ~sharp & (target.pose_length == warps.PLAIN)
 
 
 def examine(
@@ -144,7 +144,7 @@ def examine(
     A copy whose pose is still rough can seem a look-alike, so it is not tested for that. Nor is one
     that scores below `minimum`.
     """
-    steps = jnp.where(jnp.abs(fit) > _WORTH_POLISH, *_STEPS[target.numbers])
+    steps = jnp.where(jnp.abs(fit) > _WORTH_POLISH, *_STEPS[target.pose_length])
     steps = jnp.where(rough, 1, steps) * ~is_soft(target, sharp)
     phases = jnp.ceil(target.cell).astype(jnp.int32)
     phases = jnp.where(rough, jnp.minimum(phases, ROUGH_PHASES), phases)

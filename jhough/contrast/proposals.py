@@ -96,7 +96,7 @@ class Queue(NamedTuple):
 
     Attributes:
         peaks: the score of each peak as an integer; the least one at other places.
-        pose: in its lower half, the best pose at each place.
+        pose: at each place, the best score in the high 16 bits and its pose in the low 16.
         best: the greatest score in each row; -inf if it has no peak left.
     """
 

@@ -21,7 +21,8 @@ _SHARED_EDGES = 0.4
 _MAX_HOOKED, _SURE = 0.65, 0.25
 # A sure hit explains away a weak one that shares its edges, from this overlap on.
 _MIN_EXPLAINED = 0.05
-# Between overlapping hits, each factor of e by which the contrast is off costs this much score.
+# Between overlapping hits, a contrast that is off by a factor of e costs this much score. More
+# costs no more, since templates may be in other units than the image.
 _TIE_BREAK = 0.01
 # Nothing can rank above an exact copy whose contrast is this close to 1.
 _SAME_CONTRAST = 1e-4
@@ -76,7 +77,7 @@ class Ranking(NamedTuple):
 
     Attributes:
         table: `Row.of` names its fields.
-        cutoffs: the score that is needed for a place among the best so many, for two such numbers.
+        cutoffs: the score needed for a place in the best so many, for each of `Query.tops`.
             It is infinite once that many cannot be beaten.
         full: whether a hit was left out for lack of space.
     """
@@ -131,7 +132,7 @@ class Ranking(NamedTuple):
         table = self.table.at[0].set(score)
         column = jnp.where(enters, hit.packed(), table[:, slot])
         table = lax.dynamic_update_index_in_dim(table, column, slot, axis=1)
-        # One more hit moves a bar by one place at most.
+        # One more hit moves a cutoff by one place at most.
         above = table[0] > self.cutoffs[:, None]
         raised = jnp.min(jnp.where(above, table[0], jnp.inf), axis=1)
         cutoffs = jnp.where(above.sum(1) >= tops, raised, self.cutoffs)
@@ -148,7 +149,7 @@ def _sure(hit: Row) -> Array:
 
 
 def _merit(hit: Row) -> Array:
-    return hit.score - _TIE_BREAK * jnp.abs(jnp.log(jnp.abs(hit.contrast) + 1e-30))
+    return hit.score - _TIE_BREAK * jnp.minimum(jnp.abs(jnp.log(jnp.abs(hit.contrast) + 1e-30)), 1)
 
 
 def best_first(table: Any) -> Any:

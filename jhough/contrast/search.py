@@ -106,7 +106,7 @@ class Survivors(NamedTuple):
     rough: Bool[Array, " n"]
 
 
-class _Followed(NamedTuple):
+class _Refining(NamedTuple):
     """Candidates, the prior's bias at each, and their latest forecasts as in `Survivors`."""
 
     candidate: Candidates
@@ -144,7 +144,9 @@ class PeakSearch(NamedTuple):
         return self.query.bias(self.octave.pyramid.image.size, x, y, 2 << self.octave.level)
 
     def progress(self, ranking: Ranking, taken: Array) -> Progress:
-        """Hits above the threshold are always looked for. Those below it, which `top` may want, are
+        """The progress, with the score that the next hit needs.
+
+        Hits above the threshold are always looked for. Those below it, which `top` may want, are
         looked for among the first peaks that are taken.
         """
         query = self.query
@@ -176,7 +178,7 @@ class PeakSearch(NamedTuple):
             def try_alias(alias: Array, now: Progress) -> Progress:
                 poses, allowed = self.octave.starts(queue, place, aliases[alias])
                 wanted = allowed & (coarse > floor(now))
-                return self.verify(self.approach(poses, coarse, wanted, now.needed), now)
+                return self.verify(self.refine_and_prune(poses, coarse, wanted, now.needed), now)
 
             now = loops.fori_loop(0, alias_count, try_alias, state[1])
             taken = now.taken + alias_count * jnp.sum(coarse > -jnp.inf, dtype=jnp.int32)
@@ -185,7 +187,9 @@ class PeakSearch(NamedTuple):
         start = queue, self.progress(ranking, jnp.int32(0))
         return loops.while_loop(more, take_batch, start)[1].ranking
 
-    def approach(self, poses: Array, coarse: Array, wanted: Array, needed: Array) -> Survivors:
+    def refine_and_prune(
+        self, poses: Array, coarse: Array, wanted: Array, needed: Array
+    ) -> Survivors:
         """Refines peaks from level to level, until their forecasts fall short."""
         octave, weights = self.octave, fitted_weights("forecast")
         bias = jnp.where(wanted, self.bias(poses[:, 0], poses[:, 1]), -jnp.inf)
@@ -196,22 +200,22 @@ class PeakSearch(NamedTuple):
         chance = jnp.where(settings.strictness < 1, np.inf, chance)
         large = (octave.target.cell.max() > hits.ROUGH_PHASES) & (needed > -jnp.inf)
 
-        def step(state: _Followed) -> _Followed:
+        def step(state: _Refining) -> _Refining:
             now, inputs = octave.step(state.candidate)
             own = forecast.forecast(inputs, weights)
             bound = own.bound(now.level < 0, chance, slack) + state.bias
             # Aliasing can spoil the first steps of a copy, so a strong peak gets some more.
-            hopeful = octave.is_strong(now.coarse) & (now.level == octave.coarsest)
-            bound = jnp.where(hopeful | (bound >= needed), bound, -jnp.inf)
-            return _Followed(now, state.bias, own.median + state.bias, bound)
+            exempt = octave.is_strong(now.coarse) & (now.level == octave.coarsest)
+            bound = jnp.where(exempt | (bound >= needed), bound, -jnp.inf)
+            return _Refining(now, state.bias, own.median + state.bias, bound)
 
-        def urgency(state: _Followed) -> Array:
+        def urgency(state: _Refining) -> Array:
             return jnp.where(state.bound > -jnp.inf, state.candidate.level, -1)
 
         # The queue's scores include the prior.
         start = octave.candidates(poses, coarse - jnp.where(bias > -jnp.inf, bias, 0))
         end, _, expected, bound = loops.work_through(
-            step, urgency, _Followed(start, bias, bias, bias), self.batching.refined
+            step, urgency, _Refining(start, bias, bias, bias), self.batching.refined
         )
         rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
         return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)
@@ -223,13 +227,13 @@ class PeakSearch(NamedTuple):
         """
         target, query, pyramid = self.octave.target, self.query, self.octave.pyramid
 
-        def hopes(state: tuple[Survivors, Progress]) -> Array:
+        def priorities(state: tuple[Survivors, Progress]) -> Array:
             left, now = state
             alive = (left.bound >= now.needed) & (left.bound > -jnp.inf)
             return jnp.where(alive, left.expected, -jnp.inf)
 
         def rank_best(state: tuple[Survivors, Progress]) -> tuple[Survivors, Progress]:
-            (left, now), best = state, jnp.argmax(hopes(state))
+            (left, now), best = state, jnp.argmax(priorities(state))
             start, fit, sharp, _, bound, rough = (field[best] for field in left)
             pose, verdict = hits.examine(
                 pyramid, target, self.patches, start, fit, sharp, rough, query.minimum - _EXACT
@@ -254,4 +258,6 @@ class PeakSearch(NamedTuple):
             return left, self.progress(ranking, now.taken)
 
         start = left, now
-        return loops.while_loop(lambda state: hopes(state).max() > -jnp.inf, rank_best, start)[1]
+        return loops.while_loop(lambda state: priorities(state).max() > -jnp.inf, rank_best, start)[
+            1
+        ]

@@ -13,6 +13,9 @@ from jhough.ops.pyramid import Raster, Values
 from jhough.ops.resample import take
 
 _ENDLESS = np.array([[-np.inf], [np.inf]], np.float32)
+# Two hits are one object from this intersection over union of their rotated boxes. Copies that
+# hide a third of each other stay apart.
+_OVERLAP = 0.3
 # Refinement of a tilted pose may leave the ranges by these radians and this log scale. Two tilts in
 # turn add up to a small turn, and perspective changes the size across the image.
 TILT_SLACK = np.array([0.2, 0.15], np.float32)
@@ -47,8 +50,8 @@ class Analysis(NamedTuple):
         radius: the root mean square distance of the edges from the centre.
         colour: the weights of the channels that the points and the patches were taken in.
         chance: the scores that an unrelated photograph reaches, at each of `CHANCE_BLURS`.
-        order: the picture looks the same after this share of a turn; 0 if it is round.
-        pivot: the point about which it does, from the centre.
+        order: of rotational symmetry: 1 for none, 4 for a square, and 0 for a disc.
+        pivot: the centre of that symmetry, from the picture's centre.
         aliases: the radians after which it looks nearly the same, from 0; NaN for padding.
         views: None unless the template may be tilted.
         checksum: of the picture and the options that all this came from.
@@ -109,7 +112,7 @@ class Target(NamedTuple):
         return self.bounds[1, 0] - self.bounds[0, 0] >= self.period - 1e-4
 
     @property
-    def numbers(self) -> int:
+    def pose_length(self) -> int:
         """The length of its poses."""
         return warps.PLAIN if self.analysis.views is None else warps.TILTED
 
@@ -148,7 +151,7 @@ class Query(NamedTuple):
 
     Attributes:
         minimum: the least score.
-        tops: how many hits, and how many of those that pass the threshold.
+        tops: how many hits are wanted at any score, and how many at or above the threshold.
         overlap: the intersection over union from which the worse of two hits is dropped.
         hollow: whether parts that hook into each other may overlap more.
         prune: false scores every peak of the dense search.
@@ -168,6 +171,16 @@ class Query(NamedTuple):
     offset: Float[Values, " 2"]
     share: Float[Values, ""]
     prior: Float[Values, "2 capacity"] | None
+
+    @classmethod
+    def of(cls, overlap: float | None, **fields: Any) -> Query:
+        """A query with the suppression that a caller's `overlap` asks for."""
+        # At 1, a hit that two peaks or two parts lead to would count twice.
+        return cls(
+            overlap=np.float32(min(overlap or _OVERLAP, 0.99)),
+            hollow=np.bool(overlap is None),
+            **fields,
+        )
 
     def bias(self, size: Array, x: Array, y: Array, slack: Array | None = None) -> Array:
         """What the region and the prior add at some points, or the most within `slack` of them."""

@@ -89,8 +89,9 @@ def prepare_search(
     categories = [category for category in model.categories if category.label in names]
     if scales is not None and (np.shape(scales) != (2,) or not 0 < scales[0] <= scales[1] < np.inf):
         raise JhoughError(f"scales must be (least, greatest), both above 0, not {scales}")
-    scores = list(min_score.values()) if isinstance(min_score, Mapping) else min_score
-    check_limits(top, scores, overlap)
+    check_limits(top, None, overlap)
+    for score in min_score.values() if isinstance(min_score, Mapping) else [min_score]:
+        check_limits(None, score, None)
     if isinstance(min_score, Mapping):
         some_labels(list(min_score), model.labels, "the model knows")
     if suppression is not None:

@@ -37,7 +37,7 @@ from jhough.io.files import PathLike
 from jhough.isk.windows import ScaleWindowKind, WindowKind
 from jhough.ops.sharding import check_mesh
 from jhough.records import Dataset, JhoughError, JhoughWarning
-from jhough.runtime.options import check_integer, check_positive, one_of
+from jhough.runtime.options import angle_range, check_integer, check_positive, one_of
 
 _FRONT_ENDS: dict[str, FrontEnd] = {"dense": DenseSift(), "sift": KeypointSift()}
 # Steps of descent: they reach a factor of nine either way, and the last is 6%.
@@ -100,7 +100,7 @@ def train(
         bandwidth: in model pixels, in which an object is some 60 across; one number or ``(x, y)``.
             By default it is learned.
         c: the SVM's C, in units of one over `isk.kernel_size`. By default it is learned.
-        normalise: weights keypoints by the inverse of their density.
+        normalise: for keypoints: weights each by the inverse of their density.
         shapes: aspect ratios for each class. By default as few as fit its boxes; the paper has 2.
         mirror: trains on mirror images too. By default, if held-out images say that they help.
         steps: of gradient descent on the settings; 0 learns none.
@@ -147,7 +147,8 @@ def train(
             'angles= and front_end="dinov2" need the box detector, and the other options given are '
             "those of the window detector; leave one or the other out"
         )
-    angles, inventory = _check_angles(angles), take_inventory(data, names, progress=progress)
+    angles = own if any(own := angle_range(angles)) else None
+    inventory = take_inventory(data, names, progress=progress)
     if for_boxes:
         model, _ = job.train_boxes(inventory, load_network(weights), angles)
     else:
@@ -231,24 +232,6 @@ class _Job:
             corpus, recipe, starts, learning, rng=rng, progress=progress, mesh=mesh
         )
         return Model(recipe=recipe, encoder=corpus.encoder, categories=tuple(c for c, _ in learned))
-
-
-def _check_angles(angles: Any) -> tuple[float, float] | None:
-    """A range of degrees that rises, and spans a whole turn at most; None if it is just upright."""
-    if angles is None:
-        return None
-    if (
-        np.shape(angles) != (2,)
-        or np.asarray(angles).dtype.kind not in "iuf"
-        or not np.isfinite(angles).all()
-    ):
-        raise JhoughError(f"angles must be (least, greatest) in degrees, not {angles!r}")
-    low, high = map(float, angles)
-    return (
-        (low, low + min(high - low if high >= low else (high - low) % 360, 360))
-        if low or high
-        else None
-    )
 
 
 def _held_out_ap(model: Model) -> float:

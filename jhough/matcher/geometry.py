@@ -41,7 +41,11 @@ def geometry(template: Template, hits: Row, size: Any) -> dict[str, Any]:
         matrix, degrees = _product(matrix, _product(there, back)), degrees + more
     matrix = _product(matrix, from_centre(template, sign))
     matrix = matrix / matrix[:, 2:, 2:]
-    own = [targets.frame(template) + template.size / 2, template.origin[None], template.outline]
+    own = [
+        targets.outline_corners(template) + template.size / 2,
+        template.origin[None],
+        template.outline,
+    ]
     points = xp.stack(transformed(matrix[:, None], *xp.concat(own).astype(kind).T), axis=-1)
     box = bounding_box(points[:, 5:])
     return {

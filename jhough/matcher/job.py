@@ -23,6 +23,7 @@ from jhough.records import Hits, JhoughError
 from jhough.runtime import rasters
 from jhough.runtime.devices import read_each
 from jhough.runtime.images import check_image
+from jhough.runtime.options import threshold
 from jhough.runtime.rasters import Part
 
 # The pixels of an image's buffer and of the dense search's. The first pair holds 640 × 480, and the
@@ -73,7 +74,7 @@ class Job:
             self.likeliest = checks.likeliest(self.prior)
         box = checks.check_region(options.region, self.size)
         fitting = checks.fitting(options.templates, self.image)
-        chosen = targets.sides({k: options.templates[k] for k in fitting})
+        chosen = targets.with_mirror_images({k: options.templates[k] for k in fitting})
         extents = [targets.extent(template) for template in chosen.values()]
         self.grid = 2 ** max(own.coarsest for own in extents)
         self.parts, self.capacity, places = self._split(box, extents)
@@ -149,16 +150,11 @@ class Job:
 
     def query(self, part: Part, prior: Any, target: Target) -> Query:
         """What is asked of one template in a part."""
-        top, minimum, overlap = self.options.top, self.options.min_score, self.options.overlap
-        if minimum is None:
-            minimum = target.threshold if top is None else -np.inf
-        offset = np.array(part.offset, np.float32)
-        return Query(
-            minimum=np.float32(minimum),
+        top, offset = self.options.top, np.array(part.offset, np.float32)
+        return Query.of(
+            self.options.overlap,
+            minimum=np.float32(threshold(target.threshold, top, self.options.min_score)),
             tops=np.full(2, np.inf if top is None else top, np.float32),
-            # Two parts may find one hit on their seam.
-            overlap=np.float32(min(overlap or targets.OVERLAP, 0.99)),
-            hollow=np.bool(overlap is None),
             prune=np.bool(not self.options.exhaustive),
             region=np.array(part.box, np.float32) - np.concatenate([offset, offset]),
             offset=offset,
@@ -185,7 +181,8 @@ class Job:
         ranking = Ranking.empty(hits)
         for part in self.parts:
             raster, prior = self.whole or self._inputs(part)
-            # This waits for the last part, so that only two are in memory.
+            # This waits for the previous part, so that only two are in memory. The cutoff is
+            # infinite once `top` perfect copies are found.
             if np.asarray(ranking.cutoffs)[1] == np.inf:
                 break
             for target, program in self.searches:

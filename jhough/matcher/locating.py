@@ -71,7 +71,7 @@ def locate(
         targets.pixels_for(template, 1 if image.ndim == 2 else image.shape[2])
     if valid is not None:
         checks.check_shape(jnp.shape(valid), "valid", (width, height))
-    sides = targets.sides(chosen).values()
+    sides = targets.with_mirror_images(chosen).values()
     places = max(
         targets.places_needed(width, height, targets.extent(one), batching) for one in sides
     )
@@ -94,13 +94,12 @@ def _locate(
     ranged = any(map(targets.needs_range, templates.values()))
     size = capacity(width, height, programs[0].batching.pixels)
     raster, span, grey = rasters.traced_raster(image, valid, ranged=ranged, capacity=size)
-    sides = targets.sides(templates)
+    sides = targets.with_mirror_images(templates)
     wanted = [_target(one, k, raster, span, grey, width * height) for k, one in sides.items()]
-    query = Query(
+    query = Query.of(
+        overlap,
         minimum=np.float32(-np.inf),
         tops=np.array([count, count + 1], np.float32),
-        overlap=np.float32(overlap or targets.OVERLAP),
-        hollow=np.bool(overlap is None),
         prune=np.True_,
         region=np.array([0, 0, width, height], np.float32),
         offset=np.zeros(2, np.float32),
@@ -203,7 +202,7 @@ def _measured_again(
     colours, steps = target.colours(image.values.shape[1]), _STEPS_IN_FLOAT64 * (kind == np.float64)
 
     def one(row: tuple[Array, Array, Array]) -> Array:
-        pose, contrast, colour = row[0][: target.numbers], *row[1:]
+        pose, contrast, colour = row[0][: target.pose_length], *row[1:]
         bounds, weights, own = target.pose_bounds, colours[colour.astype(jnp.int32)], target
         if program.tiling is not None:
             likelihood, bounds = likelihood_near(

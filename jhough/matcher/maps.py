@@ -42,7 +42,7 @@ def score_map(image: Any, template: Template | Sequence[Template], *, valid: Any
     templates = checks.as_templates(template, image)
     leaves = [image, valid, *(jax.tree.leaves((one.picture, one.settings)) for one in templates)]
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(leaves))
-    sides = targets.sides(dict(enumerate(templates)))
+    sides = targets.with_mirror_images(dict(enumerate(templates)))
     maps = (_traced_maps if traced else _maps)(image, list(sides.values()), valid)
     if len(sides) > len(templates):
         xp, owner = maps.__array_namespace__(), np.array(list(sides)) // 2

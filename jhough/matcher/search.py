@@ -50,7 +50,7 @@ def match(
             default it is 0.3, and hollow parts that hook into each other may overlap more.
         exhaustive: prune nothing. Every place and pose is tried with all the template's edges, and
             every peak is scored in full. Far slower.
-        mesh: devices that share out the poses of the dense search.
+        mesh: devices that share out the poses of the dense search, for the default score.
 
     Returns:
         The hits, best first. A perfect copy scores 1, and an unrelated window about 0.3.

@@ -25,9 +25,6 @@ from jhough.runtime.sizes import bucket
 
 # All angles with scales from 1/4 to 4 take about 1,000 poses.
 MAX_POSES = 50_000
-# Two hits are one object from this intersection over union of their rotated boxes. Copies that
-# hide a third of each other stay apart.
-OVERLAP = 0.3
 # The share of the way to 1 that the threshold rises for each factor of e in an image's area.
 _GROWTH = 0.04
 # The widest Gaussian derivative, in pixels, that a map has taps for if its scale is traced.
@@ -38,7 +35,7 @@ _NEARER = 1.6
 _PICTURE, _LARGER_PICTURE = 2**16, 16
 
 
-def sides(templates: dict[int, Template]) -> dict[int, Template]:
+def with_mirror_images(templates: dict[int, Template]) -> dict[int, Template]:
     """What is searched for some numbered templates: number k as 2k, its mirror image as 2k + 1."""
     each = {2 * k: one for k, one in templates.items()}
     mirrored = (k for k, one in templates.items() if one.mirror_analysis is not None)
@@ -164,7 +161,7 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
         shrink=np.int32(template.shrink),
         span=template.span / span,
         contrast=np.array(template.contrast, np.float32),
-        corners=frame(template).T.astype(np.float32),
+        corners=outline_corners(template).T.astype(np.float32),
         threshold=default_threshold(template, area),
         number=np.int32(number),
     )
@@ -173,11 +170,12 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
 def default_threshold(template: Template, area: float) -> Any:
     """`min_score`, raised in an image of more than a megapixel, where chance has more places."""
     growth = _GROWTH * max(0.0, math.log(area / 2**20)) * (template.score == "default")
+    # The slope is NaN until the template is tuned. This test also takes a tracer.
     untuned = template.calibration.slope != template.calibration.slope
     return template.min_score + growth * untuned * (1 - template.min_score)
 
 
-def frame(template: Template) -> Any:
+def outline_corners(template: Template) -> Any:
     """The corners of the upright box around the template's outline, from its centre."""
     return box_corners(bounding_box(template.outline - template.size / 2))
 

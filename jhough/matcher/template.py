@@ -23,7 +23,7 @@ from jhough.ops.boxes import box_corners
 from jhough.records import JhoughError
 from jhough.runtime.calibration import Calibration
 from jhough.runtime.images import check_image, prepare_image
-from jhough.runtime.options import check_positive, one_of
+from jhough.runtime.options import angle_range, check_pair, check_positive, one_of
 
 # A template's pixels: a 4096 px square, beyond which the picture is surely the image.
 MAX_TEMPLATE_PIXELS = 2**24
@@ -191,7 +191,7 @@ def make_template(
         picture, alpha = read_picture(picture)
         mask = alpha if mask is None else mask
     drawn = getattr(picture, "outline", None)
-    angles, scales = _angle_range(angles), _scale_range(scales)
+    angles, scales = angle_range(angles), _scale_range(scales)
     size = _check_size(check_image(picture, "template"), scales[0])
     pixels, known, span, from_mask = _masked_picture(picture, mask)
     template = Template(
@@ -199,7 +199,7 @@ def make_template(
         mask=None if known.all() else known,
         span=span,
         outline=box_corners(np.array([0.0, 0.0, *size])) if drawn is None else drawn + size / 2,
-        origin=size / 2 if origin is None else np.array(_pair(origin, "origin", "(x, y)")),
+        origin=size / 2 if origin is None else np.array(check_pair(origin, "origin", "(x, y)")),
         min_score=np.nan,
         label="template" if label is None else str(label),
         angles=angles,
@@ -260,7 +260,7 @@ def _for_likelihood(template: Template, constants: Mapping[str, Any] | None) -> 
 
 def contrast_range(given: Any) -> tuple[float, float]:
     """Checks the bounds on the size of a contrast."""
-    low, high = (0.0, math.inf) if given is None else _pair(given, "contrast", endless=True)
+    low, high = (0.0, math.inf) if given is None else check_pair(given, "contrast", endless=True)
     if not 0 <= low <= high:
         raise JhoughError(
             f"contrast bounds the size, so it must be 0 <= low <= high, not {given!r}"
@@ -294,26 +294,8 @@ def analysed(template: Template, *, exhaustive: bool = False) -> Template:
     )
 
 
-def _pair(
-    given: Any, name: str, form: str = "(low, high)", endless: bool = False
-) -> tuple[float, float]:
-    try:
-        first, second = (float(value) for value in given)
-    except TypeError, ValueError:
-        first = second = np.nan
-    if not (np.isfinite(first) and (np.isfinite(second) or (endless and second > 0))):
-        raise JhoughError(f"{name} must be two finite numbers {form}, not {given!r}")
-    return first, second
-
-
-def _angle_range(angles: Any) -> tuple[float, float]:
-    low, high = (0.0, 0.0) if angles is None else _pair(angles, "angles")
-    width = high - low if high >= low else (high - low) % 360 or 360
-    return (-180.0, 180.0) if width >= 360 else (low, low + width)
-
-
 def _scale_range(scales: Any) -> tuple[float, float]:
-    low, high = (1.0, 1.0) if scales is None else _pair(scales, "scales")
+    low, high = (1.0, 1.0) if scales is None else check_pair(scales, "scales")
     if not _SCALE_LIMITS[0] <= low <= high <= _SCALE_LIMITS[1]:
         raise JhoughError(
             f"scales must be (low, high) within the limits of 1/32 and 32, not {scales!r}"

@@ -31,9 +31,9 @@ def cells_at_each(
     )
     sides = {
         k: targets.as_target(one, targets.host_pixels(one, image.shape[2]), k, 1, 1)
-        for k, one in targets.sides({0: template}).items()
+        for k, one in targets.with_mirror_images({0: template}).items()
     }
-    poses = warps.as_tilted(poses.T)[: sides[0].numbers].T
+    poses = warps.as_tilted(poses.T)[: sides[0].pose_length].T
     bounds = (poses[:, None] + np.array([[-1], [1]]) * slack).astype(np.float32)
     found = jax.device_get(
         [

@@ -36,13 +36,33 @@ def check_positive(name: str, value: Any, shapes: list[tuple[int, ...]]) -> None
         raise JhoughError(f"{name} must be a finite number above 0, not {value!r}")
 
 
+def check_pair(
+    given: Any, name: str, form: str = "(low, high)", endless: bool = False
+) -> tuple[float, float]:
+    """Two finite numbers, of which the second may be infinite if `endless`."""
+    try:
+        first, second = (float(value) for value in given)
+    except TypeError, ValueError:
+        first = second = np.nan
+    if not (np.isfinite(first) and (np.isfinite(second) or (endless and second > 0))):
+        raise JhoughError(f"{name} must be two finite numbers {form}, not {given!r}")
+    return first, second
+
+
+def angle_range(angles: Any) -> tuple[float, float]:
+    """A range of degrees that rises, and spans a whole turn at most. None is upright."""
+    low, high = (0.0, 0.0) if angles is None else check_pair(angles, "angles")
+    width = high - low if high >= low else (high - low) % 360 or 360
+    return (-180.0, 180.0) if width >= 360 else (low, low + width)
+
+
 def check_limits(top: Any, min_score: Any, overlap: Any) -> None:
     """Refuses limits on the hits that make no sense."""
     if top is not None:
         check_integer("top", top, 0)
-    if min_score is not None and (not _numeric(min_score) or np.isnan(min_score).any()):
-        raise JhoughError(f"min_score must be a number, not {min_score!r}")
-    if overlap is not None and not (_numeric(overlap) and 0 < overlap <= 1):
+    if min_score is not None and not (_is_number(min_score) and not np.isnan(min_score)):
+        raise JhoughError(f"min_score must be one number, not {min_score!r}")
+    if overlap is not None and not (_is_number(overlap) and 0 < overlap <= 1):
         raise JhoughError(f"overlap must be above 0 and at most 1, not {overlap!r}")
 
 
@@ -67,6 +87,10 @@ def check_frames(frames: Iterable[Any]) -> Iterable[Any]:
     if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MAX_COLOURS):
         raise JhoughError(f"give a sequence of images, such as [image], not one of shape {shape}")
     return frames
+
+
+def _is_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and _numeric(value)
 
 
 def _numeric(value: Any) -> bool:

@@ -11,7 +11,7 @@ import pytest
 import jhough
 from jhough import isk, svm
 from jhough.detector import explain, mine
-from jhough.detector.boxes import layout
+from jhough.detector.boxes import layout, training
 from jhough.detector.boxes.scenes import _described, copies
 from jhough.detector.boxes.training import new_encoder
 from jhough.detector.inventory import take_inventory
@@ -68,6 +68,24 @@ def test_the_score_is_the_decision_value_of_your_own_solution():
     plain = jhough.detect(IMAGE, mined.model_of_table(votes), top=3)
     np.testing.assert_allclose(plain.score, found.score[:3], atol=1e-5)
     assert np.isnan(plain.probability).all()
+
+
+def test_objects_in_views_beyond_the_memory_budget_do_not_count_as_missed(monkeypatch):
+    images, boxes = zip(*map(scenes.scene, range(10)), strict=True)
+    boxes = np.vstack([own + 156 * np.array([k, 0, k, 0]) for k, own in enumerate(boxes)])
+    shares, draw = [], training.Training._draw
+
+    def keep_half(self, made):
+        made = list(made)
+        size = sum(part.nbytes for scene in made for part in scene.maps)
+        monkeypatch.setattr(training, "_MAX_BYTES", 0.6 * size)
+        draw(self, made)
+        shares.append(len(self.scenes) / len(made))
+
+    monkeypatch.setattr(training.Training, "_draw", keep_half)
+    model = networks.train(jhough.make_dataset([np.hstack(images)], [boxes]), mirror=False)
+    assert 0 < shares[0] <= 0.6
+    assert model.validation["object"].recall > 0.9
 
 
 def test_a_large_image_is_searched_in_views_and_gives_each_object_once():
@@ -219,8 +237,14 @@ def hook_data(seeds, turned=False):
     return jhough.make_dataset(*zip(*(hooks(seed, turned) for seed in seeds), strict=True), "hook")
 
 
-def test_mirror_images_are_not_learned_where_they_are_another_thing():
+def test_mirror_images_are_not_learned_where_they_are_another_thing(monkeypatch):
+    mined, mine_scenes = [], training.Training._mine
+    monkeypatch.setattr(
+        training.Training, "_mine", lambda own, some: mined.append(some) or mine_scenes(own, some)
+    )
     model = networks.train(hook_data(range(6)))
+    assert [scene.original for some in mined for scene in some] == [True] * 18
+    monkeypatch.undo()
     assert not model.components["hook"].mirrored
     assert networks.ring_model().components["ring"].mirrored
     assert jhough.evaluate(model, hook_data(range(50, 54)), progress=False).ap > 0.95

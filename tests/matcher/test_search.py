@@ -166,6 +166,14 @@ def test_contrast_breaks_ties_and_can_be_bounded():
     )
 
 
+def test_the_better_template_wins_whatever_its_units():
+    exact = make_template(PATCH / 10_000, label="exact")
+    worn = make_template(noisy(PATCH, 0.03), label="worn")
+    image = paste(GROUND, PATCH, (40, 41))
+    assert 0.92 < match(image, worn).score[0] < 0.985
+    assert list(match(image, [worn, exact]).label) == ["exact"]
+
+
 def test_shapes_with_holes():
     plate = np.zeros(GROUND.shape)
     plate[20:50, 20:60] = plate[20:50, 90:130] = 1
@@ -299,6 +307,8 @@ def test_a_colour_template_serves_a_grey_image():
         (lambda: match(TWO, TEMPLATE, mesh=4), "mesh"),
         (lambda: match(TWO, TEMPLATE, top=-1), "top"),
         (lambda: match(TWO, TEMPLATE, min_score=np.nan), "min_score"),
+        (lambda: match(TWO, [TEMPLATE] * 2, min_score=[0.6, 0.8]), "min_score must be one number"),
+        (lambda: match(TWO, TEMPLATE, overlap=[0.3, 0.5]), "overlap"),
         (lambda: match(TWO, TEMPLATE, valid=np.ones((3, 3))), "valid"),
         (lambda: match(TWO, TEMPLATE, prior=TWO * np.nan), "prior"),
         (lambda: match(TWO, TEMPLATE, region=(500, 0, 600, 50)), "region"),

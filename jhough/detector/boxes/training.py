@@ -31,7 +31,7 @@ from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, KernelS
 from jhough.detector.validation import Found
 from jhough.features.pretrained import Network
 from jhough.isk.box_search import pose_corners
-from jhough.records import JhoughWarning
+from jhough.records import Dataset, JhoughWarning
 from jhough.runtime.progress import progress_bar
 
 # Rounds of mining. The settings are learned before the last.
@@ -122,9 +122,9 @@ class Training:
         self._fit_first(learning)
         self._label_the_rest(learning)
         for turn in range(_ROUNDS):
-            mined = self._mine(
-                [s for s in self.scenes if s.original == (turn % 2 == 0)] or self.scenes
-            )
+            # A class that has dropped its mirror images has nothing to mine in them.
+            of_copies = turn % 2 == 1 and all(one.mirrors for one in self.learners)
+            mined = self._mine([s for s in self.scenes if s.original != of_copies] or self.scenes)
             for learner, own, start in zip(self.learners, mined, self.starts.values(), strict=True):
                 learner.add(own)
                 if learns := turn == _ROUNDS - 2:
@@ -155,10 +155,22 @@ class Training:
             own = own if examples.foldable else {}
             wild = component.sizes.any_distance
             category = validation.calibrated(
-                self.inventory, category, own, in_the_wild=wild, min_gain=_MIN_GAIN
+                self._as_kept(), category, own, in_the_wild=wild, min_gain=_MIN_GAIN
             )
             trained.append((category, own))
         return trained
+
+    def _as_kept(self) -> Inventory:
+        """The inventory, in which objects do not count if the views that hold them were let go."""
+        if self.bytes <= _MAX_BYTES:
+            return self.inventory
+        examples, last = list(self.inventory.data), self.scenes[-1].image
+        views = [
+            s.view.answers_for(s.labels.pose) for s in self.scenes if s.image == last and s.original
+        ]
+        difficult = examples[last].difficult | ~np.any(views, axis=0)
+        examples[last] = dataclasses.replace(examples[last], difficult=difficult)
+        return dataclasses.replace(self.inventory, data=Dataset(tuple(examples)))
 
     def _seen(self, scene: Scene, learners: Sequence[Learner]) -> Seen:
         """A scene with the grids of some classes, padded as those of all are."""
