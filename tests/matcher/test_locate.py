@@ -109,8 +109,8 @@ def test_gradients_equal_finite_differences(x64, step, tolerance):
                 found, (moved(step) - moved(-step)) / (2 * step), rtol=tolerance, err_msg=str(k)
             )
         blank = both((jnp.zeros_like(start[0]), *start[1:]))
-    assert blank[0] == -np.inf
-    assert not any(np.any(leaf) for leaf in jax.tree.leaves(blank[1]))
+        assert blank[0] == -np.inf
+        assert not any(np.any(leaf) for leaf in jax.tree.leaves(blank[1]))
 
 
 def test_a_failed_trace_leaves_the_template_usable():
