@@ -20,6 +20,7 @@ from jhough.contrast.ranking import Ranking
 from jhough.contrast.residuals import ramp
 from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import plainness
+from jhough.contrast.warps import PLAIN
 from jhough.ops import loops
 from jhough.ops.pyramid import Raster, build_pyramid, level_layout
 
@@ -43,6 +44,10 @@ _FOR_A_COPY, _FALL = 0.66, 0.9
 _SPARE_PEAKS = 96
 # The first batch has at most this many peaks for each hit that is wanted.
 _FIRST_PEAKS = 8
+# Where a thing is drawn again at another size, its details move a little and mislead the patches.
+# So a candidate that misses by less than the first of these is fitted again on its whole window.
+# That counts only from the second, since a look-alike would otherwise have two chances to pass.
+_NEAR_MISS, _CONVINCING = 0.15, 0.9
 
 
 def search(
@@ -96,6 +101,7 @@ class Survivors(NamedTuple):
         expected: the median of its forecast, with the prior's bias.
         bound: the most that it may score; -inf once it is dropped or ranked.
         rough: whether its next score is a rough one.
+        refitted: whether it has had its second try, after a near miss.
     """
 
     pose: Float[Array, "n numbers"]
@@ -104,6 +110,7 @@ class Survivors(NamedTuple):
     expected: Float[Array, " n"]
     bound: Float[Array, " n"]
     rough: Bool[Array, " n"]
+    refitted: Bool[Array, " n"]
 
 
 class _Refining(NamedTuple):
@@ -218,7 +225,9 @@ class PeakSearch(NamedTuple):
             step, urgency, _Refining(start, bias, bias, bias), self.batching.refined
         )
         rough = (large & (jnp.abs(end.fit) < _SURE_FIT)) | ~end.sharp
-        return Survivors(end.pose, end.fit, end.sharp, expected, bound, rough)
+        return Survivors(
+            end.pose, end.fit, end.sharp, expected, bound, rough, jnp.zeros_like(rough)
+        )
 
     def verify(self, left: Survivors, now: Progress) -> Progress:
         """Scores and ranks the candidates that may still be hits, the likeliest first.
@@ -226,6 +235,7 @@ class PeakSearch(NamedTuple):
         After a rough score, one comes up again if that is near enough.
         """
         target, query, pyramid = self.octave.target, self.query, self.octave.pyramid
+        zooms = (target.bounds[0, 1] < target.bounds[1, 1]) & (target.pose_length == PLAIN)
 
         def priorities(state: tuple[Survivors, Progress]) -> Array:
             left, now = state
@@ -234,16 +244,20 @@ class PeakSearch(NamedTuple):
 
         def rank_best(state: tuple[Survivors, Progress]) -> tuple[Survivors, Progress]:
             (left, now), best = state, jnp.argmax(priorities(state))
-            start, fit, sharp, _, bound, rough = (field[best] for field in left)
+            start, fit, sharp, _, bound, rough, refitted = (field[best] for field in left)
             pose, verdict = hits.examine(
                 pyramid, target, self.patches, start, fit, sharp, rough, query.minimum - _EXACT
             )
             score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
             score += query.bias(pyramid.image.size, pose[0], pose[1])
-            ranked = verdict._replace(score=jnp.where(rough, -jnp.inf, score))
+            unranked = rough | (refitted & (verdict.score < _CONVINCING))
+            ranked = verdict._replace(score=jnp.where(unranked, -jnp.inf, score))
             ranking = hits.rank(now.ranking, target, query, pose, ranked, self.colour)
             near = score >= now.needed - _ROUGH_ERROR * jnp.abs(now.needed)
             again = rough & (near | (verdict.residuals.exact >= _ROUGH_EXACT))
+            missed = (score < now.needed) & (score > now.needed - _NEAR_MISS)
+            retry = missed & zooms & ~rough & ~refitted
+            again, sharp = again | retry, sharp & ~retry
             moved = loops.cond(
                 again & hits.is_soft(target, sharp),
                 lambda: hits.recentred(target, pose, verdict.residuals),
@@ -254,6 +268,8 @@ class PeakSearch(NamedTuple):
                 pose=jnp.where(here[:, None], moved, left.pose),
                 bound=jnp.where(here, jnp.where(again, bound, -jnp.inf), left.bound),
                 rough=left.rough & ~here,
+                refitted=left.refitted | (here & retry),
+                sharp=jnp.where(here, sharp, left.sharp),
             )
             return left, self.progress(ranking, now.taken)
 

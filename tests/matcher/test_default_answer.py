@@ -173,3 +173,27 @@ def test_a_partly_hidden_faint_copy_passes():
     scene[:62, :70] = ground[:62, :70]
     found = match(noisy(scene), make_template(picture, angles=(-180, 180)))
     assert_allclose(found.xy, [[70.4, 60.7]], atol=0.1)
+
+
+def test_a_caption_whose_letters_moved_at_another_zoom_is_fitted_on_its_whole_window():
+    """Letters that start on whole pixels suggest a smaller scale than the button's frame does."""
+
+    def button(zoom):
+        width, height, inset, baseline = (round(zoom * length) for length in (80, 28, 2, 18))
+        face = np.full((height, width), 240, np.uint8)
+        for grey, thickness in (225, cv2.FILLED), (150, 1):
+            cv2.rectangle(
+                face, (inset, inset), (round(78 * zoom), round(26 * zoom)), grey, thickness
+            )
+        advances = [cv2.getTextSize(letter, 0, 0.42 * zoom, 1)[0][0] for letter in "Load"]
+        x = round((width - sum(advances)) / 2)
+        for letter, advance in zip("Load", advances, strict=True):
+            cv2.putText(face, letter, (x, baseline), 0, 0.42 * zoom, 0, 1, cv2.LINE_AA)
+            x += advance
+        return face
+
+    screen = np.pad(button(1.25), 12, constant_values=240)
+    found = match(screen, make_template(button(1), scales=(1, 2)))
+    assert_allclose(found.xy, [[62, 29.5]], atol=1)
+    assert_allclose(found.scale, [1.25], atol=0.02)
+    assert found.score[0] > 0.9
