@@ -7,12 +7,15 @@ The defaults were chosen on the sets' val.json, and on the training images of ma
 
 import sys
 import time
+from unittest import mock
 
+import jax
 import numpy as np
 
 import jhough
-from benchmarks import sets
+from benchmarks import sets, timing
 from jhough import metrics
+from jhough.detector.boxes import encoder
 
 NAMES = ("raccoon", "voc", "aquarium", "steel", "circuits", "thermal")
 CELL, RIGHT_WITHIN = 20, 10
@@ -24,22 +27,44 @@ def mean_ap(model, data):
     return metrics.score_hits(found, data)
 
 
-def row(name, split="train", **options):
+def train_timed(data, **options):
+    """The model, and the processor seconds in the network's program and outside it."""
+    describe, network = encoder._describe, []
+
+    def timed(*arguments):
+        start = time.process_time()
+        described = jax.block_until_ready(describe(*arguments))
+        network.append(time.process_time() - start)
+        return described
+
     start = time.process_time()
-    model = jhough.train(sets.read(f"few/{name}", split), progress=False, **options)
-    seconds, report = time.process_time() - start, mean_ap(model, sets.read(f"few/{name}", "test"))
-    each = ", ".join(f"{label} {own.ap:.2f}" for label, own in report.labels.items())
-    sets.row(f"{name}, {split}", report.ap, each, str(model.encoder.front_end), round(seconds))
-    return report.ap
+    with mock.patch.object(encoder, "_describe", timed):
+        model = jhough.train(data, progress=False, **options)
+    return model, (sum(network), time.process_time() - start - sum(network))
+
+
+def measure(name, split, options):
+    model, seconds = train_timed(sets.read(f"few/{name}", split), **options)
+    peak, report = timing.peak_memory(), mean_ap(model, sets.read(f"few/{name}", "test"))
+    each = ", ".join(f"{label} {own.ap:.3f}" for label, own in report.labels.items())
+    return report.ap, each, str(model.encoder.front_end), *map(round, (*seconds, peak))
+
+
+def row(name, split="train", **options):
+    """Trains in a fresh process, so that its compiling and its memory are its own."""
+    cells = timing.apart(measure, name, split, options)
+    sets.row(f"{name}, {split}", *cells)
+    return cells[0]
 
 
 def heading():
-    sets.heading("set", "mean AP", "each class", "front end", "training, CPU-s")
+    costs = "network, CPU-s", "the rest, CPU-s", "peak MB"
+    sets.heading("set", "mean AP", "each class", "front end", *costs)
 
 
 def all_sets():
     heading()
-    sets.row("mean", np.mean([row(name) for name in NAMES]), "", "", "")
+    sets.row("mean", np.mean([row(name) for name in NAMES]), *[""] * 5)
 
 
 def voc400():
