@@ -13,6 +13,7 @@ from jhough.contrast.accumulation import Tiling, template_spectra, tile_map, til
 from jhough.contrast.score import Settings
 from jhough.matcher import checks, targets
 from jhough.matcher.template import Template
+from jhough.ops.correlation import Spectrum
 from jhough.ops.pyramid import Raster
 from jhough.runtime import rasters
 from jhough.runtime.images import check_image, check_layout
@@ -41,7 +42,7 @@ def score_map(image: Any, template: Template | Sequence[Template], *, valid: Any
     templates = checks.as_templates(template, image)
     leaves = [image, valid, *(jax.tree.leaves((one.picture, one.settings)) for one in templates)]
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(leaves))
-    sides = targets.sides(dict(enumerate(templates)))
+    sides = targets.with_mirror_images(dict(enumerate(templates)))
     maps = (_traced_maps if traced else _maps)(image, list(sides.values()), valid)
     if len(sides) > len(templates):
         xp, owner = maps.__array_namespace__(), np.array(list(sides)) // 2
@@ -166,7 +167,7 @@ def _kernels(
 @functools.partial(jax.jit, static_argnames=("channels", "tiling"))
 def _spectra(
     picture: Raster, poses: Any, settings: Settings, channels: int, tiling: Tiling
-) -> list[jax.Array]:
+) -> list[Spectrum]:
     return jax.vmap(lambda pose: template_spectra(picture, channels, pose, settings, tiling))(poses)
 
 
