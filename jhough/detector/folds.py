@@ -30,7 +30,7 @@ class Folds:
         order = rng.permutation(len(inventory.data))
         order = order[np.argsort(-np.bincount(image, minlength=len(order))[order], kind="stable")]
         cuts = {}
-        if len(roomy := inventory.roomy(label)) < FOLDS:
+        if len(roomy := inventory.with_background(label)) < FOLDS:
             cuts = {i: inventory.size[i, 0] * np.arange(1, FOLDS) / FOLDS for i in roomy.tolist()}
         images, counts = np.unique(image, return_counts=True)
         for index in images[(counts > len(image) / 2) | (len(images) < FOLDS)].tolist():

@@ -83,7 +83,7 @@ class Inventory:
         """Which boxes fill their images."""
         return ops.box_area(self.box) > _TIGHT * self.size[self.image].prod(axis=1)
 
-    def roomy(self, label: str) -> np.ndarray:
+    def with_background(self, label: str) -> np.ndarray:
         """The images that can hold background for a class: all but its tight crops."""
         crops = self.image[self.tight & (self.label == label)]
         return np.setdiff1d(np.arange(len(self.data)), crops)
@@ -142,7 +142,7 @@ def take_inventory(data: Dataset, labels: list[str], *, progress: bool) -> Inven
             f"no box of {', '.join(lost)} can be learned from: each is blank, outside its image "
             "or tiny; give them in pixels, or choose the other labels with labels= (--label)"
         )
-    if lacking := [name for name in labels if not len(inventory.roomy(name))]:
+    if lacking := [name for name in labels if not len(inventory.with_background(name))]:
         raise no_background(lacking[0])
     return inventory
 

@@ -15,7 +15,7 @@ from jhough.detector.boxes.training import Training
 from jhough.detector.detection import detect
 from jhough.detector.inventory import Inventory, choose_labels, take_inventory
 from jhough.detector.model import Category, Learning, Model, free_settings
-from jhough.detector.validation import LOOSE, Found, hits_to_judge, judge
+from jhough.detector.validation import LOOSE, Found, hits_to_mark
 from jhough.detector.windows.corpus import gather
 from jhough.detector.windows.training import known_targets, learn_categories
 from jhough.records import Dataset, JhoughError, JhoughWarning
@@ -73,7 +73,11 @@ def tune_model(
             message = f"{old.label} is kept as it was: these are only some of its training images"
             warnings.warn(message, JhoughWarning, stacklevel=2)
             continue
-        if 0 < judge(inventory, new, after).curve.ap >= judge(inventory, old, before).curve.ap:
+        if (
+            0
+            < mark_held_out(inventory, new, after).curve.ap
+            >= mark_held_out(inventory, old, before).curve.ap
+        ):
             categories[old.label] = dataclasses.replace(new, size=old.size)
             validation.report([new], show=progress)
     return dataclasses.replace(model, categories=tuple(categories.values()))
@@ -110,6 +114,6 @@ def _retraining(
 def _found(model: Model, label: str, inventory: Inventory, index: int) -> Found:
     """What a class finds in an image as it is."""
     example = inventory.data[index]
-    top = hits_to_judge(example, label)
+    top = hits_to_mark(example, label)
     hits = detect(example.image, model, top=top, labels=label, suppression="iou", overlap=LOOSE)
     return Found(hits.corners if hits.angle.any() else hits.box, hits.score)

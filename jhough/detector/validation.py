@@ -24,12 +24,12 @@ _SUPPRESSIONS = (*USUAL_OVERLAP.items(), ("iou", 0.4), ("iou", 0.5))
 # Until one is chosen, only boxes with this IoU count as the same.
 LOOSE = 0.6
 # Each step away from the usual one must gain this much AP.
-_WORTHWHILE = 0.003
+_MIN_AP_GAIN = 0.003
 # Hits that are judged in one image: a few, and more for each object.
 _MIN_HITS, _HITS_PER_OBJECT = 10, 4
 # The range of the best score in photographs of other things, for a model that has seen none.
 # For raccoons it is the upper half of those in Pascal VOC's training photographs.
-_STRANGERS = (-0.5, 0.0)
+_ASSUMED_FALSE_SCORES = (-0.5, 0.0)
 # Below this held-out AP, most of a class's hits are wrong or most of its objects are missed.
 _POOR = 0.5
 
@@ -44,7 +44,7 @@ class Found(NamedTuple):
     score: np.ndarray
 
 
-class Judged(NamedTuple):
+class MarkedHits(NamedTuple):
     """Marked hits from all images, and their curve."""
 
     score: np.ndarray
@@ -52,7 +52,7 @@ class Judged(NamedTuple):
     curve: metrics.Curve
 
 
-def hits_to_judge(example: Example, label: str) -> int:
+def hits_to_mark(example: Example, label: str) -> int:
     """How many of an image's best hits validation needs."""
     return _MIN_HITS + _HITS_PER_OBJECT * int(np.count_nonzero(example.label == label))
 
@@ -73,9 +73,9 @@ def uncalibrated(inventory: Inventory, label: str, components: tuple[Any, ...]) 
     )
 
 
-def judge(
+def mark_held_out(
     inventory: Inventory, category: Category, found: dict[int, Found], suspects: Suspects = ()
-) -> Judged:
+) -> MarkedHits:
     """Marks the hits against the labels. Those on suspected objects are ignored."""
     scores, marks, objects = [], [], 0
     for index, (box, score) in found.items():
@@ -93,7 +93,7 @@ def judge(
         marks.append(mark)
         objects += int(np.count_nonzero(own & ~example.ignored))
     score, mark = np.concatenate(scores), np.concatenate(marks)
-    return Judged(score, mark, metrics.curve(score, mark, objects=objects, images=len(found)))
+    return MarkedHits(score, mark, metrics.curve(score, mark, objects=objects, images=len(found)))
 
 
 def calibrated(
@@ -118,14 +118,16 @@ def calibrated(
     rivals = [
         dataclasses.replace(category, suppression=r, overlap=o) for r, o in _SUPPRESSIONS[usual:]
     ]
-    curves = [judge(inventory, rival, found).curve for rival in rivals]
-    cost = _WORTHWHILE + min_gain / max(curves[0].objects, 1)
+    curves = [mark_held_out(inventory, rival, found).curve for rival in rivals]
+    cost = _MIN_AP_GAIN + min_gain / max(curves[0].objects, 1)
     chosen = np.argmax([curve.ap for curve in curves] - cost * np.arange(len(rivals)))
     category = rivals[chosen]
-    score, marks, curve = judge(inventory, category, found, suspects)
+    score, marks, curve = mark_held_out(inventory, category, found, suspects)
     counted = marks != metrics.IGNORED
     shown = np.isin(list(found), inventory.image[inventory.label == category.label])
-    assumed = np.linspace(*_STRANGERS, max(shown.sum() - (~shown).sum(), 0) * in_the_wild)
+    assumed = np.linspace(
+        *_ASSUMED_FALSE_SCORES, max(shown.sum() - (~shown).sum(), 0) * in_the_wild
+    )
     right = np.pad(marks[counted] == metrics.RIGHT, (0, len(assumed)))
     calibration = calibrate(np.append(score[counted], assumed), right)
     if not np.isnan(calibration.slope):

@@ -152,7 +152,7 @@ def _solve(gram: svm.Gram, labels: Any, folds: Any, c: Any) -> tuple[svm.Solutio
     return jax.lax.scan(solve, jnp.zeros_like(c), jnp.arange(-1, FOLDS))[1]
 
 
-def fit_moves(examples: Examples, settings: KernelSettings, *, turns: bool) -> BoxVotes:
+def fit_box_regression(examples: Examples, settings: KernelSettings, *, turns: bool) -> BoxVotes:
     """The coarse moves of a box's edges, and the fine moves of those and of any angle."""
     nearest = np.argsort(np.abs(examples.move[:, :4]).max(axis=1))
     coarse = _regress(examples.take(np.s_[:_REGRESSION_BOXES]), 4, settings, *_COARSE)

@@ -60,7 +60,7 @@ class Learner:
         self.fit = fitting.fit_svms(self.problem(), self.settings, self.sampler.label)
         if moves:
             turns = bool(self.sampler.angle_step)
-            self.moves = fitting.fit_moves(self.near_misses, self.settings, turns=turns)
+            self.moves = fitting.fit_box_regression(self.near_misses, self.settings, turns=turns)
 
     def choose(self, scenes: Sequence[Scene], count: int) -> np.ndarray:
         """Which scenes to mine: those with this class, and the first others up to a count."""

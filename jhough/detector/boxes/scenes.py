@@ -147,10 +147,12 @@ def describe_scenes(
         projections = learn_projections([np.concatenate(own, dtype=np.float32) for own in samples])
         encoder = dataclasses.replace(encoder, projections=projections)
     waiting = itertools.chain((first.pop(0) for _ in range(len(first))), raw)
-    return encoder, (scene._replace(maps=_halved(encoder.maps(scene.maps))) for scene in waiting)
+    return encoder, (
+        scene._replace(maps=_as_float16(encoder.maps(scene.maps))) for scene in waiting
+    )
 
 
-def _halved(maps: Maps) -> Maps:
+def _as_float16(maps: Maps) -> Maps:
     return jax.tree.map(lambda own: np.asarray(own).astype(np.float16), maps)
 
 
@@ -184,7 +186,7 @@ def _described(
         labels = labels_of(inventory, index, mirrored, radians)
         for view in layout.views(size, encoder.zoom.reference(size) / zoom, encoder.zoom, sizes):
             yield Scene(
-                index, mirrored, radians, view, _halved(encoder.describe(copy, view)), labels
+                index, mirrored, radians, view, _as_float16(encoder.describe(copy, view)), labels
             )
 
 

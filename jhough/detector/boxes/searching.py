@@ -98,7 +98,7 @@ class BoxSearch:
         """Checks an image."""
         return conform(image, self.encoder)
 
-    def see(self, pixels: Pixels) -> Iterator[views.Seen]:
+    def see(self, pixels: Pixels) -> Iterator[views.EncodedView]:
         """The described views of an image."""
         return views.see(pixels, self.encoder, self.categories, self.scales)
 

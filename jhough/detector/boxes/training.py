@@ -18,7 +18,7 @@ from jhough.detector.boxes.learner import Learner
 from jhough.detector.boxes.scenes import Scene, copies, describe_scenes, labels_of
 from jhough.detector.boxes.searching import distinct_hits
 from jhough.detector.boxes.views import (
-    Seen,
+    EncodedView,
     candidate_count,
     from_stack,
     search_class,
@@ -172,13 +172,13 @@ class Training:
         examples[last] = dataclasses.replace(examples[last], difficult=difficult)
         return dataclasses.replace(self.inventory, data=Dataset(tuple(examples)))
 
-    def _seen(self, scene: Scene, learners: Sequence[Learner]) -> Seen:
+    def _seen(self, scene: Scene, learners: Sequence[Learner]) -> EncodedView:
         """A scene with the grids of some classes, padded as those of all are."""
         ranges = layout.trained_sizes(self.sizes, scene.view.reference)
         clipped, turns = [True] * len(self.sizes), self.encoder.angles is not None
         grids = layout.box_grids(scene.view, self.sizes, ranges, clipped, turns=turns)
         own = np.array([self.learners.index(one) for one in learners])
-        return Seen(scene.view, scene.maps, from_stack(grids, own))
+        return EncodedView(scene.view, scene.maps, from_stack(grids, own))
 
     def _sides(self, label: str) -> np.ndarray:
         """The width and the height of a class's boxes, in shares of their images' references."""
@@ -265,7 +265,7 @@ class Training:
 
     def _ap(self, label: str, found: dict[int, Found]) -> float:
         category = validation.uncalibrated(self.inventory, label, ())
-        return validation.judge(self.inventory, category, found).curve.ap
+        return validation.mark_held_out(self.inventory, category, found).curve.ap
 
     def _relabel(self, inventory: Inventory, learning: Learning) -> None:
         self.inventory = inventory
@@ -308,7 +308,7 @@ class Training:
         labels, count = [one.sampler.label for one in learners], candidate_count(self.encoder, None)
 
         def most(image: int, label: str) -> int:
-            judged = validation.hits_to_judge(self.inventory.data[image], label)
+            judged = validation.hits_to_mark(self.inventory.data[image], label)
             return judged if held_out else unlabelled.MAX_HITS
 
         for scene in progress_bar(originals, "searching", show=self.progress):

@@ -25,7 +25,7 @@ _MAX_GAIN = 0.3
 MAX_TOKENS = 2**24
 
 
-class Seen(NamedTuple):
+class EncodedView(NamedTuple):
     """A view with its maps, and the stacked grids of the classes in it."""
 
     view: layout.View
@@ -38,7 +38,7 @@ def see(
     encoder: MapEncoder,
     categories: Sequence[Category],
     scales: tuple[float, float] | None = None,
-) -> Iterator[Seen]:
+) -> Iterator[EncodedView]:
     """Describes the views that a search for these classes needs, one after another."""
     size, sizes = pixels.size.tolist(), [one.components[0].sizes for one in categories]
     wanted = None if scales is None else np.log(np.outer([one.size for one in categories], scales))
@@ -53,7 +53,7 @@ def see(
     for reference, ranges in zooms:
         for view in layout.views(size, reference, encoder.zoom, sizes):
             grids = layout.box_grids(view, sizes, ranges, clipped, turns=turns)
-            yield Seen(view, encoder.maps(encoder.describe(pixels, view)), grids)
+            yield EncodedView(view, encoder.maps(encoder.describe(pixels, view)), grids)
 
 
 def _traced(tree: Any) -> bool:
@@ -94,7 +94,7 @@ def search_classes(frame: MapFrame, votes: BoxVotes, grids: BoxGrid, *, count: i
     return _each(lambda own: search(*own), (votes, grids), frame)
 
 
-def each_angle(function: Any, seen: Seen, encoder: MapEncoder, *also_traced: Any) -> Any:
+def each_angle(function: Any, seen: EncodedView, encoder: MapEncoder, *also_traced: Any) -> Any:
     """The results of a function of a frame, stacked over the angles of a view."""
     return _each(
         lambda radians: function(encoder.frame(seen.maps, seen.view, radians)),
@@ -104,7 +104,7 @@ def each_angle(function: Any, seen: Seen, encoder: MapEncoder, *also_traced: Any
 
 
 def search_view(
-    seen: Seen, encoder: MapEncoder, votes: BoxVotes, thresholds: Any, count: int
+    seen: EncodedView, encoder: MapEncoder, votes: BoxVotes, thresholds: Any, count: int
 ) -> tuple[Any, Any, Any]:
     """The ``[k, n, 5]`` poses and ``[k, n]`` scores of each class, and whether they hold all that
     pass its threshold.
@@ -119,7 +119,7 @@ def search_view(
 
 
 def search_view_fully(
-    seen: Seen,
+    seen: EncodedView,
     encoder: MapEncoder,
     votes: BoxVotes,
     thresholds: np.ndarray,

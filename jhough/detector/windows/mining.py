@@ -185,7 +185,7 @@ class Miner:
     def _images_to_mine(self) -> list[int]:
         """The images that may hold background, at random, and as many as a round searches."""
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
-        roomy = images[np.isin(images, inventory.roomy(self.target.label))]
+        roomy = images[np.isin(images, inventory.with_background(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
         images = roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else images
         used = np.cumsum([self.corpus.maps[index].cells.word.nbytes for index in images])
@@ -194,7 +194,9 @@ class Miner:
     def _roomy(self, sources: list[int]) -> int:
         """How many of the sources can give background."""
         images = [max(source, ~source) for source in sources]
-        return max(1, int(np.isin(images, self.corpus.inventory.roomy(self.target.label)).sum()))
+        return max(
+            1, int(np.isin(images, self.corpus.inventory.with_background(self.target.label)).sum())
+        )
 
     def _first_background(self, index: int, box: np.ndarray) -> np.ndarray:
         """The first boxes that are background, sought in parts since a crowd times all is large."""

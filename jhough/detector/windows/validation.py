@@ -6,7 +6,7 @@ import numpy as np
 
 from jhough.detector.folds import Folds
 from jhough.detector.model import Category, TrainingConfig
-from jhough.detector.validation import LOOSE, Found, hits_to_judge
+from jhough.detector.validation import LOOSE, Found, hits_to_mark
 from jhough.detector.windows.corpus import Corpus
 from jhough.detector.windows.regression import Limits, best_boxes
 from jhough.detector.windows.rounds import TrainedComponent
@@ -52,7 +52,7 @@ def find_held_out(
 
     found, loose = {}, dataclasses.replace(category, suppression="iou", overlap=LOOSE)
     for index in progress_bar(corpus.searched, f"calibrating {category.label}", show=progress):
-        top = hits_to_judge(corpus.inventory.data[index], category.label)
+        top = hits_to_mark(corpus.inventory.data[index], category.label)
         limits = Limits.of(loose, -np.inf, top)
         found[index] = Found(*best_boxes(scanned(index), category.edges, limits, top))
     return found
