@@ -15,7 +15,7 @@ from jhough.detector.boxes.training import Training
 from jhough.detector.detection import detect
 from jhough.detector.inventory import Inventory, choose_labels, take_inventory
 from jhough.detector.model import Category, Learning, Model, free_settings
-from jhough.detector.validation import LOOSE, Found, hits_to_mark
+from jhough.detector.validation import LOOSE, Found, hits_to_mark, mark_held_out
 from jhough.detector.windows.corpus import gather
 from jhough.detector.windows.training import known_targets, learn_categories
 from jhough.records import Dataset, JhoughError, JhoughWarning
