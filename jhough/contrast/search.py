@@ -45,7 +45,7 @@ _SPARE_PEAKS = 96
 # The first batch has at most this many peaks for each hit that is wanted.
 _FIRST_PEAKS = 8
 # Where a thing is drawn again at another size, its details move a little and mislead the patches.
-# So a candidate that misses by less than the first of these is fitted again on its whole window.
+# So a candidate that is within the first of these under chance is fitted again on its whole window.
 # That counts only from the second, since a look-alike would otherwise have two chances to pass.
 _NEAR_MISS, _CONVINCING = 0.15, 0.9
 
@@ -255,7 +255,8 @@ class PeakSearch(NamedTuple):
             ranking = hits.rank(now.ranking, target, query, pose, ranked, self.colour)
             near = score >= now.needed - _ROUGH_ERROR * jnp.abs(now.needed)
             again = rough & (near | (verdict.residuals.exact >= _ROUGH_EXACT))
-            missed = (score < now.needed) & (score > now.needed - _NEAR_MISS)
+            shortfall = target.analysis.chance[0] - verdict.score
+            missed = (shortfall > 0) & (shortfall < _NEAR_MISS)
             retry = missed & zooms & ~rough & ~refitted
             again, sharp = again | retry, sharp & ~retry
             moved = loops.cond(
