@@ -24,10 +24,12 @@ from jhough.runtime.devices import each, on_cpu
 # A CPU works within its cache, one frame at a time. An accelerator wants few, large steps.
 CPU = Batching(pixels=2**13, points=16, candidates=64, refined=8, frames=1)
 ACCELERATOR = Batching(pixels=2**18, points=128, candidates=128, refined=128, frames=8)
-# A search is many small loops, which these leave as fast and compile somewhat sooner.
+# A search is many small loops, which the first two leave as fast and compile somewhat sooner. The
+# third gains about a tenth on a CPU with AVX-512.
 _CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_prefer_vector_width": 512,
 }
 
 
