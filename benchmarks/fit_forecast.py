@@ -20,7 +20,7 @@ from benchmarks import forecast_scenes
 from jhough.contrast import forecast, hits, search
 from jhough.contrast.octave import Octave, levels, octaves
 from jhough.matcher import job, programs
-from jhough.ops.pyramid import build_pyramid, level_layout
+from jhough.ops.pyramid import build_pyramid
 
 FIRST, SEARCHES, PEAKS, STEPS = 10_000, 5000, 40, 24
 STEPS, BATCH, HIDDEN, DECAY = 40_000, 512, (32, 16), 0.02
@@ -36,7 +36,6 @@ def followed(image, target, lot, places):
     pyramid = build_pyramid(
         image,
         colours[lot % len(colours)],
-        level_layout(image.size),
         levels(target)[1] + number,
         step=programs.CPU.pixels,
     )

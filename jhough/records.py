@@ -51,7 +51,7 @@ class Hits:
 
     def __post_init__(self) -> None:
         if self.transform is None:
-            object.__setattr__(self, "transform", _box_transform(np.asarray(self.corners, float)))
+            object.__setattr__(self, "transform", box_transform(np.asarray(self.corners, float)))
 
     @property
     def mirrored(self) -> np.ndarray:
@@ -74,12 +74,13 @@ class Hits:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
 
-def _box_transform(corners: np.ndarray) -> np.ndarray:
+def box_transform(corners: Any) -> Any:
     """The rotation and shift that take an upright box at the origin to each of these rectangles."""
-    x, y = (corners[:, 1] - corners[:, 0]).T
-    cos, sin = np.cos(radians := np.arctan2(y, x)), np.sin(radians)
-    rows = [cos, -sin, corners[:, 0, 0]], [sin, cos, corners[:, 0, 1]], [0 * x, 0 * x, 0 * x + 1]
-    return np.transpose(rows, (2, 0, 1))
+    xp, (x, y) = corners.__array_namespace__(), corners[:, 0].T
+    dx, dy = (corners[:, 1] - corners[:, 0]).T
+    cos, sin = xp.cos(radians := xp.atan2(dy, dx)), xp.sin(radians)
+    rows = [cos, -sin, x], [sin, cos, y], [0 * x, 0 * x, 0 * x + 1]
+    return xp.stack([xp.stack(row, axis=-1) for row in rows], axis=1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ from jhough.contrast.target import Query, Target
 from jhough.contrast.verification import plainness
 from jhough.contrast.warps import PLAIN
 from jhough.ops import loops
-from jhough.ops.pyramid import Raster, build_pyramid, level_layout
+from jhough.ops.pyramid import Raster, build_pyramid
 
 # Below this fit a large candidate is scored roughly first. That score may be too low by this share.
 _SURE_FIT, _ROUGH_ERROR = 0.9, 0.2
@@ -65,11 +65,11 @@ def search(
     `places`, `batching` and `axis_name` are as in `propose`.
     """
     colours, patches = target.colours(image.values.shape[1]), hits.final_patches(target)
-    (first, last), layout = octaves(target), level_layout(image.size)
+    first, last = octaves(target)
 
     def search_colour(colour: Array, ranking: Ranking) -> Ranking:
         top = levels(target)[1] + last
-        pyramid = build_pyramid(image, colours[colour], layout, top, step=batching.pixels)
+        pyramid = build_pyramid(image, colours[colour], top, step=batching.pixels)
 
         def search_octave(number: Array, ranking: Ranking) -> Ranking:
             octave = Octave.of(pyramid, target, number)

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from jhough import ops
 from jhough.detector.model import Category
 from jhough.isk.box_search import pose_corners
-from jhough.records import Hits
+from jhough.records import Hits, box_transform
 
 
 def box_poses(box: Float[Any, "n 4"]) -> Float[Any, "n 5"]:
@@ -17,11 +17,14 @@ def box_poses(box: Float[Any, "n 4"]) -> Float[Any, "n 5"]:
     return box.__array_namespace__().concat(parts, axis=1)
 
 
+def pose_boxes(pose: Float[Any, "n 5"], *, turned: bool) -> Any:
+    """The corners of some poses if they may be turned, and else their upright boxes."""
+    return pose_corners(pose) if turned else ops.bounding_box(pose_corners(pose))
+
+
 def pose_fields(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
     """The fields that say where hits lie, for a class of this size. NumPy stays NumPy."""
     xp, corners = pose.__array_namespace__(), pose_corners(pose)
-    cos, sin, (x, y) = xp.cos(pose[:, 4]), xp.sin(pose[:, 4]), corners[:, 0].T
-    rows = [cos, sin, x], [-sin, cos, y], [0 * x, 0 * x, 0 * x + 1]
     return {
         "xy": pose[:, :2],
         "box": ops.bounding_box(corners),
@@ -29,7 +32,7 @@ def pose_fields(pose: Float[Any, "n 5"], size: Any) -> dict[str, Any]:
         "angle": 180 - (180 - pose[:, 4] * (180 / np.pi)) % 360,
         "scale": xp.sqrt(pose[:, 2] * pose[:, 3]) / size,
         "contrast": xp.full(len(pose), np.nan),
-        "transform": xp.stack([xp.stack(row, axis=-1) for row in rows], axis=1),
+        "transform": box_transform(corners),
     }
 
 

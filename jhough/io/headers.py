@@ -3,14 +3,12 @@
 import contextlib
 import importlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
 from jhough.io.files import PathLike, reading
-from jhough.records import JhoughError
 
 # The commands write this into their figures, so that none is taken for an image to search.
 FIGURE_TAG = "Drawn by jhough"
@@ -46,33 +44,14 @@ def read_header(path: PathLike) -> Header | None:
     """The header of a PNG, JPEG, WebP or GIF file; None for another format or a broken header."""
     if (kind := file_format(path)) in (None, "Tiff"):
         return None
-    try:
-        with open_picture(path) as picture:
-            orientation = _exif_orientation(picture.info.get("exif", b""))
-            width, height = picture.size
-            return Header(width, height, orientation, kind == "Gif" and picture.is_animated)
-    except JhoughError:
-        return None
-
-
-@contextlib.contextmanager
-def open_picture(path: PathLike) -> Iterator[Any]:
-    """A Pillow image, not yet decoded. `Image.open` would refuse sizes within our limit."""
-    kind = file_format(path)
+    # `Image.open` would refuse sizes within our limit.
     opener = getattr(importlib.import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")
-    with reading(path) as file:
-        try:
-            yield opener(file)
-        except JhoughError:
-            raise
-        except Exception as error:  # each plugin has errors of its own
-            raise JhoughError(f"{path} is cut off or damaged: {error}") from error
-
-
-def is_cut_off_jpeg(path: PathLike, content: bytes) -> bool:
-    """Whether no end marker follows a JPEG's header. OpenCV 4.10 would make up the missing rows."""
-    with open_picture(path) as picture:
-        return content.find(b"\xff\xd9", picture.fp.tell()) < 0
+    with reading(path) as file, contextlib.suppress(Exception):  # each plugin has errors of its own
+        picture = opener(file)
+        orientation = _exif_orientation(picture.info.get("exif", b""))
+        width, height = picture.size
+        return Header(width, height, orientation, kind == "Gif" and picture.is_animated)
+    return None
 
 
 def is_figure(path: Path) -> bool:

@@ -12,7 +12,7 @@ from jaxtyping import Float, Shaped
 
 from jhough.io import tiff
 from jhough.io.files import PathLike, list_files, reading
-from jhough.io.headers import file_format, is_cut_off_jpeg, is_figure, open_picture, read_header
+from jhough.io.headers import file_format, is_figure, read_header
 from jhough.records import MAX_PIXELS, JhoughError
 
 IMAGE_SUFFIXES = frozenset(
@@ -98,12 +98,12 @@ def _decode(
     """The pixels and alpha as stored, and the EXIF orientation."""
     if project not in (None, "max", "mean"):
         raise JhoughError(f"project must be max or mean, not {project!r}")
-    if (kind := file_format(path)) == "Tiff":
+    if file_format(path) == "Tiff":
         return tiff.decode(path, page, project)
     if page:
         raise JhoughError(f"{path} has no page {page}: it holds one image")
-    if kind == "Gif":
-        return *_decode_gif(path), 1
+    if (header := read_header(path)) and header.animated:
+        raise JhoughError(f"{path} is an animation: read its frames with read_video")
     with reading(path, limit=_MAX_FILE_BYTES) as file:
         content = file.read()
     if not content:
@@ -114,8 +114,7 @@ def _decode(
         if "CV_IO_MAX_IMAGE" in str(error):
             raise JhoughError(f"{path} is over the limit of {MAX_PIXELS:,} pixels") from error
         raise JhoughError(f"{path} cannot be decoded: {error.err}") from error
-    header = read_header(path)
-    if stored is None or (header and kind == "Jpeg" and is_cut_off_jpeg(path, content)):
+    if stored is None:
         raise JhoughError(
             f"{path} is cut off, damaged, or not a PNG, JPEG, TIFF, BMP, GIF, WebP or PNM image"
         )
@@ -125,12 +124,3 @@ def _decode(
     alpha = stored[..., -1] if stored.shape[2] in (2, 4) else None
     pixels = stored[..., 0] if stored.shape[2] == 2 else cv2.cvtColor(stored, cv2.COLOR_BGR2RGB)
     return pixels, alpha, orientation
-
-
-def _decode_gif(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels and alpha of a still GIF, which OpenCV 4.10 cannot read."""
-    with open_picture(path) as picture:
-        if picture.is_animated:
-            raise JhoughError(f"{path} is an animation: read its frames with read_video")
-        stored = np.array(picture.convert("RGBA"))
-    return stored[..., :3], stored[..., 3]

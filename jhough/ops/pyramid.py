@@ -172,37 +172,38 @@ def project(planes: Any, colour: Float[ArrayLike, " c"]) -> Float[Array, "..."]:
 
 
 def build_pyramid(
-    image: Raster, colour: Float[Array, " c"], layout: Array, top: Array, *, step: int
+    image: Raster, colour: ArrayLike, top: ArrayLike, *, step: int, taps: np.ndarray = HALVING
 ) -> Pyramid:
-    """Halves an image `top` times through the filter `HALVING`, passing over missing pixels.
+    """Halves an image `top` times through an even number of `taps`, passing over missing pixels.
 
-    Each turn of its loop makes `step` pixels. A level's first and last columns take an eighth of
-    their value from the rows beside them. Not differentiable.
+    Each turn of its loop makes `step` pixels. With more than two taps, a level's first and last
+    columns take a little of their value from the rows beside them. Not differentiable.
     """
-    count = step // _RUN
+    colour, layout = jnp.asarray(colour), level_layout(image.size)
+    count, before = step // _RUN, len(taps) // 2 - 1
+
+    def filtered(parts: list[Array]) -> Array:
+        return functools.reduce(jnp.add, map(jnp.multiply, taps, parts, strict=True))
 
     def down(rows: list[Array]) -> Array:
-        """The filtered values of four rows and, if some may be missing, the weight of the known."""
+        """The filtered values of some rows and, if some may be missing, the weight of the known."""
         if not image.gaps:
-            return _filtered(rows)[None]
+            return filtered(rows)[None]
         known = [lax.is_finite(row) for row in rows]
         values = [jnp.where(*pair, 0) for pair in zip(known, rows, strict=True)]
-        return jnp.stack([_filtered(values), _filtered(known)])
+        return jnp.stack([filtered(values), filtered(known)])
 
     def add_level(level: Array, halves: Array) -> Array:
         (start, _, height, pitch), (*_, rows_above, above) = layout[level], layout[level - 1]
 
         def add_runs(turn: Array, halves: Array) -> Array:
             run, in_row = turn * count + np.arange(count, dtype=np.int32), pitch // _RUN
-            row, column = 2 * lax.div(run, in_row), 2 * _RUN * lax.rem(run, in_row) - 1
-            starts = [
-                jnp.maximum(jnp.clip(row + k, 0, rows_above - 1) * above + column, 0)
-                for k in range(-1, 3)
-            ]
-            lines = Pyramid(image, colour, layout, halves).runs(
-                level - 1, starts, 2 * _RUN + 2, down
-            )
-            sums = _filtered([lines[..., k : k + 2 * _RUN - 1 : 2] for k in range(4)])
+            row, column = 2 * lax.div(run, in_row), 2 * _RUN * lax.rem(run, in_row) - before
+            rows = (jnp.clip(row + k - before, 0, rows_above - 1) for k in range(len(taps)))
+            starts = [jnp.maximum(own * above + column, 0) for own in rows]
+            so_far = Pyramid(image, colour, layout, halves)
+            lines = so_far.runs(level - 1, starts, 2 * (_RUN + before), down)
+            sums = filtered([lines[..., k : k + 2 * _RUN - 1 : 2] for k in range(len(taps))])
             means = sums[0] / sums[1] if image.gaps else sums[0]
             return lax.dynamic_update_slice(halves, means.ravel(), (start + turn * step,))
 
@@ -214,12 +215,6 @@ def build_pyramid(
     return Pyramid(image, colour, layout, loops.fori_loop(1, top + 1, add_level, halves))
 
 
-def _filtered(four: list[Array]) -> Array:
-    return sum(
-        (w * part for w, part in zip(HALVING[1:], four[1:], strict=True)), HALVING[0] * four[0]
-    )
-
-
 def _runs(values: Array, starts: Array, length: int) -> Array:
     layout = lax.GatherDimensionNumbers((1,), (), (0,))
-    return lax.gather(values, starts[:, None], layout, (length,), mode="promise_in_bounds")
+    return lax.gather(values, starts[:, None], layout, (length,), mode="clip")

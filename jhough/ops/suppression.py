@@ -29,10 +29,10 @@ def suppress(
     Args:
         boxes: upright ``[n, 4]`` boxes, or the ``[n, 4, 2]`` corners of rotated ones.
         scores: ``[n]``, in any order. Padding has -inf or NaN and is never kept.
-        threshold: the overlap, above 0, at which a box suppressed.
+        threshold: the overlap, above 0, at which a box is suppressed.
         rule: how to measure overlap: ``"iou"``, or ``"covered"`` for the share of the worse box
             that the better one covers.
-        max_kept: stops once this many are kept. Static.
+        max_kept: stops once this many are kept.
     """
     if rule not in ("iou", "covered"):
         raise JhoughError(f"rule must be 'iou' or 'covered', not {rule!r}")

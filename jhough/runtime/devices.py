@@ -9,7 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jhough.ops import loops
 from jhough.ops.sharding import everywhere, shard
+
+# The small items that an accelerator takes in one step. A CPU takes one, which stays in its cache.
+_ACCELERATOR_STEP = 256
 
 
 def on_cpu(mesh: Mesh | None = None) -> bool:
@@ -28,6 +32,27 @@ def each(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.map(lambda leaf: leaf[None], result)
 
     return mapped
+
+
+def map_first(function: Callable[[Any], Any], items: Any, count: Any) -> Any:
+    """`lax.map` over the first `count` items, in one compiled loop. Later results are arbitrary."""
+    size, batched = len(jax.tree.leaves(items)[0]), jax.jit(each(function))
+    width = 1 if on_cpu() else min(_ACCELERATOR_STEP, size)
+
+    def results_of(step: Any) -> Any:
+        return batched(
+            jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, step * width, width), items)
+        )
+
+    def add(step: jax.Array, results: Any) -> Any:
+        put = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=step * width, axis=0
+        )
+        return jax.tree.map(put, results, results_of(step))
+
+    shapes = jax.eval_shape(results_of, 0)
+    empty = jax.tree.map(lambda own: jnp.zeros((size, *own.shape[1:]), own.dtype), shapes)
+    return loops.fori_loop(0, -(-count // width), add, empty)
 
 
 def one_each(function: Callable[..., Any], items: Sequence[Any], mesh: Mesh, *shared: Any) -> Any:

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from jhough.contrast.proposals import Batching, PoseGrid, propose
-from jhough.ops.pyramid import Raster, build_pyramid, level_layout
+from jhough.ops.pyramid import Raster, build_pyramid
 
 BATCHING = Batching(pixels=512, points=8, candidates=8, refined=1, frames=1)
 SCHARR = np.outer([3, 10, 3], [-1, 0, 1])
@@ -16,7 +16,7 @@ HEIGHT, WIDTH = 40, 52
 def coarse_scores(image, points):
     values = jax.numpy.pad(image.reshape(-1, 1), ((0, 4096), (0, 0)))
     raster = Raster(values, jax.numpy.array([WIDTH, HEIGHT]), np.float32(0), np.float32(1))
-    pyramid = build_pyramid(raster, np.ones(1, np.float32), level_layout(raster.size), 0, step=512)
+    pyramid = build_pyramid(raster, np.ones(1, np.float32), 0, step=512)
     poses = PoseGrid.over(jax.numpy.zeros((2, 2)), 1.0)
     options = {"either": False, "bias": None, "places": 8192, "batching": BATCHING}
     queue = propose(pyramid, 0, points[None], poses, **options)

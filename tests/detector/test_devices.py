@@ -1,4 +1,4 @@
-"""Several devices, an accelerator's large steps and a large image's bands change no result."""
+"""Several devices, and an accelerator's large steps, change no result."""
 
 import jax
 import numpy as np
@@ -6,8 +6,7 @@ import pytest
 from jax.sharding import Mesh
 
 import jhough
-from jhough.detector.windows import encoder, regression, rendering, scanning
-from jhough.runtime import chunks
+from jhough.runtime import devices
 from tests.detector import scenes
 
 MESH = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("x", "y"))
@@ -53,18 +52,13 @@ def test_training_shards_its_gram_matrices_and_its_mining():
     np.testing.assert_allclose(found.box, wanted.box, atol=0.1)
 
 
-def test_an_accelerators_steps_give_the_same_hits(monkeypatch):
-    wanted = jhough.detect(FRAMES[1], model := scenes.ring_model())
-    for module in (chunks, encoder, regression, scanning):
-        monkeypatch.setattr(module, "on_cpu", lambda: False)
-    assert_same(jhough.detect(FRAMES[1], model), wanted)
-
-
-def test_an_image_in_many_bands_gives_the_hits_of_one_band(monkeypatch):
-    image, model = np.tile(scenes.scene(100)[0], (6, 4)), scenes.ring_model()
-    wanted = jhough.detect(image, model)
-    monkeypatch.setattr(rendering, "_BANDS", (2**19,))
-    assert_same(jhough.detect(image, model), wanted)
+@pytest.mark.parametrize(("step", "count"), [(None, 5), (4, 5), (4, 10), (256, 3), (None, 0)])
+def test_an_accelerators_steps_map_the_same_items_as_a_cpus(monkeypatch, step, count):
+    monkeypatch.setattr(devices, "on_cpu", lambda: step is None)
+    monkeypatch.setattr(devices, "_ACCELERATOR_STEP", step)
+    items = np.arange(30).reshape(10, 3)
+    found = jax.jit(lambda count: devices.map_first(np.cumsum, items, count))(count)
+    np.testing.assert_array_equal(found[:count], items.cumsum(axis=1)[:count])
 
 
 def test_frames_before_a_bad_one_are_still_yielded():

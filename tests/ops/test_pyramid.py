@@ -12,8 +12,7 @@ COLOUR = np.float32([0.2, 0.5, 0.3])
 
 @jax.jit
 def third_level(image, x, y):
-    layout = pyramid.level_layout(image.size)
-    return pyramid.build_pyramid(image, COLOUR, layout, np.int32(3), step=256).sample(3, x, y)
+    return pyramid.build_pyramid(image, COLOUR, np.int32(3), step=256).sample(3, x, y)
 
 
 @pytest.mark.parametrize("shape", [(41, 50), (67, 131), (40, 300)])

@@ -74,6 +74,11 @@ class MapEncoder:
         """The channels of the images that it was trained on."""
         return len(self.colours)
 
+    @property
+    def turns(self) -> bool:
+        """Whether its boxes may be turned."""
+        return self.angles is not None
+
     def describe(self, pixels: Pixels, view: View) -> tuple[Array, Array]:
         """A view's tokens and hand-made features as they come. The pixels may be traced."""
         image = _render(*_cut(pixels, view), self.channels, view.tokens)

@@ -12,10 +12,12 @@ from jhough import ops
 from jhough.detector.boxes import layout
 from jhough.detector.boxes.scenes import Labels, Scene
 from jhough.detector.folds import Folds, foldable
+from jhough.detector.hits import pose_boxes
 from jhough.isk.box_kernel import BoxFeatures
 from jhough.isk.box_search import MapFrame, ScoredBoxes, pose_corners, shape_features
 from jhough.isk.boxes import pool_boxes
 from jhough.metrics.overlap import rotated_overlap, upright_overlap
+from jhough.runtime.selection import distinct
 from jhough.runtime.sizes import batches
 
 # Cells along a box, with the ring's two, for the tokens and for the hand-made features.
@@ -81,15 +83,6 @@ def overlaps(a: np.ndarray, b: np.ndarray, crowd: Any = False) -> np.ndarray:
     if a[:, 4].any() or b[:, 4].any():
         return rotated_overlap(first, second, crowd)
     return upright_overlap(ops.bounding_box(first), ops.bounding_box(second), crowd)
-
-
-def best_distinct(pose: np.ndarray, score: np.ndarray, overlap: float, most: int) -> list[int]:
-    """The indices of the best few poses, of which no two overlap by this much."""
-    left, kept = np.argsort(-score)[: np.count_nonzero(score > -np.inf)], list[int]()
-    while len(left) and len(kept) < most:
-        kept.append(left[0])
-        left = left[1:][overlaps(pose[left[1:]], pose[left[:1]])[:, 0] < overlap]
-    return kept
 
 
 @functools.partial(jax.jit, static_argnums=(2,))
@@ -172,7 +165,8 @@ class Sampler:
         boxes, score = boxes[score > EASY], score[score > EASY]
         pose = frame.poses(boxes)
         score = np.where(self.background(pose, scene.labels), score, -np.inf)
-        return self._examples(scene, frame, boxes[best_distinct(pose, score, _ALIKE, most)], -1)
+        kept = distinct(pose_boxes(pose, turned=bool(self.angle_step)), score, _ALIKE, top=most)
+        return self._examples(scene, frame, boxes[kept], -1)
 
     def background(self, pose: np.ndarray, labels: Labels) -> np.ndarray:
         """Which boxes are surely not of this class, given that its objects are labelled."""

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,14 +15,13 @@ from jaxtyping import Array, Float
 from jhough import ops
 from jhough.detector.boxes import layout, views
 from jhough.detector.boxes.encoder import MapEncoder
-from jhough.detector.hits import class_hits
-from jhough.detector.model import Category, Rule
+from jhough.detector.hits import class_hits, pose_boxes
+from jhough.detector.model import Category
 from jhough.detector.pixels import conform
 from jhough.isk.box_search import (
     BoxGrid,
     BoxVotes,
     MapFrame,
-    pose_corners,
     score_grid,
     shape_features,
 )
@@ -31,52 +29,10 @@ from jhough.isk.boxes import entry_votes, vote_maps
 from jhough.ops.resample import turn
 from jhough.records import Hits
 from jhough.runtime.images import Pixels
-from jhough.runtime.sizes import bucket, pad_to
+from jhough.runtime.selection import distinct
 
-# The best few hits are sought among this many candidates for each, and at least this many.
-_CANDIDATES_PER_HIT, _MIN_CANDIDATES = 16, 2048
 # A map of scores has this many points to a token. A box reaches this share of its side.
 _MAP_POINTS, _MAP_REACH = 4, 0.13
-
-
-@functools.partial(jax.jit, static_argnames=("rule", "most", "turned"))
-def best_hits(
-    pose: Float[Array, "n 5"],
-    score: Float[Array, " n"],
-    overlap: Any,
-    *,
-    rule: Rule,
-    most: int,
-    turned: bool,
-) -> tuple[Float[Array, "most 5"], Float[Array, " most"]]:
-    """The best distinct candidates of a class in order; then -inf."""
-    score, index = jax.lax.top_k(
-        score, min(len(score), max(_CANDIDATES_PER_HIT * most, _MIN_CANDIDATES))
-    )
-    corners = pose_corners(pose := pose[index])
-    boxes = corners if turned else ops.bounding_box(corners)
-    score = jnp.where(
-        ops.suppress(boxes, score, threshold=overlap, rule=rule, max_kept=most), score, -jnp.inf
-    )
-    score, index = jax.lax.top_k(jnp.pad(score, (0, most), constant_values=-jnp.inf), most)
-    return pose.take(index, axis=0, mode="clip"), score
-
-
-def distinct_hits(
-    pose: np.ndarray,
-    score: np.ndarray,
-    overlap: float,
-    rule: Rule,
-    top: int | None,
-    *,
-    turned: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`best_hits` for any number of candidates in NumPy, with few compiled programs."""
-    size = bucket(math.ceil(math.sqrt(len(score))), minimum=32, steps=1) ** 2
-    most = size if top is None else min(bucket(top, minimum=128, steps=1), size)
-    padded = pad_to(pose, size), pad_to(score, size, fill=-np.inf)
-    pose, score = jax.device_get(best_hits(*padded, overlap, rule=rule, most=most, turned=turned))
-    return pose[score > -np.inf][:top], score[score > -np.inf][:top]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -149,14 +105,17 @@ class BoxSearch:
             for s in self.see(pixels)
         ]
         poses, scores, complete = zip(*found, strict=True)
-        pairs = zip(
-            self.categories, jnp.concatenate(poses, 1), jnp.concatenate(scores, 1), strict=True
-        )
-        best = functools.partial(best_hits, most=count, turned=self.encoder.angles is not None)
-        pose, score = zip(
-            *(best(*own, c.overlap, rule=c.suppression) for c, *own in pairs), strict=True
-        )
-        return jnp.stack(pose), jnp.stack(score), jnp.stack(complete).all()
+
+        def best(category: Category, pose: Array, score: Array) -> tuple[Array, Array]:
+            boxes, rule = pose_boxes(pose, turned=self.encoder.turns), category.suppression
+            keep = ops.suppress(boxes, score, threshold=category.overlap, rule=rule, max_kept=count)
+            score = jnp.pad(jnp.where(keep, score, -jnp.inf), (0, count), constant_values=-jnp.inf)
+            score, index = jax.lax.top_k(score, count)
+            return pose.take(index, axis=0, mode="clip"), score
+
+        joined = jnp.concatenate(poses, axis=1), jnp.concatenate(scores, axis=1)
+        pose, score = views.stacked(list(map(best, self.categories, *joined, strict=True)))
+        return pose, score, jnp.stack(complete).all()
 
     def score_map(self, pixels: Pixels) -> Float[Array, "h w"]:
         """The best score of the boxes centred near each pixel; -inf where there is none."""
@@ -197,11 +156,10 @@ class BoxSearch:
         return None
 
     def _hits(self, category: Category, pose: np.ndarray, score: np.ndarray, least: float) -> Hits:
-        passing, turned = score.astype(float) >= least, self.encoder.angles is not None
-        rule = category.overlap, category.suppression
-        return class_hits(
-            category, *distinct_hits(pose[passing], score[passing], *rule, self.top, turned=turned)
-        )
+        score = np.where(score.astype(float) >= least, score, -np.inf)
+        boxes = pose_boxes(pose, turned=self.encoder.turns)
+        kept = distinct(boxes, score, category.overlap, category.suppression, self.top)
+        return class_hits(category, pose[kept], score[kept])
 
 
 @jax.jit

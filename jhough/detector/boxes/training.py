@@ -9,14 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import jax
 import numpy as np
 
-from jhough import ops
 from jhough.detector import validation
 from jhough.detector.boxes import fitting, layout, unlabelled
 from jhough.detector.boxes.encoder import MapEncoder, colour_weights
 from jhough.detector.boxes.examples import Examples, Sampler, joined
 from jhough.detector.boxes.learner import Learner
 from jhough.detector.boxes.scenes import Scene, copies, describe_scenes, labels_of
-from jhough.detector.boxes.searching import distinct_hits
 from jhough.detector.boxes.views import (
     EncodedView,
     candidate_count,
@@ -26,13 +24,14 @@ from jhough.detector.boxes.views import (
     stacked,
 )
 from jhough.detector.folds import Folds
+from jhough.detector.hits import pose_boxes
 from jhough.detector.inventory import Inventory, no_background
 from jhough.detector.model import USUAL_OVERLAP, BoxComponent, Category, KernelSettings, Learning
 from jhough.detector.validation import Found
 from jhough.features.pretrained import Network
-from jhough.isk.box_search import pose_corners
 from jhough.records import Dataset, JhoughWarning
 from jhough.runtime.progress import progress_bar
+from jhough.runtime.selection import distinct
 
 # Rounds of mining. The settings are learned before the last.
 _ROUNDS = 3
@@ -175,7 +174,7 @@ class Training:
     def _seen(self, scene: Scene, learners: Sequence[Learner]) -> EncodedView:
         """A scene with the grids of some classes, padded as those of all are."""
         ranges = layout.trained_sizes(self.sizes, scene.view.reference)
-        clipped, turns = [True] * len(self.sizes), self.encoder.angles is not None
+        clipped, turns = [True] * len(self.sizes), self.encoder.turns
         grids = layout.box_grids(scene.view, self.sizes, ranges, clipped, turns=turns)
         own = np.array([self.learners.index(one) for one in learners])
         return EncodedView(scene.view, scene.maps, from_stack(grids, own))
@@ -240,7 +239,7 @@ class Training:
         """Where most objects of a class have no label, gives them the labels of its own search."""
         given, kept = self.inventory, {}
         partly = [one for one in self.learners if unlabelled.may_be_incomplete(given, one)]
-        if not partly or self.encoder.angles is not None or self.bytes > _MAX_BYTES:
+        if not partly or self.encoder.turns or self.bytes > _MAX_BYTES:
             return
         for turn in range(unlabelled.ROUNDS):
             found = zip(partly, self._search(partly, held_out=False), strict=True)
@@ -335,6 +334,6 @@ class Training:
 
     def _found(self, parts: list[tuple[np.ndarray, np.ndarray]], most: int) -> Found:
         pose, score = map(np.concatenate, zip(*parts, strict=True))
-        turned = self.encoder.angles is not None
-        pose, score = distinct_hits(pose, score, validation.LOOSE, "iou", most, turned=turned)
-        return Found(pose_corners(pose) if turned else ops.bounding_box(pose_corners(pose)), score)
+        boxes = pose_boxes(pose, turned=self.encoder.turns)
+        kept = distinct(boxes, score, validation.LOOSE, top=most)
+        return Found(boxes[kept], score[kept])

@@ -49,7 +49,7 @@ def see(
             f"a {size[0]}x{size[1]} image at these scales has {tokens:,.0f} tokens, past the limit "
             f"of {MAX_TOKENS:,}; leave out the smallest scales, or cut the image"
         )
-    clipped, turns = [one.clipped for one in categories], encoder.angles is not None
+    clipped, turns = [one.clipped for one in categories], encoder.turns
     for reference, ranges in zooms:
         for view in layout.views(size, reference, encoder.zoom, sizes):
             grids = layout.box_grids(view, sizes, ranges, clipped, turns=turns)

@@ -9,11 +9,10 @@ import numpy as np
 
 from jhough.detector.front_ends import FrontEnd
 from jhough.detector.pixels import unit_values
-from jhough.detector.windows.rendering import DeviceImage, in_image, render, upload
+from jhough.detector.windows.rendering import DeviceImage, TiledImage, in_image, render, upload
 from jhough.detector.windows.views import TILE, Views
 from jhough.records import JhoughError
-from jhough.runtime.chunks import in_chunks, map_first
-from jhough.runtime.devices import on_cpu
+from jhough.runtime.devices import map_first
 from jhough.runtime.images import Pixels
 
 # The diameters of keypoints that vote, in model pixels, half an octave apart. A descriptor is six
@@ -83,23 +82,17 @@ def descriptors_in(
     if front_end.margin is None:
         found = find_keypoints(pixels, views, front_end, channels)
         return [kind[np.unique(found.feature)] for kind in found.descriptors]
-    source, tiles, count = upload(pixels, views, channels)
-    describe = functools.partial(_describe_chunk, source, front_end, on_cpu())
-    parts = []
-    for start, end, chunk in in_chunks(describe, tiles[:count]):
-        inside, *kinds = (np.asarray(array)[: end - start] for array in chunk)
-        parts.append([kind[inside] for kind in kinds])
-    return [np.concatenate(kind) for kind in zip(*parts, strict=True)]
+    image = upload(pixels, views, channels)
+    inside, *kinds = (np.asarray(own)[: image.real] for own in _describe_tiles(image, front_end))
+    return [kind[inside] for kind in kinds]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _describe_chunk(
-    source: DeviceImage, front_end: FrontEnd, sequential: bool, tiles: jax.Array, count: jax.Array
-) -> tuple[jax.Array, ...]:
+@functools.partial(jax.jit, static_argnums=1)
+def _describe_tiles(image: TiledImage, front_end: FrontEnd) -> tuple[jax.Array, ...]:
     def one(tile: jax.Array) -> tuple[jax.Array, ...]:
-        return in_image(source, tile).ravel(), *describe_tile(source, tile, front_end)
+        return in_image(image.source, tile).ravel(), *describe_tile(image.source, tile, front_end)
 
-    return map_first(one, tiles, count, sequential=sequential)
+    return map_first(one, image.tiles, image.real)
 
 
 def checked_descriptors(descriptors: Any, count: int | None = None) -> tuple[Any, ...]:

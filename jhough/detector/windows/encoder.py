@@ -1,7 +1,6 @@
 """From pixels to words: a front end with its codebooks, which all classes of a model share."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 
 import jax
@@ -16,12 +15,10 @@ from jhough.detector.windows.describing import (
     descriptors_in,
     find_keypoints,
 )
-from jhough.detector.windows.rendering import DeviceImage, TiledImage, in_image, upload
+from jhough.detector.windows.rendering import TiledImage, in_image, upload
 from jhough.detector.windows.views import TILE, CellWords, Views, WordMap
-from jhough.ops.mipmap import MAX_STEP
 from jhough.records import JhoughError
-from jhough.runtime.chunks import map_first, spread
-from jhough.runtime.devices import on_cpu
+from jhough.runtime.devices import map_first
 from jhough.runtime.images import Pixels
 from jhough.runtime.sizes import batches, bucket
 
@@ -69,9 +66,6 @@ class Encoder:
                 f"a {size[0]}x{size[1]} image at these scales has {cells:,.0f} cells, past the "
                 f"limit of {MAX_CELLS:,}; leave out the smallest scales, or cut the image"
             )
-        pitches = views.pitch[views.shape[:, 1] >= TILE / 2]
-        if self.dense and (pitches >= MAX_STEP * self.front_end.stride).any():
-            raise JhoughError(f"objects this large need the {size[0]}x{size[1]} image shrunk first")
         return views
 
     def encode(self, pixels: Pixels, levels: np.ndarray, *more: Views) -> WordMap:
@@ -86,10 +80,18 @@ class Encoder:
             cells = self._keypoint_cells(pixels, views)
         return WordMap(size=pixels.size, levels=levels, views=views, cells=cells)
 
+    @jax.jit
     def dense_cells(self, image: TiledImage) -> CellWords:
-        """The words of an image's tiles. Also works under `jit`."""
-        encode = functools.partial(_encode_chunk, self, image.source, on_cpu())
-        return spread(encode, image.tiles, image.real)
+        """The words of an image's tiles."""
+
+        def encode(tile: jax.Array) -> CellWords:
+            word = _words(self.codebooks, describe_tile(image.source, tile, self.front_end))
+            weight = in_image(image.source, tile)[..., None]
+            return CellWords(
+                word.reshape(TILE, TILE, -1).astype(np.uint16), weight.astype(np.uint8)
+            )
+
+        return map_first(encode, image.tiles, image.real)
 
     def _keypoint_cells(self, pixels: Pixels, views: Views) -> CellWords:
         found = find_keypoints(pixels, views, self.front_end, self.channels)
@@ -109,18 +111,6 @@ def _words(codebooks: tuple[isk.Codebook, ...], kinds: tuple[jax.Array, ...]) ->
     first = np.cumsum([0] + [len(codebook.centres) for codebook in codebooks]).tolist()
     words = [book(kind) + start for book, kind, start in zip(codebooks, kinds, first, strict=False)]
     return jnp.concatenate(words, axis=-1)
-
-
-@functools.partial(jax.jit, static_argnums=(2,))
-def _encode_chunk(
-    encoder: Encoder, source: DeviceImage, sequential: bool, tiles: jax.Array, count: jax.Array
-) -> CellWords:
-    def one(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
-        word = _words(encoder.codebooks, describe_tile(source, tile, encoder.front_end))
-        weight = in_image(source, tile)[..., None]
-        return word.reshape(TILE, TILE, -1).astype(jnp.uint16), weight.astype(jnp.uint8)
-
-    return CellWords(*map_first(one, tiles, count, sequential=sequential))
 
 
 def learn_encoder(

@@ -124,7 +124,7 @@ class Miner:
             found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])
-            kept = distinct(found.box, np.where(new, found.score, -np.inf), _NEGATIVE_IOU)[:most]
+            kept = distinct(found.box, np.where(new, found.score, -np.inf), _NEGATIVE_IOU, top=most)
             windows.append(own[kept])
             scores.append(found.score[kept])
         score = np.concatenate(scores)

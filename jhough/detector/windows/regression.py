@@ -12,8 +12,7 @@ from jhough import isk, ops
 from jhough.detector.model import Category, Rule
 from jhough.detector.windows.scanning import HoughPeaks
 from jhough.detector.windows.views import Places
-from jhough.runtime.chunks import map_first
-from jhough.runtime.devices import on_cpu
+from jhough.runtime.devices import map_first
 
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
 _MAX_MOVE = 0.4
@@ -86,13 +85,6 @@ class Detections(NamedTuple):
         return int(self.passing) <= limits.count or len(self.kept(top)[1]) == top
 
 
-def fit_and_suppress(
-    scanned: list[HoughPeaks], edges: list[isk.Votes], limits: Limits
-) -> Detections:
-    """Fits the boxes of the best peaks of all a class's components, and suppresses."""
-    return _fit_and_suppress(scanned, edges, limits, on_cpu())
-
-
 def best_boxes(
     scanned: list[HoughPeaks],
     edges: list[isk.Votes],
@@ -109,10 +101,11 @@ def best_boxes(
     return detections.kept(top)
 
 
-@functools.partial(jax.jit, static_argnums=(3,))
-def _fit_and_suppress(
-    scanned: list[HoughPeaks], edges: list[isk.Votes], limits: Limits, sequential: bool
+@jax.jit
+def fit_and_suppress(
+    scanned: list[HoughPeaks], edges: list[isk.Votes], limits: Limits
 ) -> Detections:
+    """Fits the boxes of the best peaks of all a class's components, and suppresses."""
     best = [jax.lax.top_k(p.peaks.ravel(), min(limits.capacity, p.peaks.size)) for p in scanned]
     score = jnp.concatenate([own for own, _ in best])
     ranked = score if len(best) == 1 else -jnp.sort(-score)
@@ -123,7 +116,7 @@ def _fit_and_suppress(
         places = part.plan.windows(entries, votes.table.shape[1:3])
         windows.append(places)
         fit = functools.partial(fitted_box, part, votes)
-        boxes.append(map_first(fit, places, jnp.sum(own >= threshold), sequential=sequential))
+        boxes.append(map_first(fit, places, jnp.sum(own >= threshold)))
     box = jnp.concatenate(boxes)
     if limits.clipped:
         box = box.clip(0, jnp.tile(scanned[0].plan.size, 2))

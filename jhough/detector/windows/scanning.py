@@ -1,6 +1,5 @@
 """Voting over a pyramid of words: from a word map to the peaks of one window's Hough maps."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -11,11 +10,10 @@ from jax.sharding import Mesh
 
 from jhough import isk
 from jhough.detector.windows.shapes import Shape
-from jhough.detector.windows.views import TILE, CellWords, Places, Views, WordMap
+from jhough.detector.windows.views import TILE, CellWords, Places, Views, WordMap, tile_capacity
 from jhough.ops.fusion import stored
 from jhough.ops.maxima import is_peak
-from jhough.runtime.chunks import capacity_for, map_first, spread
-from jhough.runtime.devices import on_cpu, one_each, read_each
+from jhough.runtime.devices import map_first, one_each, read_each
 from jhough.runtime.pipeline import in_batches
 from jhough.runtime.sizes import bucket, pad_to
 
@@ -50,7 +48,10 @@ class ScanPlan(NamedTuple):
         views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
         tiles = views.tiles()
         number = np.flatnonzero(shape.searches(levels[tiles.view]))
-        capacity, most = capacity_for(len(number)), bucket(len(levels), minimum=_MIN_VIEWS, steps=1)
+        capacity, most = (
+            tile_capacity(len(number)),
+            bucket(len(levels), minimum=_MIN_VIEWS, steps=1),
+        )
         return cls(
             size=size,
             views=jax.tree.map(lambda leaf: pad_to(leaf, most), views),
@@ -91,16 +92,14 @@ def plan_scan(words: WordMap, shape: Shape) -> tuple[ScanPlan, CellWords]:
     """What `scan` needs of a word map."""
     plan, cells = ScanPlan.of(words.size, words.levels, words.views, shape), words.cells
     if isinstance(cells.word, np.ndarray):
-        capacity = capacity_for(len(cells.word))
+        capacity = tile_capacity(len(cells.word))
         cells = jax.device_put(CellWords(*(pad_to(array, capacity) for array in cells)))
     return plan, cells
 
 
 def scan(plan: ScanPlan, cells: CellWords, votes: isk.Votes) -> HoughPeaks:
     """The local maxima of the Hough maps, each tile being searched alone. Works under `jit`."""
-    vote = functools.partial(_vote_chunk, cells, votes.table, on_cpu())
-    pieces = spread(vote, plan.number, plan.real)
-    return HoughPeaks(plan, cells, _peaks(plan, pieces, votes.bias, on_cpu()))
+    return HoughPeaks(plan, cells, _peaks((plan, cells), votes))
 
 
 def candidates(plan: ScanPlan, peaks: Any, shape: Shape) -> ScoredWindows:
@@ -118,15 +117,11 @@ def scan_each(
     """The candidates in each of some word maps, one to a device."""
     for batch in in_batches((plan_scan(words, shape) for words in maps), mesh.size if mesh else 1):
         if mesh is None:
-            found = [_peak_scores(batch[0], votes)]
+            found = [_peaks(batch[0], votes)]
         else:
-            found = read_each(one_each(_peak_scores, batch, mesh, votes), len(batch))
+            found = read_each(one_each(_peaks, batch, mesh, votes), len(batch))
         for (plan, _), peaks in zip(batch, found, strict=True):
             yield candidates(plan, peaks, shape)
-
-
-def _peak_scores(over: tuple[ScanPlan, CellWords], votes: isk.Votes) -> jax.Array:
-    return scan(*over, votes).peaks
 
 
 def tile_votes(tile: CellWords, table: jax.Array) -> jax.Array:
@@ -135,21 +130,15 @@ def tile_votes(tile: CellWords, table: jax.Array) -> jax.Array:
     return isk.vote(word, jnp.broadcast_to(weight, word.shape), table, full=True)
 
 
-@functools.partial(jax.jit, static_argnums=(2,))
-def _vote_chunk(
-    cells: CellWords, table: jax.Array, sequential: bool, number: jax.Array, count: jax.Array
-) -> jax.Array:
-    def one(tile: jax.Array) -> jax.Array:
-        return tile_votes(CellWords(cells.word[tile], cells.weight[tile]), table)
+@jax.jit
+def _peaks(over: tuple[ScanPlan, CellWords], votes: isk.Votes) -> jax.Array:
+    """Votes with each tile, and keeps the maxima of windows that are mostly in view."""
+    (plan, words), cells = over, votes.table.shape[1:]
 
-    return map_first(one, number, count, sequential=sequential)
+    def vote(tile: jax.Array) -> jax.Array:
+        return tile_votes(CellWords(words.word[tile], words.weight[tile]), votes.table)
 
-
-@functools.partial(jax.jit, static_argnums=(3,))
-def _peaks(plan: ScanPlan, pieces: jax.Array, bias: jax.Array, sequential: bool) -> jax.Array:
-    """Adds up the votes that tiles cast into one another, and keeps the visible maxima."""
-    cells = tuple(side - TILE + 1 for side in pieces.shape[1:])
-    hough = hough_tiles(plan, pieces) + bias
+    hough = hough_tiles(plan, map_first(vote, plan.number, plan.real)) + votes.bias
 
     def one(tile: jax.Array) -> jax.Array:
         step = np.arange(TILE)
@@ -159,8 +148,8 @@ def _peaks(plan: ScanPlan, pieces: jax.Array, bias: jax.Array, sequential: bool)
         own = stored(jnp.where(down[:, None] * across >= _MIN_VISIBLE, hough[tile], -np.inf))
         return jnp.where(is_peak(own), own, -np.inf)
 
-    tiles = jnp.arange(len(pieces))
-    peaks = map_first(one, tiles, plan.real, sequential=sequential)
+    tiles = jnp.arange(len(hough))
+    peaks = map_first(one, tiles, plan.real)
     return jnp.where(tiles[:, None, None] < plan.real, peaks, -np.inf)
 
 

@@ -20,7 +20,6 @@ from jhough.detector.windows.shapes import choose_shape, group_by_aspect, size_r
 from jhough.detector.windows.validation import find_held_out
 from jhough.records import JhoughError
 from jhough.runtime.progress import progress_bar
-from jhough.runtime.threads import side_by_side
 
 
 def prepare(
@@ -104,8 +103,5 @@ def learn_categories(
         found = find_held_out(corpus, recipe, category, trained, folds, progress=progress)
         return calibrated(inventory, category, found, [one.suspects for one in trained]), found
 
-    # The devices of a mesh must all take their programs in the same order.
-    learned = side_by_side(learn, list(starts)) if mesh is None else map(learn, starts)
-    return list(
-        progress_bar(learned, "training", show=progress and len(starts) > 1, total=len(starts))
-    )
+    shown = progress_bar(starts, "training", show=progress and len(starts) > 1)
+    return list(map(learn, shown))

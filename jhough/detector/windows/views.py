@@ -11,10 +11,17 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jhough.runtime.sizes import bucket
+
 # Cells along a tile's side. Smaller tiles spend more on their margins; larger, on empty cells.
 TILE = 16
 # Pyramid levels to a doubling of size. Four take a quarter longer, and validated no better.
 LEVELS_PER_OCTAVE = 3
+
+
+def tile_capacity(count: int) -> int:
+    """The padded length of so many tiles: one of a few while that is cheap, then a tight one."""
+    return next((size for size in (256, 1024, 4096) if count <= size), bucket(count, steps=4))
 
 
 def level_zoom(level: np.ndarray | int) -> np.ndarray:
