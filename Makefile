@@ -7,13 +7,10 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 4
 demo: .venv/.has-core
 	$(BIN)/jhough demo
 
-# Most of the time goes to compiling, so the workers share a cache: yours, or else a fresh one.
-# tests/conftest.py sets XLA's flags and the order of the files.
+# Most of the time goes to compiling. tests/conftest.py sets XLA's flags, and groups the tests by
+# the programs that they share.
 test: .venv/.has-test .venv/.has-docs
-	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
-	JAX_COMPILATION_CACHE_DIR="$${JAX_COMPILATION_CACHE_DIR:-$$fresh}" \
-	JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 OPENBLAS_NUM_THREADS=1 \
-	$(PYTEST) --dist loadfile --no-loadscope-reorder --ignore tests/test_examples.py
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) --dist loadgroup --no-loadscope-reorder --ignore tests/test_examples.py
 
 examples: .venv/.has-test
 	OPENBLAS_NUM_THREADS=1 $(PYTEST) tests/test_examples.py

@@ -19,8 +19,24 @@ QUICK = os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_FLAGS)) == " ".join(QU
 # tests that run each of theirs once or twice: those of these folders, and those with the mark.
 UNOPTIMISED = {"contrast", "features", "isk", "ops", "svm"}
 
+# The tests whose paths start alike here compile the same programs.
+SHARING = {
+    "search": (
+        "matcher/",
+        "cli/test_commands",
+        "cli/test_inputs",
+        "cli/test_outputs",
+        "test_eval",
+        "test_formats",
+    ),
+    "training": ("detector/", "cli/test_models", "test_storage"),
+}
+
 # Tracing makes millions of objects and few cycles.
 gc.set_threshold(100_000)
+
+# Source locations cost a tenth of tracing and lowering.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 # Virtual devices, for the tests that use a mesh. All else runs on the first.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -37,9 +53,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unoptimised: no other test needs its programs to be fast")
 
 
-def pytest_collection_modifyitems(items):
-    """Puts the slow folders first, so that the workers end together."""
-    items.sort(key=lambda item: item.path.parent.name not in ("matcher", "detector", "cli"))
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Gives the tests that share programs to one worker, and starts with the two long groups."""
+    groups = {}
+    for item in items:
+        name = item.path.relative_to(config.rootpath / "tests").as_posix()
+        groups[item] = next((k for k, starts in SHARING.items() if name.startswith(starts)), name)
+        item.add_marker(pytest.mark.xdist_group(groups[item]))
+    items.sort(key=lambda item: groups[item] not in SHARING)
 
 
 @pytest.fixture(autouse=True)

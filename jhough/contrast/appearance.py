@@ -39,6 +39,12 @@ class AppearancePrior:
     weights: np.ndarray
     offset: float
 
+    @classmethod
+    def flat(cls, channels: int) -> AppearancePrior:
+        """The prior that is sure of every window with so many channels."""
+        zeros = np.zeros((2, _SHAPE_FEATURES + 2 * channels), np.float32)
+        return cls(usual=zeros[0], limits=zeros, weights=zeros[0], offset=np.inf)
+
 
 def extent(used: Array) -> tuple[Array, Array]:
     """Where the true entries of a row start, and where they end."""

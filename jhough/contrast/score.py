@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.appearance import NATS_PER_SCORE, AppearancePrior, extent, features, log_prior
 from jhough.contrast.likelihood import pixel_log_odds
+from jhough.ops import loops
 from jhough.ops.gradients import Field, blur, channel_sum, gaussian_means, window_field
 
 # Pixels over which contrast is taken to be constant. Wider, an occluder's edge drowns a faint
@@ -125,9 +126,14 @@ def appearance_term(
     window: Array, picture: Array, settings: Settings, log_size: ArrayLike
 ) -> ArrayLike:
     """What a tuned template's appearance prior adds to a score: 0 or less."""
-    if settings.looks is None:
+    if (prior := settings.looks) is None:
         return 0.0
-    return log_prior(features(window, picture, log_size), settings.looks) / NATS_PER_SCORE
+
+    def term() -> Array:
+        nats = log_prior(features(window, picture, log_size), prior)
+        return (nats / NATS_PER_SCORE).astype(window.dtype)
+
+    return loops.cond(prior.offset < np.inf, term, lambda: jnp.zeros((), window.dtype))
 
 
 def agreement(

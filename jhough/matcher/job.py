@@ -82,7 +82,7 @@ class Job:
         area, channels = (box[2] - box[0]) * (box[3] - box[1]), self.image.shape[2]
         self.searches = [
             (
-                targets.as_target(one, targets.host_pixels(one, channels), k, area, self.span),
+                targets.host_target(one, channels, k, area, self.span),
                 program_for(one, places, options.batching),
             )
             for k, one in chosen.items()

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jhough.contrast.accumulation import Tiling, filter_radius
+from jhough.contrast.appearance import AppearancePrior
 from jhough.contrast.proposals import Batching, pose_counts
 from jhough.contrast.score import Settings
 from jhough.contrast.target import Target
@@ -165,6 +166,17 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
         threshold=default_threshold(template, area),
         number=np.int32(number),
     )
+
+
+def host_target(template: Template, channels: int, number: int, area: float, span: float) -> Target:
+    """`as_target` in NumPy. Its types and shapes depend on little, so that few programs compile."""
+    values = host_pixels(template, channels)
+    target, grey = as_target(template, values, number, area, span), values.shape[1] == 1
+    looks = target.settings.looks or AppearancePrior.flat(values.shape[1])
+    numbers = dataclasses.replace(target.settings, looks=looks), target.span, target.threshold
+    settings, span, threshold = jax.tree.map(np.float32, numbers)
+    analysis = target.analysis._replace(colour=grey_weights(1)) if grey else target.analysis
+    return target._replace(analysis=analysis, settings=settings, span=span, threshold=threshold)
 
 
 def default_threshold(template: Template, area: float) -> Any:

@@ -30,7 +30,7 @@ def cells_at_each(
         image, None, *rasters.robust_range(image), rasters.whole_capacity(image)
     )
     sides = {
-        k: targets.as_target(one, targets.host_pixels(one, image.shape[2]), k, 1, 1)
+        k: targets.host_target(one, image.shape[2], k, 1, 1)
         for k, one in targets.with_mirror_images({0: template}).items()
     }
     poses = warps.as_tilted(poses.T)[: sides[0].pose_length].T

@@ -40,8 +40,10 @@ def test_gradients_reach_the_pixels_and_every_part_of_the_model(model):
         found = jhough.locate(image, model, count=1)
         return found.score[0] + found.xy[0].sum() / 32
 
-    image = IMAGE.astype(np.float32)
-    value, (to_pixels, to_model) = measure(image, model)
+    is_box_detector = model is networks.ring_model()
+    # Arrays of one type and place share one program.
+    image, model = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (IMAGE, model))
+    value, (to_pixels, to_model) = jax.device_get(measure(image, model))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((to_pixels, to_model)))
     x0, y0, x1, y1 = (jhough.detect(IMAGE, model).box[0] + [-16, -16, 16, 16]).clip(0).astype(int)
     assert np.sum(to_pixels[y0:y1, x0:x1] ** 2) > 0.5 * np.sum(to_pixels**2)
@@ -54,11 +56,11 @@ def test_gradients_reach_the_pixels_and_every_part_of_the_model(model):
         return (measure(image, dataclasses.replace(model, **{part: moved}))[0] - value) / step
 
     assert slope("categories", 0.01) == pytest.approx(1, abs=0.05)
-    step = 0.01 if model is networks.ring_model() else 0.3
+    step = 0.01 if is_box_detector else 0.3
     # An image of whole numbers lies on kinks of maxima, where the gradient is between two slopes.
     move = step * to_pixels / np.sum(to_pixels**2)
     in_pixels = (measure(image + move, model)[0] - measure(image - move, model)[0]) / (2 * step)
-    if model is networks.ring_model():
+    if is_box_detector:
         assert (slope("encoder", step), in_pixels) == pytest.approx((1, 1), abs=0.1)
     else:  # The surrogate points the right way, and no more can be asked of it.
         assert in_pixels > 0.1

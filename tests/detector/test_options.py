@@ -5,7 +5,6 @@ import dataclasses
 import cv2
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jhough
@@ -83,7 +82,7 @@ def test_tuning_keeps_a_model_that_it_cannot_beat_on_new_images():
     # Only one image has rings. With it held out, a new fit learns slips.
     slips = [scenes.scene(seed, rings=0)[0] for seed in (1, 2, 3)]
     data = jhough.make_dataset([image, *slips], [boxes, *[[(36, 36, 68, 68)]] * 3], "ring")
-    tuned = jhough.tune(model, data, optimiser=optax.sgd(0.0), steps=1, progress=False)
+    tuned = jhough.tune(model, data, steps=0, progress=False)
     assert tuned.categories[0] is model.categories[0]
 
 

@@ -138,18 +138,6 @@ def test_the_map_of_a_tilted_template_is_higher_at_a_tilted_copy():
     assert tilted.max() > 1.5 * plain[78:83, 98:103].max()
 
 
-def test_locate_gives_the_transforms_of_match_and_rectify_takes_them_under_jit(copies):
-    @quick_jit
-    def cuts(image):
-        rows = jhough.locate(image, TILTED, count=2)
-        return rows, rectify(image, rows, TILTED)
-
-    rows, found_cuts = cuts(SCENE)
-    assert rows.index.tolist() == [0, 0]
-    assert_allclose(rows.corners, copies.corners, atol=5e-3)
-    assert_allclose(found_cuts, rectify(SCENE, copies, TILTED), atol=0.2)
-
-
 def test_the_gradient_of_a_cut_through_a_tilted_pose_equals_finite_differences():
     target = jax.tree.map(
         jnp.asarray, targets.as_target(TILTED, TILTED.picture.reshape(-1, 1), 0, 1, 1)

@@ -54,7 +54,7 @@ def test_large_or_swapped_template_is_refused_with_both_sizes():
 
 def test_type_and_range_of_the_image_change_nothing():
     scene = np.round(255 * paste(GROUND, PATCH, (72.3, 61.6)).clip(0, 1))
-    forms = [scene.astype(np.uint8), np.uint16(16 * scene), scene / 255, np.float32(scene) + 30000]
+    forms = [scene.astype(np.uint8), np.int64(16 * scene), scene / 255, np.float32(scene) + 30000]
     first, *others = (match(form, TEMPLATE) for form in forms)
     assert_allclose(first.xy, [[72.3, 61.6]], atol=0.05)
     for found in others:
@@ -149,7 +149,6 @@ def test_polarity():
 
 
 @pytest.mark.parametrize("green", [130, 255], ids=["equal luma", "equal mean"])
-@pytest.mark.unoptimised
 def test_colour_edges_count(green):
     red = disc((90, 110), (61, 40), 8)[..., None]
     image = np.uint8(red * [255, 0, 0] + (1 - red) * [0, green, 0])

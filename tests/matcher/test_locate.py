@@ -37,80 +37,75 @@ def assert_same(rows, image, template):
     wanted = match(image, template)
     assert rows.accepted.tolist() == [k < len(wanted) for k in range(len(rows.score))]
     assert rows.complete == (len(wanted) <= len(rows.score))
-    best = match(image, template, top=len(rows.score))
     for field in ("xy", "box", "corners", "angle", "scale", "score", "contrast"):
-        assert_allclose(getattr(rows, field), getattr(best, field), atol=5e-3)
+        own = getattr(rows, field)[rows.accepted]
+        assert_allclose(own, getattr(wanted, field)[: len(own)], atol=5e-3)
+    assert np.all(np.diff(rows.score) <= 0)
 
 
 def row(rows, *index):
     return jax.tree.map(lambda leaf: leaf[index], rows)
 
 
-def test_vmap_over_images_and_stacked_templates_gives_the_hits_of_match():
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *TEMPLATES)
-    each = jax.vmap(jax.vmap(functools.partial(locate, count=3), (None, 0)), (0, None))
-    rows = quick_jit(each)(FRAMES[:2], stacked)
-    for k, j in np.ndindex(2, 2):
-        assert_same(row(rows, k, j), FRAMES[k], TEMPLATES[j])
-    assert rows.accepted.sum(axis=2).tolist() == [[2, 1]] * 2
+def test_vmap_in_scan_in_shard_map_gives_the_hits_of_match_and_rectify_takes_them():
+    """One program has it all: colour, tilt, a list, a traced template and a mirrored constant."""
+    frames = np.uint8(255 * np.stack([FRAMES[:2]] * 3, axis=-1).clip(0, 1))
+    first, second = (np.dstack([p, p**2, p]) for p in PICTURES)
+    traced = [make_template(p, tilt=15, **POSES) for p in (first, first[::-1])]
+    constant = make_template(second[1:, ::-1], tilt=15, mirror=True, **POSES)
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *traced)
 
-
-def test_scan_inside_shard_map_with_a_list_that_is_closed_over():
-    colour = np.uint8(255 * np.stack([FRAMES] * 3, axis=-1).clip(0, 1))
-    templates = [
-        make_template(np.dstack([p, p**2, p])[k:], **POSES) for k, p in enumerate(PICTURES)
-    ]
+    def cut(image, template):
+        rows = locate(image, [template, constant], count=2)
+        return rows, jhough.rectify(image, rows, template)
 
     def on_device(frames):
-        return jax.lax.scan(
-            lambda _, image: (None, locate(image, templates, count=2)), None, frames
-        )[1]
+        each = jax.vmap(cut, (None, 0))
+        return jax.lax.scan(lambda _, image: (None, each(image, stacked)), None, frames)[1]
 
-    mesh, split = (
-        jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("frames", "spare")),
-        PartitionSpec("frames"),
-    )
-    rows = quick_jit(jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split))(colour)
-    for k, image in enumerate(colour):
-        assert_same(row(rows, k), image, templates)
-    assert not rows.complete.any()
-    assert set(rows.index.ravel().tolist()) == {0, 1}
-
-
-def summary(image, picture, settings):
-    """The pose, the contrast and the score of the two best hits."""
-    rows = locate(image, dataclasses.replace(TEMPLATE, picture=picture, settings=settings), count=2)
-    return jnp.column_stack([rows.xy, rows.angle, rows.scale, rows.contrast, rows.score])
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("frames", "spare"))
+    split = PartitionSpec("frames")
+    spread = quick_jit(jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split))
+    rows, cuts = jax.device_get(spread(frames))
+    for k, j in np.ndindex(2, 2):
+        assert_same(row(rows, k, j), frames[k], [traced[j], constant])
+    assert rows.accepted.sum(axis=2).tolist() == [[2, 1]] * 2
+    assert rows.complete.tolist() == [[False, True]] * 2
+    assert set(rows.index[rows.accepted].tolist()) == {0, 1}
+    found = match(frames[1], [traced[0], constant], top=2)
+    assert_allclose(cuts[1, 0], jhough.rectify(frames[1], found, traced[0]), atol=0.5)
 
 
-@pytest.mark.parametrize(("x64", "step", "tolerance"), [(True, 1e-3, 5e-3), (False, 1e-2, 0.1)])
-def test_gradients_equal_finite_differences(x64, step, tolerance):
-    with jax.enable_x64(x64):
-        start = jax.tree.map(
-            lambda a: jnp.asarray(a, float), (FRAMES[0], TEMPLATE.picture, TEMPLATE.settings)
-        )
-        weights = jnp.asarray(
-            np.random.default_rng(0).uniform(0.5, 1, (2, 6)) * [1, 1, 0.2, 10, 1, 5]
-        )
-        both = quick_jit(jax.value_and_grad(lambda inputs: jnp.sum(weights * summary(*inputs))))
-        gradient = both(start)[1]
-        for k in range(3):
-            direction = jax.tree.map(
-                lambda g: g / np.sqrt(np.mean(np.square(g)) + 1e-20) / 10, gradient[k]
-            )
+def test_gradients_equal_finite_differences():
+    """In float64. The README's test has float32."""
+    weights = np.random.default_rng(0).uniform(0.5, 1, (2, 6)) * [1, 1, 0.2, 10, 1, 5]
 
-            def moved(by, k=k, direction=direction):
-                own = jax.tree.map(lambda a, d: a + by * d, start[k], direction)
-                return float(both((*start[:k], own, *start[k + 1 :]))[0])
+    @quick_jit
+    @functools.partial(jax.value_and_grad, has_aux=True)
+    def both(inputs):
+        image, picture, settings = inputs
+        own = dataclasses.replace(TEMPLATE, picture=picture, settings=settings)
+        rows = locate(image, own, count=2)
+        fields = rows.xy, rows.angle, rows.scale, rows.contrast, rows.score
+        return jnp.sum(weights * jnp.column_stack(fields)), rows
 
-            found = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient[k], direction)))
+    start = jax.tree.map(np.float64, (FRAMES[0], TEMPLATE.picture, TEMPLATE.settings))
+    with jax.enable_x64():
+        (_, rows), gradient = jax.device_get(both(start))
+        for k, own in enumerate(gradient):
+            way = jax.tree.map(lambda g: g / np.sqrt(np.mean(g**2) + 1e-20) / 10, own)
+
+            def moved(by, k=k, way=way):
+                changed = jax.tree.map(lambda a, d: a + by * d, start[k], way)
+                return float(both((*start[:k], changed, *start[k + 1 :]))[0][0])
+
+            found = sum(jax.tree.leaves(jax.tree.map(np.vdot, own, way)))
             assert found > 1e-3
-            assert_allclose(
-                found, (moved(step) - moved(-step)) / (2 * step), rtol=tolerance, err_msg=str(k)
-            )
-        blank = both((jnp.zeros_like(start[0]), *start[1:]))
-        assert blank[0] == -np.inf
-        assert not any(np.any(leaf) for leaf in jax.tree.leaves(blank[1]))
+            assert_allclose(found, (moved(1e-3) - moved(-1e-3)) / 2e-3, rtol=5e-3, err_msg=str(k))
+        (value, _), gradient = both((0 * start[0], *start[1:]))
+        assert value == -np.inf
+        assert not any(np.any(leaf) for leaf in jax.tree.leaves(gradient))
+    assert_same(rows, FRAMES[0], TEMPLATE)
 
 
 def test_a_failed_trace_leaves_the_template_usable():

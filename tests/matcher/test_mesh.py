@@ -36,15 +36,22 @@ def assert_same(results, wanted):
             assert_allclose(getattr(found, field), getattr(alone, field), atol=1e-3)
 
 
-@pytest.mark.usefixtures("float64_by_default")
-def test_poses_and_frames_shard_over_four_devices_also_where_float64_is_the_default(wanted):
-    mesh = jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+@pytest.mark.unoptimised
+def test_an_accelerators_batches_shard_over_a_mesh_also_in_float64(wanted, monkeypatch, request):
+    request.getfixturevalue("float64_by_default")
+    batching = programs.ACCELERATOR._replace(
+        frames=2, pixels=2**14, points=16, candidates=32, refined=32
+    )
+    monkeypatch.setattr(programs, "ACCELERATOR", batching)
+    monkeypatch.setattr(programs, "on_cpu", lambda mesh: False)
+    mesh = jax.make_mesh((2, 1), ("a", "b"), devices=jax.devices("cpu")[:2])
     template = jhough.make_template(PICTURE, angles=(-180, 180))
-    assert_same((jhough.match(frame, template, mesh=mesh) for frame in FRAMES), wanted)
     assert_same(jhough.match_each(iter(FRAMES), template, mesh=mesh), wanted)
 
 
-def test_an_accelerators_batches_give_the_same_hits(wanted, monkeypatch):
-    batching = programs.ACCELERATOR._replace(frames=2, points=16, candidates=32, refined=32)
-    monkeypatch.setattr(programs, "CPU", batching)
-    assert_same(jhough.match_each(FRAMES[:3], TEMPLATE), wanted[:3])
+@pytest.mark.unoptimised
+def test_poses_shard_over_four_devices(wanted, monkeypatch):
+    monkeypatch.setattr(programs, "ACCELERATOR", programs.CPU)
+    monkeypatch.setattr(programs, "on_cpu", lambda mesh: False)  # which compiles as the mark says
+    mesh = jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+    assert_same((jhough.match(frame, TEMPLATE, mesh=mesh) for frame in FRAMES), wanted)

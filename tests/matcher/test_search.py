@@ -11,6 +11,7 @@ from skimage import data
 
 import jhough
 from jhough import JhoughError, circle, make_template, match, polygon
+from jhough.contrast.appearance import AppearancePrior
 from jhough.contrast.verification import score_cells
 from jhough.matcher import job
 from jhough.matcher.windows import cells_at_each
@@ -209,14 +210,34 @@ def test_a_line_drawing_finds_the_solid_part():
     assert_allclose(found.angle, [40], atol=0.3)
 
 
-def test_two_hundred_sizes_of_image_compile_a_handful_of_programs(caplog):
-    # Nothing else has compiled programs for this type of pixel.
-    sizes, first = np.random.default_rng(0).permutation(500).reshape(-1, 2)[:200], 999 * TWO
-    frames = (np.pad(first.astype(np.int16), ((0, dy), (0, dx))) for dx, dy in sizes)
-    with jax.log_compiles():
-        counts = [len(found) for found in jhough.match_each(frames, TEMPLATE)]
-    assert 1 <= caplog.text.count("Compiling") <= 3
-    assert counts == [2] * 200
+@pytest.fixture
+def programs(monkeypatch):
+    """The types, the shapes and the static arguments of each kind of search that is run."""
+
+    def note_program(*arguments):
+        leaves, tree = jax.tree.flatten(arguments[:4])
+        seen.add((tree, *map(jax.typeof, leaves), *arguments[4:]))
+        return search_image(*arguments)
+
+    seen, search_image = set(), job.search_image
+    monkeypatch.setattr(job, "search_image", note_program)
+    return seen
+
+
+def test_two_hundred_sizes_of_image_share_a_handful_of_programs(programs):
+    sizes = np.random.default_rng(0).permutation(500).reshape(-1, 2)[:200]
+    frames = (np.pad(np.float32(TWO), ((0, dy), (0, dx))) for dx, dy in sizes)
+    assert [len(match(frame, TEMPLATE)) for frame in frames] == [2] * 200
+    assert 1 <= len(programs) <= 3
+
+
+def test_tuned_and_colour_templates_and_any_type_of_number_share_one_program(programs):
+    looks = dataclasses.replace(AppearancePrior.flat(1), offset=9)
+    settings = jhough.contrast.Settings(mu_a=4, log_scale=np.float32(0), looks=looks)
+    tuned = dataclasses.replace(TEMPLATE, settings=settings, min_score=np.float64(0.7))
+    for template in TEMPLATE, tuned, make_template(np.dstack([PATCH, PATCH / 2, PATCH])):
+        assert len(match(TWO, template)) == 2
+    assert len(programs) == 1
 
 
 def test_frames_are_read_lazily_and_a_bad_one_fails_in_its_turn():
