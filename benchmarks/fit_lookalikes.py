@@ -38,7 +38,8 @@ def examples(seed):
     for view in views:
         # A search knows no zoom beforehand, and refines it.
         slack = np.array([np.inf, np.inf, 0.05 * bool(view.pose[2]), 0.05 * bool(view.pose[3])])
-        cells, pose = cells_at(view.image, template, view.pose, slack)
+        stacked = cells_at(view.image, template, np.array([view.pose]), slack)
+        cells, pose = jax.tree.map(lambda leaf: leaf[0], stacked)
         share, maps, numbers = jax.device_get(described(cells, template.analysis.chance, pose[3]))
         if share > 0.85:
             found.append((np.float16(maps), numbers, not view.same, view.weight))

@@ -102,10 +102,8 @@ class Thing:
 
     def _marks(self, rng):
         """Texts, each with its centre in shares of the size."""
-        room, rows = (
-            max(1, int(self.size[0] * 0.8 / (0.62 * self.em))),
-            int(self.size[1] / self.em / 1.5),
-        )
+        room = max(1, int(self.size[0] * 0.8 / (0.62 * self.em)))
+        rows = int(self.size[1] / self.em / 1.5)
 
         def text(length):
             if length < 4:
@@ -195,10 +193,8 @@ class Thing:
 
 def worn(image, thing, faults, rng):
     """An image with faults of the object and of its surroundings, each of a random strength."""
-    shape, side = (
-        image.shape[:2],
-        thing.size.prod() ** 0.5 * len(image) / (thing.size[1] + 2 * MARGIN),
-    )
+    shape = image.shape[:2]
+    side = thing.size.prod() ** 0.5 * len(image) / (thing.size[1] + 2 * MARGIN)
     ground, span = np.float32(thing.ground), np.ptp(image, axis=(0, 1)).mean()
     rows, columns = np.indices(shape, np.float32) + 0.5
     at = columns - shape[1] / 2 + 1j * (rows - shape[0] / 2)
@@ -326,10 +322,8 @@ def pairs(seed, count=6):
         thing.marks = thing.marks[: rng.integers(2)]
         if rng.random() < 0.4:
             start = rng.uniform(0, 360)
-            thing.marks, thing.hollow = (
-                [],
-                (rng.uniform(0.15, 0.4), (start, start + rng.uniform(0, 110))),
-            )
+            thing.marks = []
+            thing.hollow = (rng.uniform(0.15, 0.4), (start, start + rng.uniform(0, 110)))
     elif seed >= DRAWN and rng.random() < 0.5:
         thing.snapped = True
     elif hard in ("frame", "none") and (room := int(thing.size[0] / thing.em)) > 3:

@@ -133,11 +133,9 @@ def lookalikes(kind, condition, seed):
 
 def outline(shape, side, rng):
     """A part's coverage, 0 to 1, in a square with a margin of a tenth."""
-    canvas, centre, radius = (
-        np.zeros((FINE * side,) * 2, np.uint8),
-        FINE * side // 2,
-        0.4 * FINE * side,
-    )
+    canvas = np.zeros((FINE * side,) * 2, np.uint8)
+    centre = FINE * side // 2
+    radius = 0.4 * FINE * side
 
     def points(xy):
         return np.round(centre + radius * np.asarray(xy)).astype(np.int32)

@@ -30,10 +30,8 @@ def test_an_old_file_gives_the_same_hits(version, name):
 @pytest.mark.parametrize("name", ["rings", "spots"])
 def test_a_tuned_template_of_format_1_opens_whole_and_gives_the_same_hits(name, tmp_path):
     folder = FORMATS / "1-tuned"
-    expected, template = (
-        json.loads((folder / "hits.json").read_text())[name],
-        jhough.load(folder / f"{name}.npz"),
-    )
+    expected = json.loads((folder / "hits.json").read_text())[name]
+    template = jhough.load(folder / f"{name}.npz")
     with np.load(folder / f"{name}.npz") as arrays:
         np.testing.assert_array_equal(template.picture, arrays["template.picture"])
         np.testing.assert_array_equal(template.loss_curve, arrays["template.loss_curve"])

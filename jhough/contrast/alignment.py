@@ -153,8 +153,8 @@ def fit_patches(
     sign = jnp.where(either & (jnp.sum(weight * rho**3) < 0), -1, 1)
     rho = jnp.maximum(sign * rho, 0)
     correlation = sign * jnp.sum(weight * rho**3) / (weight.sum() + TINY)
-    least = _MIN_COARSE_MISFIT if coarse and len(free) == warps.TILTED else _MIN_MISFIT
-    misfit = energy * (1 + least - rho**2) + _MIN_NOISE * energy.mean()
+    minimum = _MIN_COARSE_MISFIT if coarse and len(free) == warps.TILTED else _MIN_MISFIT
+    misfit = energy * (1 + minimum - rho**2) + _MIN_NOISE * energy.mean()
     trust = share**16 * rho**2 / misfit
     normal = folded_sum(trust * rho * patches.moments[1:], 1).reshape(len(free), -1)
     pull = jnp.sum(sign * trust * length * products[1:], axis=1)

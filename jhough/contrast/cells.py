@@ -74,10 +74,8 @@ def pool_cells(
         0, count, add_phase, (plane, planes, plane, planes, planes, plane, plane, plane)
     )
     b, t, *moments = (total * (1 / jnp.maximum(both, 1)) for total in sums)
-    known, whole = (
-        both > count / 2,
-        jnp.where(own > count / 2, whole / jnp.maximum(own, 1), jnp.nan),
-    )
+    known = both > count / 2
+    whole = jnp.where(own > count / 2, whole / jnp.maximum(own, 1), jnp.nan)
     # How far the template's pixels lie from the image's, at its centre and at its ends.
     half = (
         pose[:2]

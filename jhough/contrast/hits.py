@@ -14,7 +14,7 @@ from jhough.contrast.ranking import EDGE_POINTS, Ranking, Row
 from jhough.contrast.residuals import Residuals, near_edges, power
 from jhough.contrast.score import TINY
 from jhough.contrast.target import Query, Target
-from jhough.contrast.verification import Verdict, score_cells
+from jhough.contrast.verification import Scored, score_cells
 from jhough.ops import loops
 from jhough.ops.fusion import stored
 from jhough.ops.pyramid import Pyramid, Raster, project
@@ -37,7 +37,7 @@ def final_patches(target: Target) -> Patches:
     """The patches that fix the final pose."""
     picture = target.picture
     weights = target.analysis.colour if picture.values.shape[1] > 1 else np.ones(1, np.float32)
-    column, row = jnp.int32(target.analysis.pixels)
+    column, row = jnp.int32(target.analysis.patch_pixels)
     return cut_patches(
         lambda index: picture.read_colour(weights, stored(jnp.uint32(index))),
         picture.size,
@@ -115,13 +115,13 @@ def measure(
     sign: Array | None,
     phases: Any = None,
     minimum: ArrayLike = -np.inf,
-) -> Verdict:
+) -> Scored:
     """Scores a pose on every pixel. With plain numbers for `phases`, it is differentiable."""
     cells, sign = cut_cells(image, target, patches, pose, sign, phases)
-    verdict = score_cells(
+    scored = score_cells(
         cells, target.analysis.chance, target.settings, warps.log_size(pose), minimum
     )
-    return verdict._replace(contrast=sign * verdict.contrast / target.span)
+    return scored._replace(contrast=sign * scored.contrast / target.range_ratio)
 
 
 def is_soft(target: Target, sharp: Array) -> Array:
@@ -138,7 +138,7 @@ def examine(
     sharp: Array,
     rough: Array,
     minimum: ArrayLike,
-) -> tuple[Array, Verdict]:
+) -> tuple[Array, Scored]:
     """The final pose and the score of a candidate; if `rough`, after one step and on few pixels.
 
     A copy whose pose is still rough can seem a look-alike, so it is not tested for that. Nor is one
@@ -181,12 +181,12 @@ def recentred(target: Target, pose: Array, found: Residuals) -> Float[Array, " n
 
 
 def rank(
-    ranking: Ranking, target: Target, query: Query, pose: Array, verdict: Verdict, colour: Array
+    ranking: Ranking, target: Target, query: Query, pose: Array, scored: Scored, colour: Array
 ) -> Ranking:
     """Adds a candidate, which was found in one of the target's colours, if the query wants it."""
-    size, level = jnp.abs(verdict.contrast), target.analysis.level.astype(jnp.int32)
+    size, level = jnp.abs(scored.contrast), target.analysis.level.astype(jnp.int32)
     wanted = (
-        (verdict.score >= query.minimum)
+        (scored.score >= query.minimum)
         & (size >= target.contrast[0])
         & (size <= target.contrast[1])
     )
@@ -194,10 +194,10 @@ def rank(
     x, y = jnp.hstack([target.corners, points])
     placed = jnp.stack(warps.to_image(pose, x, y)) + query.offset[:, None]
     hit = Row(
-        score=jnp.where(wanted, verdict.score, -jnp.inf),
+        score=jnp.where(wanted, scored.score, -jnp.inf),
         pose=warps.as_tilted(pose),
         offset=query.offset,
-        contrast=verdict.contrast,
+        contrast=scored.contrast,
         template=target.number,
         colour=colour,
         threshold=target.threshold,
@@ -209,7 +209,7 @@ def rank(
         own = jnp.stack(warps.to_template(pose, x - query.offset[0], y - query.offset[1]), axis=-1)
         cell = jnp.floor((own + target.picture.size / 2) / target.cell).astype(jnp.int32)
         inside = jnp.all((cell >= 0) & (cell < GRID), axis=-1)
-        edges = near_edges(verdict.residuals).ravel()
+        edges = near_edges(scored.residuals).ravel()
         return inside & take(edges, (cell[..., 1] * GRID + cell[..., 0]) * inside)
 
     return loops.cond(

@@ -76,14 +76,14 @@ def search_likelihood(
             pose = hits.polish(
                 image, signed, patches, colour, jnp.clip(pose, *bounds), bounds, hits.LAST_STEPS
             )
-            verdict = hits.measure(image, signed, patches, pose, None)
+            scored = hits.measure(image, signed, patches, pose, None)
             # A blank window has no sign, and is no hit.
-            wanted = (either | (verdict.contrast > 0)) & (
-                jnp.abs(verdict.contrast) * target.span > 1e-7
+            wanted = (either | (scored.contrast > 0)) & (
+                jnp.abs(scored.contrast) * target.range_ratio > 1e-7
             )
-            verdict = verdict._replace(score=jnp.where(wanted, score[best], -jnp.inf))
+            scored = scored._replace(score=jnp.where(wanted, score[best], -jnp.inf))
             return score.at[best].set(-jnp.inf), hits.rank(
-                ranking, target, query, pose, verdict, jnp.int32(0)
+                ranking, target, query, pose, scored, jnp.int32(0)
             )
 
         def more(state: tuple[Array, Ranking]) -> Array:

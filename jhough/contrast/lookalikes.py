@@ -20,7 +20,7 @@ from jhough.ops import loops
 
 # The stride of each 3 × 3 convolution.
 STRIDES = (1, 2, 2, 1)
-# Doubt starts, and is complete, at these log odds.
+# The loss starts, and is complete, at these log odds.
 _LOG_ODDS = (-1.2, 0.4)
 # A missed hit is better than a false one, so these are added to the log odds: the first at the
 # template's own size, if little covers it; the second at another size; the third too if the cells
@@ -35,10 +35,10 @@ _EXACT_ELSEWHERE, _NO_RESIDUAL = (0.65, 0.75), 0.015
 _ENCLOSED_CELLS, _ENCLOSED_RESIDUAL = 6, 0.25
 # All of a template is there if the window has this share of its edges and of its figure.
 _ALL_THERE = 0.9
-# A near copy differs in this many cells at most, of more than this many pixels each, and is in this
-# much of a look-alike's doubt.
+# A near copy differs in this many cells at most, of more than this many pixels each, and loses this
+# share of what a look-alike does.
 _SPECK_CELLS, _LARGE_CELL, _NEAR_COPY = 4, 64, 0.2
-# Any other copy is in up to this much doubt for its worst cell, between these residuals. Of two
+# Any other copy loses up to this share for its worst cell, between these residuals. Of two
 # copies, the more exact then ranks first.
 _FLAW, _FLAWS = 0.01, (0.005, 0.2)
 # With this share of it masked or outside the frame, nothing says that a window is the same thing.
@@ -71,7 +71,9 @@ def log_odds(
     return jnp.sum(jnp.append(hidden, 1) * weights["last"])
 
 
-def doubt(cells: Cells, found: Residuals, marginal: Array, log_size: ArrayLike) -> Float[Array, ""]:
+def lookalike_share(
+    cells: Cells, found: Residuals, marginal: Array, log_size: ArrayLike
+) -> Float[Array, ""]:
     """From 0 for a copy, to 1 for a window that is surely another thing.
 
     A `marginal` one passes the threshold only if its cover is excused.

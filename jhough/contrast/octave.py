@@ -21,7 +21,7 @@ _LOG_2 = np.float32(np.log(2))
 # Steps of refinement at the coarsest level, with two more for angle or one for scale. Each finer
 # level has one, and the finest two. A tilted pose takes this many at every level.
 _FIRST_STEPS, _TILTED_STEPS = 2, 3
-# A peak is strong from this share of the level's steadiness.
+# A peak is strong from this share of the level's shifted score.
 _STRONG = 0.9
 # A strong one takes up to this many more steps at a level, while they are this share of its pixels
 # and raise its fit by this much. Steps that gain less lead a soft or grainy copy astray.
@@ -119,13 +119,13 @@ class Octave(NamedTuple):
         return self.coarsest + self.number
 
     @property
-    def steadiness(self) -> Float[Array, ""]:
+    def shifted_score(self) -> Float[Array, ""]:
         """The coarse score of a copy that lies between pixels."""
-        return self.target.analysis.steadiness[self.coarsest]
+        return self.target.analysis.shifted_score[self.coarsest]
 
     def is_strong(self, coarse: Array) -> Array:
         """Whether peaks score as a copy would."""
-        return coarse > _STRONG * self.steadiness
+        return coarse > _STRONG * self.shifted_score
 
     def peaks(self, **options: Any) -> Queue:
         """The dense search, with the other options of `propose`."""
@@ -236,7 +236,7 @@ class Octave(NamedTuple):
         """What the forecast is told of the stage and of the template, each within about 0 to 1."""
         depth, free = self.coarsest - level, self.bounds[0] < self.bounds[1]
         stage = [depth == 0, jnp.minimum(depth, 3) / 3, done == 0, level == self.finest]
-        stage += [jnp.minimum(level + self.number, 4) / 4, self.steadiness, self.chance]
+        stage += [jnp.minimum(level + self.number, 4) / 4, self.shifted_score, self.chance]
         kind = free[2], free[3], len(free) == warps.TILTED, len(self.probes.values) > 1
         area = jnp.log(self.target.picture.size.prod() / 4.0**self.coarsest) / 4 - 1
         return jnp.stack([jnp.float32(value) for value in (*stage, *kind, area)])

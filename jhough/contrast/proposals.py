@@ -105,9 +105,9 @@ class Queue(NamedTuple):
     best: Float[Array, " rows"]
 
     def pop(
-        self, count: int, most: ArrayLike = np.inf
+        self, count: int, maximum: ArrayLike = np.inf
     ) -> tuple["Queue", Float[Array, " count"], Int[Array, " count"]]:
-        """Takes the best peaks, and gives their scores and places; -inf for any beyond `most`.
+        """Takes the best peaks, and gives their scores and places; -inf for any beyond `maximum`.
 
         Of the peaks in a row that lie a multiple of `_FOLDED` places apart, it takes one at a time.
         """
@@ -116,7 +116,7 @@ class Queue(NamedTuple):
         keys = functools.reduce(lax.max, jnp.split(keys, _ROW // _FOLDED, axis=1))
         key, at = lax.top_k(keys.ravel().astype(jnp.float32), count)
         own, column = divmod(key.astype(jnp.int32), _ROW)
-        taken, place = np.arange(count) < most, row[at // _FOLDED] * _ROW + column
+        taken, place = np.arange(count) < maximum, row[at // _FOLDED] * _ROW + column
         peaks = self.peaks.ravel().at[place].set(jnp.where(taken, _NONE, own.astype(jnp.int16)))
         peaks = peaks.reshape(-1, _ROW)
         left = Queue(peaks, self.pose, self.best.at[row].set(_best(peaks[row])))

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jhough.contrast.warps import TILTED
-from jhough.ops.boxes import rotated_area, rotated_intersection, share
+from jhough.ops.boxes import polygon_area, polygon_intersection, share
 
 # The edge points that each hit keeps, to tell whether another one lies on the same edges.
 EDGE_POINTS = 24
@@ -116,8 +116,8 @@ class Ranking(NamedTuple):
         nearest = lax.top_k(closeness, _NEAR)[1]
         near = Row.of(self.table[:, nearest])
         boxes = near.corners.reshape(2, 4, -1).T
-        common = rotated_intersection(boxes, own.T)
-        iou = share(common, rotated_area(boxes) + rotated_area(own.T) - common)
+        common = polygon_intersection(boxes, own.T)
+        iou = share(common, polygon_area(boxes) + polygon_area(own.T) - common)
         shared = on_its_edges(*near.edges.reshape(2, EDGE_POINTS, -1)).mean(0) >= _SHARED_EDGES
         sure = _sure(near) & _sure(hit)
         hooked = hollow & sure & ~shared & (iou < _MAX_HOOKED)

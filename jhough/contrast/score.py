@@ -118,7 +118,7 @@ def window_score(
     settings. Only `settings.looks` reads `log_size`, the log scale at which the window was cut; it
     takes the image's range to be 1.
     """
-    score = agreement(window, picture, colour_agreement(window, picture), settings)[0]
+    score = broad_score(window, picture, colour_score(window, picture), settings)[0]
     return score + appearance_term(window, picture, settings, log_size)
 
 
@@ -136,7 +136,7 @@ def appearance_term(
     return loops.cond(prior.offset < np.inf, term, lambda: jnp.zeros((), window.dtype))
 
 
-def agreement(
+def broad_score(
     window: Float[Array, "c h w"], picture: Float[Array, "c h w"], colour: Array, settings: Settings
 ) -> tuple[Float[Array, ""], Float[Array, "h w"]]:
     """`window_score` without the prior, and how strongly the edges agree near each pixel."""
@@ -154,7 +154,7 @@ def agreement(
     faint = _FAINT * jnp.sum(products, axis=(1, 2), where=known) / (known.sum() + 1)
     correlation = cross * jax.lax.rsqrt(energy + TINY) * jax.lax.rsqrt(own_energy + TINY)
     seen = jnp.sum(strength, where=known) + TINY
-    agreements = [
+    terms = [
         _likelihood_share(
             normalised(b, energy + faint[0]), normalised(copy, own_energy + faint[2]), mu, settings
         ),
@@ -162,7 +162,7 @@ def agreement(
         colour,
     ]
     weights = jnp.exp(settings.log_weights) * jnp.where(grey & (np.arange(3) == 2), _GREY, 1)
-    score = sum(weights[k] * term for k, term in enumerate(agreements)) / weights.sum()
+    score = sum(weights[k] * term for k, term in enumerate(terms)) / weights.sum()
     agreeing = known * jnp.maximum(correlation, 0) ** 8 * jnp.sqrt(own_energy + TINY)
     return score * (seen / (strength.sum() + TINY)) ** _UNSEEN, agreeing
 
@@ -171,11 +171,13 @@ def _likelihood_share(b: Field, copy: Field, mu: Field, settings: Settings) -> A
     """The paper's L on the scale where a blank window has 0 and a perfect copy 1."""
     constants = settings.alphas | {"mu_a": _LINEAR * settings.mu_a}
     blank = -settings.alphas["alpha_beta"] * mu.dot(mu)
-    found, most = (jnp.sum(pixel_log_odds(field, mu, **constants) - blank) for field in (b, copy))
-    return jnp.minimum(found / (most + TINY), 1)
+    found, perfect = (
+        jnp.sum(pixel_log_odds(field, mu, **constants) - blank) for field in (b, copy)
+    )
+    return jnp.minimum(found / (perfect + TINY), 1)
 
 
-def colour_agreement(window: Array, picture: Array) -> Array:
+def colour_score(window: Array, picture: Array) -> Array:
     """The share of the picture whose colour the window has near the same place."""
     rows, columns = (_cells(~jnp.isnan(picture[0]).all(axis)) for axis in (1, 0))
     known = ~jnp.isnan(window[:1] + picture[:1])

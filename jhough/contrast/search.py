@@ -32,8 +32,8 @@ _ROUGH_EXACT = 0.35
 _EXACT = 1e-4
 # No forecast needs to pass this, so that exact copies all come up, and their contrasts decide.
 _MAX_NEEDED = 0.95
-# The least coarse score of a peak that is taken, as a share of the level's steadiness. For a hit at
-# the threshold it is linear in that, within limits, and higher if the template is plain.
+# The least coarse score of a peak that is taken, as a share of the level's shifted score. For a hit
+# at the threshold it is linear in that, within limits, and higher if the template is plain.
 _SLOPE, _OFFSET, _LOWEST, _HIGHEST, _IF_PLAIN = 0.65, 0.08, 0.4, 0.66, 0.14
 # With so many poses to choose from, chance passes the lowest one nearly everywhere.
 _LOWEST_IF_TILTED = 0.55
@@ -76,7 +76,7 @@ def search(
             own = PeakSearch(octave, patches, query, colour, batching)
             bias = None if query.prior is None else lambda place: own.bias(*octave.centres(place))
             queue = octave.peaks(bias=bias, places=places, batching=batching, axis_name=axis_name)
-            return own.drain(queue, ranking)
+            return own.run(queue, ranking)
 
         return loops.fori_loop(first, last + 1, search_octave, ranking)
 
@@ -90,7 +90,7 @@ def coarse_floor(octave: Octave, needed: Array) -> Float[Array, ""]:
     usual = jnp.clip(_SLOPE * octave.chance + _OFFSET, lowest, _HIGHEST)
     usual += _IF_PLAIN * plainness(octave.chance)
     rise = jnp.maximum(_FOR_A_COPY - usual, 0) * ramp(needed, (1 + analysis.chance[0]) / 2, 1)
-    return octave.steadiness * (usual + rise - _FALL * ramp(needed, analysis.chance[0], 0))
+    return octave.shifted_score * (usual + rise - _FALL * ramp(needed, analysis.chance[0], 0))
 
 
 class Survivors(NamedTuple):
@@ -164,7 +164,7 @@ class PeakSearch(NamedTuple):
         needed = jnp.where(spare, jnp.minimum(ranking.cutoffs[0], sure), sure)
         return Progress(ranking, taken, jnp.where(query.prune, needed, -jnp.inf))
 
-    def drain(self, queue: Queue, ranking: Ranking) -> Ranking:
+    def run(self, queue: Queue, ranking: Ranking) -> Ranking:
         """Takes peaks until the best one left cannot lead to a score that is wanted."""
         aliases, batch = self.octave.target.analysis.aliases, self.batching.candidates
         alias_count = jnp.sum(~jnp.isnan(aliases), dtype=jnp.int32)
@@ -179,8 +179,8 @@ class PeakSearch(NamedTuple):
 
         def take_batch(state: tuple[Queue, Progress]) -> tuple[Queue, Progress]:
             # While few hits are wanted, the first few peaks may spare the rest their refinement.
-            most = state[1].taken + _FIRST_PEAKS * jnp.maximum(self.query.tops[1], 1)
-            queue, coarse, place = state[0].pop(batch, most)
+            maximum = state[1].taken + _FIRST_PEAKS * jnp.maximum(self.query.tops[1], 1)
+            queue, coarse, place = state[0].pop(batch, maximum)
 
             def try_alias(alias: Array, now: Progress) -> Progress:
                 poses, allowed = self.octave.starts(queue, place, aliases[alias])
@@ -245,23 +245,23 @@ class PeakSearch(NamedTuple):
         def rank_best(state: tuple[Survivors, Progress]) -> tuple[Survivors, Progress]:
             (left, now), best = state, jnp.argmax(priorities(state))
             start, fit, sharp, _, bound, rough, refitted = (field[best] for field in left)
-            pose, verdict = hits.examine(
+            pose, scored = hits.examine(
                 pyramid, target, self.patches, start, fit, sharp, rough, query.minimum - _EXACT
             )
-            score = jnp.where(verdict.score > 1 - _EXACT, 1, verdict.score)
+            score = jnp.where(scored.score > 1 - _EXACT, 1, scored.score)
             score += query.bias(pyramid.image.size, pose[0], pose[1])
-            unranked = rough | (refitted & (verdict.score < _CONVINCING))
-            ranked = verdict._replace(score=jnp.where(unranked, -jnp.inf, score))
+            unranked = rough | (refitted & (scored.score < _CONVINCING))
+            ranked = scored._replace(score=jnp.where(unranked, -jnp.inf, score))
             ranking = hits.rank(now.ranking, target, query, pose, ranked, self.colour)
             near = score >= now.needed - _ROUGH_ERROR * jnp.abs(now.needed)
-            again = rough & (near | (verdict.residuals.exact >= _ROUGH_EXACT))
-            shortfall = target.analysis.chance[0] - verdict.score
+            again = rough & (near | (scored.residuals.exact >= _ROUGH_EXACT))
+            shortfall = target.analysis.chance[0] - scored.score
             missed = (shortfall > 0) & (shortfall < _NEAR_MISS)
             retry = missed & zooms & ~rough & ~refitted
             again, sharp = again | retry, sharp & ~retry
             moved = loops.cond(
                 again & hits.is_soft(target, sharp),
-                lambda: hits.recentred(target, pose, verdict.residuals),
+                lambda: hits.recentred(target, pose, scored.residuals),
                 lambda: start,
             )
             here = np.arange(len(left.fit)) == best
@@ -274,7 +274,7 @@ class PeakSearch(NamedTuple):
             )
             return left, self.progress(ranking, now.taken)
 
-        start = left, now
-        return loops.while_loop(lambda state: priorities(state).max() > -jnp.inf, rank_best, start)[
-            1
-        ]
+        def more(state: tuple[Survivors, Progress]) -> Array:
+            return priorities(state).max() > -jnp.inf
+
+        return loops.while_loop(more, rank_best, (left, now))[1]

@@ -45,8 +45,8 @@ class Analysis(NamedTuple):
         level: how many times the picture is halved for the dense search.
         points: at each level, the edge points for `propose`, from the pixel that holds the centre.
         patches: those of each level, stacked.
-        pixels: the columns and the rows of the patches that fix the final pose.
-        steadiness: at each level, the coarse score of a copy that lies between pixels.
+        patch_pixels: the columns and the rows of the patches that fix the final pose.
+        shifted_score: at each level, the coarse score of a copy that lies between pixels.
         radius: the root mean square distance of the edges from the centre.
         colour: the weights of the channels that the points and the patches were taken in.
         chance: the scores that an unrelated photograph reaches, at each of `CHANCE_BLURS`.
@@ -60,8 +60,8 @@ class Analysis(NamedTuple):
     level: Any
     points: Any
     patches: Any
-    pixels: Any
-    steadiness: Any
+    patch_pixels: Any
+    shifted_score: Any
     radius: Any
     colour: Any
     chance: Any
@@ -82,7 +82,7 @@ class Target(NamedTuple):
         bounds: the least and the greatest radians and log scale.
         either: whether the negative counts too.
         shrink: the picture is scored at least this many times smaller.
-        span: the picture's range over the image's, each in its own units.
+        range_ratio: the picture's range over the image's, each in its own units.
         contrast: the least and the greatest size of a hit's contrast.
         corners: the x and the y of its box, from its centre.
         threshold: the score from which the default answer holds a hit.
@@ -95,7 +95,7 @@ class Target(NamedTuple):
     bounds: Float[Values, "2 2"]
     either: Bool[Values, ""]
     shrink: Int[Values, ""]
-    span: Float[Values, ""]
+    range_ratio: Float[Values, ""]
     contrast: Float[Values, " 2"]
     corners: Float[Values, "2 4"]
     threshold: Float[Values, ""]

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jhough.contrast.cells import GRID, Cells
-from jhough.contrast.lookalikes import doubt
+from jhough.contrast.lookalikes import lookalike_share
 from jhough.contrast.residuals import Residuals, ramp, residuals
-from jhough.contrast.score import TINY, Settings, agreement, appearance_term, colour_agreement
+from jhough.contrast.score import TINY, Settings, appearance_term, broad_score, colour_score
 from jhough.ops import loops
 from jhough.ops.gradients import blur
 from jhough.ops.resample import folded_sum
@@ -31,7 +31,7 @@ _FITTED_BLUR = 0.25
 # A window that scores this much has no grain to hide.
 _CLEAN = 0.9
 # Neither defocus nor grain explains a window with less than these shares of the threshold.
-_HOPELESS = (0.53, 0.68)
+_MIN_FOR_BLUR = (0.53, 0.68)
 # A window with this share of the edges exact is as good as the threshold, and one with all of them
 # nearly a copy. In unrelated photographs the share seldom passes 0.4.
 _EXACT_ENOUGH, _ALL_EXACT = 0.48, 0.97
@@ -49,7 +49,7 @@ _WORTH_RAISING = (0.63, 1.0)
 # A window is marginal if its sharp score is less than this above the threshold.
 _MARGINAL = 0.03
 # A look-alike's score is pressed between these shares of the threshold.
-_PRESSED = (0.92, 0.98)
+_LOOKALIKE_SCORES = (0.92, 0.98)
 
 
 class Broad(NamedTuple):
@@ -60,7 +60,7 @@ class Broad(NamedTuple):
     agreeing: Float[Array, "G G"]
 
 
-class Verdict(NamedTuple):
+class Scored(NamedTuple):
     """What the score says of a window.
 
     Attributes:
@@ -115,7 +115,7 @@ def _defocus(cells: Cells) -> Float[Array, ""]:
     return _MAX_DEFOCUS * jnp.tanh(0.8 * jnp.maximum(variance[0] - variance[1], 0) / _MAX_DEFOCUS)
 
 
-def _broad_score(
+def _blurred_score(
     cells: Cells, defocus: Array, grain: Array, colour: Array, chance: Array, settings: Settings
 ) -> Broad:
     """The agreement with the picture blurred by `defocus`, and both blurred by `grain`.
@@ -129,7 +129,7 @@ def _broad_score(
     picture = jnp.where(own, means[:-1] / jnp.maximum(means[-1], 1e-3), jnp.nan)
     log_scale: Any = jnp.log(jnp.exp(2 * settings.log_scale) + grain) / 2
     wider = dataclasses.replace(settings, log_scale=log_scale)
-    score, agreeing = agreement(cells.window, picture, colour, wider)
+    score, agreeing = broad_score(cells.window, picture, colour, wider)
     score = _through(score, chance_at(chance, defocus + coarse + grain), chance[0])
     return Broad(score - _FITTED_BLUR * (1 - score) * ramp(defocus, 0, 1), picture, agreeing)
 
@@ -140,13 +140,13 @@ def tolerant_score(
     """The sharp broad score; the best of it, two blurred ones and the share of exact edges; and
     the residuals at the best blur.
     """
-    colour, defocus = colour_agreement(cells.window, cells.picture), _defocus(cells)
+    colour, defocus = colour_score(cells.window, cells.picture), _defocus(cells)
 
     def try_blur(turn: Array, found: tuple[Array, Broad]) -> tuple[Array, Broad]:
         sharp, best = found
 
         def tried() -> tuple[Array, Broad]:
-            own = _broad_score(
+            own = _blurred_score(
                 cells,
                 defocus * (turn == 1),
                 jnp.where(turn == 1, defocus / 2, _GRAIN * (turn == 2)),
@@ -160,8 +160,8 @@ def tolerant_score(
             return jnp.where(turn > 0, sharp, own.score), better
 
         useful = jnp.where(turn == 1, defocus > _MIN_DEFOCUS, best.score < _CLEAN)
-        hopeless = jnp.where(turn == 1, *_HOPELESS)
-        useful &= (turn == 0) | ((sharp > hopeless * chance[0]) & (settings.tolerance > 0))
+        floor = jnp.where(turn == 1, *_MIN_FOR_BLUR)
+        useful &= (turn == 0) | ((sharp > floor * chance[0]) & (settings.tolerance > 0))
         return loops.cond(useful, tried, lambda: found)
 
     lowest = jnp.full((), -jnp.inf, cells.window.dtype)
@@ -189,10 +189,10 @@ def lookalike_loss(
     wanted: ArrayLike = True,
 ) -> Float[Array, ""]:
     """What a window with this score loses for seeming to be another thing; 0 unless `wanted`."""
-    low, high = (share * chance[0] for share in _PRESSED)
+    low, high = (share * chance[0] for share in _LOOKALIKE_SCORES)
 
     def loss() -> Array:
-        share = doubt(cells, found, sharp < chance[0] + _MARGINAL, log_size)
+        share = lookalike_share(cells, found, sharp < chance[0] + _MARGINAL, log_size)
         return share * (score - low) * (1 - high) / (1 - low)
 
     return loops.cond((score > low) & wanted, loss, lambda: jnp.zeros_like(score))
@@ -204,7 +204,7 @@ def score_cells(
     settings: Settings,
     log_size: ArrayLike,
     minimum: ArrayLike = -np.inf,
-) -> Verdict:
+) -> Scored:
     """The score of a window. Differentiable in the cells and the settings.
 
     One that is below `minimum` already loses nothing more for seeming to be a look-alike.
@@ -213,4 +213,4 @@ def score_cells(
     score = sharp + settings.tolerance * (tolerant - sharp)
     loss = lookalike_loss(cells, found, sharp, score, chance, log_size, score >= minimum)
     prior = appearance_term(cells.window, cells.picture, settings, log_size)
-    return Verdict(score - settings.strictness * loss + prior, found.gain, found)
+    return Scored(score - settings.strictness * loss + prior, found.gain, found)

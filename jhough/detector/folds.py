@@ -23,15 +23,16 @@ class Folds:
     @classmethod
     def of(cls, inventory: Inventory, label: str, rng: np.random.Generator) -> "Folds":
         """Deals the images out, the fullest first, so that the folds get about equal shares."""
-        image, box = (
-            inventory.image[inventory.label == label],
-            inventory.box[inventory.label == label],
-        )
+        image = inventory.image[inventory.label == label]
+        box = inventory.box[inventory.label == label]
         order = rng.permutation(len(inventory.data))
         order = order[np.argsort(-np.bincount(image, minlength=len(order))[order], kind="stable")]
         cuts = {}
-        if len(roomy := inventory.with_background(label)) < FOLDS:
-            cuts = {i: inventory.size[i, 0] * np.arange(1, FOLDS) / FOLDS for i in roomy.tolist()}
+        if len(with_background := inventory.with_background(label)) < FOLDS:
+            cuts = {
+                i: inventory.size[i, 0] * np.arange(1, FOLDS) / FOLDS
+                for i in with_background.tolist()
+            }
         images, counts = np.unique(image, return_counts=True)
         for index in images[(counts > len(image) / 2) | (len(images) < FOLDS)].tolist():
             x = np.sort(box[image == index][:, ::2].mean(axis=1))

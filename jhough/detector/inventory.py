@@ -158,8 +158,12 @@ def no_background(label: str) -> JhoughError:
 def _usual_sizes(data: Dataset, label: str) -> tuple[float, float]:
     """The range that the root of a box's area must lie in, not to be a stray."""
     size = np.sqrt(ops.box_area(np.concatenate([e.box[e.label == label] for e in data])))
-    least, most = np.median(size) / _STRAY_FACTOR, np.median(size) * _STRAY_FACTOR
-    return (least, most) if np.mean((size < least) | (size > most)) <= _STRAY_SHARE else (0, np.inf)
+    minimum, maximum = np.median(size) / _STRAY_FACTOR, np.median(size) * _STRAY_FACTOR
+    return (
+        (minimum, maximum)
+        if np.mean((size < minimum) | (size > maximum)) <= _STRAY_SHARE
+        else (0, np.inf)
+    )
 
 
 def _fault(pixels: np.ndarray, box: np.ndarray, usual: tuple[float, float]) -> str | None:
@@ -198,9 +202,11 @@ def _skipping(fault: str, names: list[str]) -> str:
 
 
 def _channels(examples: Sequence[Example], counts: list[int]) -> int:
-    most = max(counts)
+    maximum = max(counts)
     for example, count in zip(examples, counts, strict=True):
-        if count not in (1, most):
-            other = examples[counts.index(most)].name
-            raise JhoughError(f"image {example.name} has {count} channels, but {other} has {most}")
-    return most
+        if count not in (1, maximum):
+            other = examples[counts.index(maximum)].name
+            raise JhoughError(
+                f"image {example.name} has {count} channels, but {other} has {maximum}"
+            )
+    return maximum

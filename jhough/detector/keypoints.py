@@ -62,8 +62,8 @@ def _regions(grey: np.ndarray) -> np.ndarray:
     return np.argwhere(found)[:, ::-1]
 
 
-def _maxima(response: np.ndarray, least: float) -> np.ndarray:
-    return (response > least) & (response == cv2.dilate(response, _NEIGHBOURHOOD))
+def _maxima(response: np.ndarray, minimum: float) -> np.ndarray:
+    return (response > minimum) & (response == cv2.dilate(response, _NEIGHBOURHOOD))
 
 
 def _root_sift(grey: np.ndarray, xy: np.ndarray) -> np.ndarray:

@@ -29,14 +29,14 @@ class MinedBoxes:
         labels: +1, -1, or 0 for padding.
         folds: the fold of each box; those of one object or image share one.
         weights: `train` multiplies each box's C by this, so that every object counts the same.
-        judged: the boxes that are not mirror images, and so should count when held out.
+        validated: the boxes that are not mirror images, and so should count when held out.
     """
 
     features: isk.BoxFeatures
     labels: Int[np.ndarray, " n"]
     folds: Int[np.ndarray, " n"]
     weights: Float[np.ndarray, " n"]
-    judged: Bool[np.ndarray, " n"]
+    validated: Bool[np.ndarray, " n"]
     _training: Training
 
     def kernel(self, bandwidth: ArrayLike | None = None, gains: Any = None) -> isk.BoxKernel:
@@ -59,7 +59,7 @@ class MinedBoxes:
         learner.settings = KernelSettings(
             log_bandwidth=log_bandwidth, log_c=log_c, log_gain=log_gain
         )
-        learner.refit(moves=True)
+        learner.refit(deltas=True)
         return self._with(
             kernel.votes(coefficients[None], np.ravel(solution.bias)), calibrated=True
         )
@@ -74,14 +74,14 @@ class MinedBoxes:
     def _with(self, votes: isk.BoxVotes, *, calibrated: bool) -> Model:
         training, (learner,) = self._training, self._training.learners
         shapes = [
-            [np.shape(leaf)[1:] for leaf in jax.tree.leaves(own)] for own in (votes, learner.moves)
+            [np.shape(leaf)[1:] for leaf in jax.tree.leaves(own)] for own in (votes, learner.deltas)
         ]
         if shapes[0] != shapes[1]:
             raise JhoughError(
                 f"one output's tables must have the shapes {shapes[1]}, not {shapes[0]}"
             )
         ((category, _),) = training.categories()
-        votes = fitting.with_moves(jax.device_get(votes), 0, learner.moves)
+        votes = fitting.with_deltas(jax.device_get(votes), 0, learner.deltas)
         components = (dataclasses.replace(category.components[0], votes=votes),)
         if not calibrated:
             category = uncalibrated(training.inventory, category.label, components)

@@ -173,9 +173,8 @@ class _Job:
             key: np.log(np.float32(value)) for key, value in self.given.items() if value is not None
         }
         free = free_settings(usual, bandwidth="log_bandwidth" not in logs, c="log_c" not in logs)
-        return dataclasses.replace(usual, **logs), Learning(
-            free, self.steps, isk.HELD_OUT_OPTIMISER
-        )
+        learning = Learning(free, self.steps, isk.HELD_OUT_OPTIMISER)
+        return dataclasses.replace(usual, **logs), learning
 
     def train_either(
         self, inventory: Inventory, weights: PathLike | None, windows: Callable[[Inventory], Model]

@@ -92,10 +92,8 @@ def _retraining(
     if isinstance(encoder, MapEncoder):
 
         def retrain(learning: Learning) -> list[tuple[Category, dict[int, Found]]]:
-            first, rng = (
-                {label: own[0] for label, own in starts.items()},
-                np.random.default_rng(seed),
-            )
+            first = {label: own[0] for label, own in starts.items()}
+            rng = np.random.default_rng(seed)
             training = Training(
                 inventory, encoder, first, mirror=recipe.mirror, rng=rng, progress=progress
             )

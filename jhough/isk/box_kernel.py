@@ -76,18 +76,18 @@ class BoxKernel(NamedTuple):
         folds: Int[ArrayLike, " n"],
         *,
         c: ArrayLike,
-        judged: Bool[ArrayLike, " n"] = True,
+        validated: Bool[ArrayLike, " n"] = True,
         num_folds: int = 3,
         tol: float = 1e-2,
     ) -> Float[Array, ""]:
-        """`isk.held_out_loss` for this kernel. Only the `judged` boxes count when held out."""
+        """`isk.held_out_loss` for this kernel. Only the `validated` boxes count when held out."""
         labels, folds = jnp.asarray(labels), jnp.asarray(folds)
         if isinstance(gram := self.operator(), jax.Array):  # its diagonal spares a second pass
             c = jnp.asarray(c) / (jnp.mean(gram.diagonal(), where=labels > 0) + 1e-12)
         else:
             c = jnp.asarray(c) / self.size(labels > 0)
         values = held_out_decisions(gram, labels, folds, c, num_folds=num_folds, tol=tol)
-        return ranking_loss(values, labels * (folds >= 0) * judged)
+        return ranking_loss(values, labels * (folds >= 0) * validated)
 
     def weighted(self, features: BoxFeatures) -> BoxFeatures:
         """The features whose plain `products` with any others are this kernel."""

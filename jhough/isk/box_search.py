@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float
 
 from jhough.isk.boxes import pool_boxes, score_all_boxes, score_boxes, vote_maps
 from jhough.ops.fusion import stored
-from jhough.ops.suppression import suppress
+from jhough.ops.resample import turn
+from jhough.ops.suppression import best_kept
 
 # Intervals come in blocks of three lengths at three places. Each pair of blocks gives its best box.
 BLOCK = 9
@@ -19,9 +20,9 @@ _BLOCKS_PER_BOX = 12
 # Of two candidates with this IoU, only the better one is moved and scored again.
 _SAME = 0.55
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
-_MAX_MOVE = 0.35
+_MAX_DELTA = 0.35
 # The outputs of `BoxVotes` after the score.
-_COARSE_MOVES, _FINE_MOVES = np.s_[1:5], np.s_[5:]
+_COARSE_DELTAS, _FINE_DELTAS = np.s_[1:5], np.s_[5:]
 
 
 class MapFrame(NamedTuple):
@@ -44,19 +45,14 @@ class MapFrame(NamedTuple):
         """The x, y, width, height and radians in the image of boxes in shares of the frame."""
         xp = boxes.__array_namespace__()
         middle = ((boxes[..., :2] + boxes[..., 2:]) / 2 - 0.5) * self.extent
-        cos, sin = xp.cos(self.radians), xp.sin(self.radians)
-        xy = (
-            self.centre
-            + middle[..., :1] * xp.stack([cos, -sin])
-            + middle[..., 1:] * xp.stack([sin, cos])
-        )
+        xy = self.centre + xp.stack(turn(middle[..., 0], middle[..., 1], self.radians), axis=-1)
         sides = (boxes[..., 2:] - boxes[..., :2]) * self.extent
         return xp.concat([xy, sides, xp.zeros_like(xy[..., :1]) + self.radians], axis=-1)
 
     def boxes(self, poses: Float[np.ndarray, "n 5"]) -> Float[np.ndarray, "n 4"]:
         """The boxes of the frame that have the centres and the sides of some poses."""
-        cos, sin = np.cos(self.radians), np.sin(self.radians)
-        middle = (poses[:, :2] - self.centre) @ np.array([[cos, sin], [-sin, cos]])
+        x, y = (poses[:, :2] - self.centre).T
+        middle = np.stack(turn(x, y, -self.radians), axis=-1)
         ends = [(middle + side * poses[:, 2:4] / 2) / self.extent + 0.5 for side in (-1, 1)]
         return np.hstack(ends, dtype=np.float32)
 
@@ -128,17 +124,17 @@ def score_grid(frame: MapFrame, votes: BoxVotes, grid: BoxGrid) -> Float[Array, 
     below, at, above = sum(map(jnp.multiply, shape, votes.shape[0], strict=True), votes.bias[0])
     parabola = at, (above - below) / 2, (above + below) / 2 - at, y - grid.usual[0, 0]
     size, aspect, longer = grid.limits.T
-    least = jnp.maximum(2 * size[0] - x, x - aspect[1])
-    least = jnp.where(x < longer[0], least.clip(longer[0]), least)
-    most = jnp.minimum(2 * size[1] - x, x - aspect[0]).clip(max=longer[1])
-    most = jnp.where((width > 0) & (x <= longer[1]), most, -jnp.inf)
-    (a, b, c, t), least, y, most = stored(
-        (parabola, least, jnp.where(height > 0, y, jnp.nan), most)
+    minimum = jnp.maximum(2 * size[0] - x, x - aspect[1])
+    minimum = jnp.where(x < longer[0], minimum.clip(longer[0]), minimum)
+    maximum = jnp.minimum(2 * size[1] - x, x - aspect[0]).clip(max=longer[1])
+    maximum = jnp.where((width > 0) & (x <= longer[1]), maximum, -jnp.inf)
+    (a, b, c, t), minimum, y, maximum = stored(
+        (parabola, minimum, jnp.where(height > 0, y, jnp.nan), maximum)
     )
     score = a + t * (b + t * c)
     for own, table in zip(frame.maps, votes.tables, strict=True):
         score += score_all_boxes(vote_maps(own, table[:1])[0], grid.xs, grid.ys)
-    return jnp.where((least <= y) & (y <= most), score, -jnp.inf)
+    return jnp.where((minimum <= y) & (y <= maximum), score, -jnp.inf)
 
 
 def score_given(
@@ -167,11 +163,11 @@ def search_frame(frame: MapFrame, votes: BoxVotes, grid: BoxGrid, *, count: int)
     """
     coarse = _on_one_grid(frame, votes)
     first_box, first_score = _best_boxes(*lax.stop_gradient((*coarse, grid)), count)
-    once = _regressed(*coarse, grid, first_box, _COARSE_MOVES)[0]
-    twice = _regressed(*coarse, grid, _in_frame(once), _COARSE_MOVES)[0]
-    free, turn = _regressed(frame, votes, grid, _in_frame((once + twice) / 2), _FINE_MOVES)
+    once = _regressed(*coarse, grid, first_box, _COARSE_DELTAS)[0]
+    twice = _regressed(*coarse, grid, _in_frame(once), _COARSE_DELTAS)[0]
+    free, radians = _regressed(frame, votes, grid, _in_frame((once + twice) / 2), _FINE_DELTAS)
     score = score_given(frame, votes, grid, box := _in_frame(free), np.s_[:1])[:, 0]
-    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(turn)
+    pose = frame.poses(jnp.where(grid.clipped, box, free)).at[:, 4].add(radians)
     return ScoredBoxes(
         first_box, first_score, box, jnp.where(first_score > -jnp.inf, score, -jnp.inf), pose
     )
@@ -181,8 +177,8 @@ def _regressed(
     frame: MapFrame, votes: BoxVotes, grid: BoxGrid, box: Array, outputs: slice
 ) -> tuple[Float[Array, "n 4"], Float[Array, " n"]]:
     """The boxes after one regression, and its radians if it has a fifth output."""
-    move = score_given(frame, votes, grid, box, outputs).clip(-_MAX_MOVE, _MAX_MOVE)
-    return box + move[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2), move[:, 4:].sum(axis=1)
+    delta = score_given(frame, votes, grid, box, outputs).clip(-_MAX_DELTA, _MAX_DELTA)
+    return box + delta[:, :4] * jnp.tile(box[:, 2:] - box[:, :2], 2), delta[:, 4:].sum(axis=1)
 
 
 def _in_frame(box: Array) -> Array:
@@ -192,22 +188,16 @@ def _in_frame(box: Array) -> Array:
 
 def _on_one_grid(frame: MapFrame, votes: BoxVotes) -> tuple[MapFrame, BoxVotes]:
     """All kinds of feature as one map, as coarse as the first, which is far quicker to search."""
-    rows, cols, _ = frame.maps[0].shape
+    rows = len(frame.maps[0])
 
     def shrunk(own: Array) -> Array:
         step = len(own) // rows
-        return (
-            sum(
-                (own[i::step, j::step] for i, j in np.ndindex(step, step)),
-                jnp.zeros((rows, cols, 1)),
-            )
-            / step**2
-        )
+        parts = (own[i::step, j::step] for i, j in np.ndindex(step, step))
+        return functools.reduce(jnp.add, parts) / step**2
 
     merged = jnp.concatenate(list(map(shrunk, frame.maps)), axis=-1)
-    return frame._replace(maps=(merged,)), votes._replace(
-        tables=(jnp.concatenate(votes.tables, axis=-1),)
-    )
+    table = jnp.concatenate(votes.tables, axis=-1)
+    return frame._replace(maps=(merged,)), votes._replace(tables=(table,))
 
 
 def _best_boxes(frame: MapFrame, votes: BoxVotes, grid: BoxGrid, count: int) -> tuple[Array, Array]:
@@ -221,11 +211,11 @@ def _best_boxes(frame: MapFrame, votes: BoxVotes, grid: BoxGrid, count: int) -> 
     ends = grid.xs[across * BLOCK + column], grid.ys[down * BLOCK + row]
     xy = frame.poses(boxes := jnp.stack(ends, axis=2).reshape(-1, 4))[:, :2]
     wanted = jnp.all((xy >= frame.core[:2]) & (xy <= frame.core[2:]), axis=1)
-    score = jnp.where(wanted, score, -jnp.inf)
-    score = jnp.where(suppress(boxes, score, threshold=_SAME, max_kept=count), score, -jnp.inf)
-    score, index = lax.top_k(jnp.pad(score, (0, count), constant_values=-jnp.inf), count)
+    score, index = best_kept(
+        boxes, jnp.where(wanted, score, -jnp.inf), threshold=_SAME, count=count
+    )
     whole = np.array([0, 0, 1, 1], np.float32)
-    return jnp.where(score[:, None] > -jnp.inf, boxes.take(index, 0, mode="clip"), whole), score
+    return jnp.where(score[:, None] > -jnp.inf, boxes[index], whole), score
 
 
 def pose_corners(pose: Float[Any, "... 5"]) -> Float[Any, "... 4 2"]:
@@ -233,8 +223,8 @@ def pose_corners(pose: Float[Any, "... 5"]) -> Float[Any, "... 4 2"]:
     xp = pose.__array_namespace__()
     x, y, width, height, radians = (pose[..., k, None] for k in range(5))
     across, down = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]], np.float32) / 2
-    cos, sin, u, v = xp.cos(radians), xp.sin(radians), across * width, down * height
-    return xp.stack([x + cos * u + sin * v, y + cos * v - sin * u], axis=-1)
+    u, v = turn(across * width, down * height, radians)
+    return xp.stack([x + u, y + v], axis=-1)
 
 
 def corner_poses(corners: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 5"]:

@@ -57,8 +57,10 @@ def dense_features(image: ArrayLike, *, stride: int = 5) -> LocalFeatures:
     margin = dense_margin(stride)
     rows, cols = ((size - 2 * margin) // stride for size in pixels.shape[:2])
     if min(rows, cols) < 1:
-        least = 2 * margin + stride
-        raise JhoughError(f"the image must be {least} px each way or more, not {pixels.shape[:2]}")
+        minimum = 2 * margin + stride
+        raise JhoughError(
+            f"the image must be {minimum} px each way or more, not {pixels.shape[:2]}"
+        )
     pixels = pixels[: rows * stride + 2 * margin, : cols * stride + 2 * margin]
     planes = stored(jnp.moveaxis(pixels, -1, 0))
 

@@ -83,7 +83,7 @@ def make_window(
     )
 
 
-def _check_above(name: str, value: ArrayLike, least: float) -> None:
+def _check_above(name: str, value: ArrayLike, minimum: float) -> None:
     known = readable(*jax.tree.leaves(value))
-    if known and not np.all(np.isfinite(value) & (np.asarray(value) > least)):
-        raise JhoughError(f"{name} must be finite and above {least}, not {value}")
+    if known and not np.all(np.isfinite(value) & (np.asarray(value) > minimum)):
+        raise JhoughError(f"{name} must be finite and above {minimum}, not {value}")

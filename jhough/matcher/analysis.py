@@ -29,7 +29,7 @@ _FINAL_PATCHES = {warps.PLAIN: 32, warps.TILTED: 64}
 # enough. An upright colour template with no mask takes fewer: its score knows a bent object.
 _COARSE_AREA, _COLOUR_AREA = 170, 80
 # A level serves while a copy that lies half a pixel off has this coarse score.
-_MIN_STEADINESS = 0.6
+_MIN_SHIFTED_SCORE = 0.6
 # Nor does it serve if less than this share of its edges runs across the rest: a match would slide
 # along them, and only finer detail can say where it belongs.
 _MIN_ACROSS = 0.05
@@ -74,13 +74,11 @@ def grey_weights(channels: int) -> np.ndarray:
     return _LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
 
 
-def least_level(height: int, width: int) -> int:
+def min_level(height: int, width: int) -> int:
     """The finest level that the dense search of a picture of this size may have."""
     level = 0
-    while (height >> level) * (width >> level) > _MAX_COARSE_AREA and min(
-        height, width
-    ) >> level >= _MIN_HALVED:
-        level += 1
+    while height * width > _MAX_COARSE_AREA and min(height, width) >= _MIN_HALVED:
+        height, width, level = height // 2, width // 2, level + 1
     return level
 
 
@@ -118,7 +116,7 @@ def analyse(
             for shape in ((4 + numbers, _COARSE_PATCH**2), (1 + numbers**2,))
         )
     )
-    steadiness, level = np.ones(LEVELS, np.float32), least_level(*picture.shape[:2])
+    shifted_score, level = np.ones(LEVELS, np.float32), min_level(*picture.shape[:2])
     edges: Any = None
     for k, plane in enumerate(planes):
         if k > max(level + (plane.size > area), shrunk):
@@ -127,10 +125,8 @@ def analyse(
         finer, edges = edges, _Edges(plane, inward=k > 0 and not upright_in_colour)
         centre = size / 2 ** (k + 1)
         if k == 0:
-            pixels, radius = (
-                np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES[numbers])),
-                max(edges.radius(centre), 1.0),
-            )
+            pixels = np.stack(edges.patches(PATCH, edges.softness(), _FINAL_PATCHES[numbers]))
+            radius = max(edges.radius(centre), 1.0)
         column, row = edges.patches(_COARSE_PATCH, 1, _PATCHES[numbers])
         picture_at, middle = plane.ravel().take, (size / 2).tolist()
         patches.samples[k], patches.moments[k] = cut_patches(
@@ -142,10 +138,10 @@ def analyse(
         points[k, :, : len(row)] = column - int(centre[0]), row - int(centre[1]), *weights
         # At full size a copy is more often on whole pixels, so half of the loss counts.
         moved = _halved(_shifted(planes[k - 1])) if k else (3 * plane + _shifted(plane)) / 4
-        steadiness[k] = _coarse_score(moved, column, row, weights)
+        shifted_score[k] = _coarse_score(moved, column, row, weights)
         if level == k - 1 and not exhaustive:
             weakest, strongest = np.linalg.eigvalsh(weights @ weights.T)
-            steady = steadiness[k] >= _MIN_STEADINESS and weakest >= _MIN_ACROSS * strongest
+            steady = shifted_score[k] >= _MIN_SHIFTED_SCORE and weakest >= _MIN_ACROSS * strongest
             steady &= not finer.are_striped()
             level += bool((steady or tilt) and edges.inner >= area)
     order, pivot, aliases = (
@@ -155,8 +151,8 @@ def analyse(
         level=np.float32(level),
         points=points,
         patches=patches,
-        pixels=pixels.astype(np.float32),
-        steadiness=steadiness,
+        patch_pixels=pixels.astype(np.float32),
+        shifted_score=shifted_score,
         radius=np.float32(radius),
         colour=colour,
         chance=chance.chance_scores(cells, tilt),
@@ -273,8 +269,8 @@ class _Edges:
         self.energy = self.x**2, self.y**2
         rim = float(np.interp(min(plane.shape), _RIM_SIDES, _RIM_WIDTHS))
         ramps = (np.arange(side, dtype=np.float32) / rim for side in plane.shape)
-        least = _MIN_AT_RIM if inward else 1
-        down, across = (np.minimum(ramp, ramp[::-1]).clip(least, 1) for ramp in ramps)
+        minimum = _MIN_AT_RIM if inward else 1
+        down, across = (np.minimum(ramp, ramp[::-1]).clip(minimum, 1) for ramp in ramps)
         self.trust = np.minimum(down[:, None], across)
 
     def radius(self, centre: np.ndarray) -> float:
@@ -288,10 +284,8 @@ class _Edges:
     def are_striped(self) -> bool:
         """Whether most edges are reversed two pixels on, as lines of text may be."""
         field = np.stack([self.x, self.y])
-        down, across = (
-            np.vdot(field[:, 2:], field[:, :-2]),
-            np.vdot(field[..., 2:], field[..., :-2]),
-        )
+        down = np.vdot(field[:, 2:], field[:, :-2])
+        across = np.vdot(field[..., 2:], field[..., :-2])
         return bool(min(down, across) < _STRIPED * np.vdot(field, field))
 
     def softness(self) -> int:
@@ -315,13 +309,12 @@ class _Edges:
         blocks[: len(weight), : weight.shape[1]] = weight
         blocks = blocks.reshape(height, block, width, block).swapaxes(1, 2).reshape(-1, block**2)
         within, best = blocks.argmax(axis=1), blocks.max(axis=1)
-        # An even sequence of lots keeps one strong feature from taking every place.
-        lots = 0.25 + np.arange(len(best)) * 0.618034 % 1
-        chosen = np.argsort(-np.sqrt(best.clip(0)) / lots)[:count]
+        # An even sequence of draws keeps one strong feature from taking every place.
+        draws = 0.25 + np.arange(len(best)) * 0.618034 % 1
+        chosen = np.argsort(-np.sqrt(best.clip(0)) / draws)[:count]
         chosen = chosen[best[chosen] > 1e-3 * best.max()] if best.max() > 0 else chosen[:1]
-        return chosen % width * block + within[chosen] % block, chosen // width * block + within[
-            chosen
-        ] // block
+        (row, column), (down, across) = np.divmod(chosen, width), np.divmod(within[chosen], block)
+        return column * block + across, row * block + down
 
     def points(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, rows, and weights whose product with the unit gradients there sums to 1."""

@@ -101,10 +101,8 @@ def filled(drawing: Any) -> np.ndarray:
         np.stack([a[a != b], b[a != b]])
         for a, b in ((region[1:], region[:-1]), (region[:, 1:], region[:, :-1]))
     ]
-    touching, depth = (
-        np.unique(np.hstack([*borders, *(pair[::-1] for pair in borders)]), axis=1),
-        np.full(region.max() + 1, -1),
-    )
+    touching = np.unique(np.hstack([*borders, *(pair[::-1] for pair in borders)]), axis=1)
+    depth = np.full(region.max() + 1, -1)
     depth[region[0, 0]] = 0
     while (next_to := (depth[touching[0]] >= 0) & (depth[touching[1]] < 0)).any():
         depth[touching[1, next_to]] = depth.max() + 1

@@ -164,10 +164,8 @@ class Job:
 
     def arguments(self, search: int) -> tuple[Raster, Target, Query]:
         """What one of the searches is given, if the image has one part."""
-        (raster, prior), target = (
-            self.whole or self._inputs(self.parts[0]),
-            self.searches[search][0],
-        )
+        (raster, prior) = self.whole or self._inputs(self.parts[0])
+        target = self.searches[search][0]
         return raster, target, self.query(self.parts[0], prior, target)
 
     def start(self, mesh: Mesh | None = None) -> Callable[[], Hits]:
@@ -205,9 +203,8 @@ def start_batch(jobs: list[Job], size: int, mesh: Mesh | None) -> Callable[[], l
 
     def kind(job: Job) -> Any:
         arrays = (job.whole or (None, None))[0], [target.picture for target, _ in job.searches]
-        return jax.tree.map(lambda a: (a.shape, a.dtype), arrays), [
-            (t.number, p) for t, p in job.searches
-        ]
+        programs = [(target.number, program) for target, program in job.searches]
+        return jax.tree.map(lambda a: (a.shape, a.dtype), arrays), programs
 
     if size == 1 or any(job.whole is None or kind(job) != kind(jobs[0]) for job in jobs):
         started = [job.start() for job in jobs]

@@ -144,10 +144,8 @@ def _target(
     template: Template, number: int, image: Raster, span: Array, grey: Array, area: int
 ) -> Target:
     """The arrays of a template, whose colours are made grey if the image's channels are equal."""
-    analysis, pixels = (
-        jax.lax.stop_gradient(template.analysis),
-        targets.pixels_for(template, image.values.shape[1]),
-    )
+    analysis = jax.lax.stop_gradient(template.analysis)
+    pixels = targets.pixels_for(template, image.values.shape[1])
     if pixels.shape[2] > 1:
         pixels = jnp.where(grey, targets.in_grey(pixels), pixels)
         analysis = analysis._replace(
@@ -210,12 +208,12 @@ def _measured_again(
             )
             weights, own = colours.mean(0), target._replace(either=jnp.bool(True))
         pose = hits.polish(image, own, patches, weights, pose, bounds.astype(kind), steps)
-        verdict = hits.measure(
+        scored = hits.measure(
             image, own, patches, pose, jnp.where(contrast < 0, -1, 1).astype(kind), phases
         )
         return jnp.append(
             warps.as_tilted(pose),
-            jnp.stack([verdict.score if program.tiling is None else likelihood, verdict.contrast]),
+            jnp.stack([scored.score if program.tiling is None else likelihood, scored.contrast]),
         ).astype(kind)
 
     def if_mine(row: tuple[Any, Array]) -> Array:
@@ -236,11 +234,12 @@ def _with_gradient_jvp(again: Any, primals: Any, tangents: Any) -> Any:
 
     def of_learnable(values: Array, picture: Array, settings: Any, span: Any) -> Array:
         own = target._replace(
-            picture=target.picture._replace(values=picture), settings=settings, span=span
+            picture=target.picture._replace(values=picture), settings=settings, range_ratio=span
         )
         return again(image._replace(values=values), own, rows, mine)
 
     point, direction = (
-        (i.values, t.picture.values, t.settings, t.span) for i, t in (primals[:2], tangents[:2])
+        (i.values, t.picture.values, t.settings, t.range_ratio)
+        for i, t in (primals[:2], tangents[:2])
     )
     return _with_gradient(again, *primals), jax.jvp(of_learnable, point, direction)[1]

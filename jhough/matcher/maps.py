@@ -64,10 +64,8 @@ def _maps(image: Any, templates: list[Template], valid: Any) -> np.ndarray:
     raster = jax.device_put(
         rasters.as_raster(image, valid, low, span, rasters.whole_capacity(image))
     )
-    maps, corners = (
-        np.empty((len(templates), height, width), np.float32),
-        _corners(width, height, tiling),
-    )
+    maps = np.empty((len(templates), height, width), np.float32)
+    corners = _corners(width, height, tiling)
     batches = np.resize(corners, (-(-len(corners) // _TILES), _TILES, 2))
     for group in _sharing(templates):
         settings = targets.settings_for(templates[group[0]], span)
@@ -113,13 +111,9 @@ def _traced_maps(image: Any, templates: list[Template], valid: Any) -> jax.Array
         @jax.checkpoint
         def add_poses(best: jax.Array, poses: jax.Array) -> tuple[jax.Array, None]:
             kernels = [_spectra(picture, poses, settings, channels, tiling)]
-            tiles = jax.lax.map(
-                lambda corner: _tiles(raster, corner[None], kernels, settings, either, tiling)[0][
-                    0
-                ],
-                corners,
-            )
-            return jnp.maximum(best, tiles), None
+            at = functools.partial(_tiles, raster, kernels=kernels, settings=settings)
+            (tiles,) = jax.lax.map(lambda own: at(own[None], either=either, tiling=tiling), corners)
+            return jnp.maximum(best, tiles[:, 0]), None
 
         groups = _pose_groups(template)
         tiles = add_poses(-jnp.inf, groups[0])[0]

@@ -13,7 +13,7 @@ from jhough.matcher.averaging import boxes_of
 from jhough.matcher.geometry import from_centre
 from jhough.matcher.search import match
 from jhough.matcher.template import Template, analysed
-from jhough.matcher.windows import cells_at_each
+from jhough.matcher.windows import cells_at
 from jhough.metrics import IGNORED, RIGHT, curve, mark_hits
 from jhough.ops.boxes import bounding_box, covered, iou
 from jhough.ops.resample import transformed
@@ -99,7 +99,7 @@ def mine(template: Template, example: Example, label: str, rng: np.random.Genera
     )
     rows = np.concatenate([right, poses[np.all(overlap < _WRONG, axis=1)]])[:WINDOWS]
     rows = rows if len(rows) else _poses_of_boxes(template, np.array([[-1e4, -1e4, -9e3, -9e3]]))
-    cells, poses = cells_at_each(example.image, template, rows[:, :-1], mirrored=rows[:, -1] > 0)
+    cells, poses = cells_at(example.image, template, rows[:, :-1], mirrored=rows[:, -1] > 0)
     log_size = np.asarray(warps.log_size(poses.T))
     chance = analysed(template).analysis.chance
     terms = np.array(

@@ -15,7 +15,7 @@ from jhough.runtime.calibration import Calibration
 def as_record(template: Template) -> dict[str, Any]:
     """Numbers, strings, lists, arrays and records of those. The analysis is left out."""
     settings, looks, calibration = template.settings, template.settings.looks, template.calibration
-    least, greatest = template.contrast
+    minimum, greatest = template.contrast
     prior = looks and {
         "usual": looks.usual,
         "limits": looks.limits,
@@ -35,7 +35,7 @@ def as_record(template: Template) -> dict[str, Any]:
             "tilt": template.tilt,
             "mirror": template.mirror,
             "polarity": template.polarity,
-            "contrast": [least, greatest if greatest < math.inf else None],
+            "contrast": [minimum, greatest if greatest < math.inf else None],
             "shrink": template.shrink,
             "clip_boxes": template.clipped,
         },
@@ -66,7 +66,7 @@ def as_record(template: Template) -> dict[str, Any]:
 def from_record(record: Mapping[str, Any]) -> Template:
     """The template that `as_record` describes."""
     search, score, training = record["search"], record["score"], record["training"]
-    (least, greatest), prior = search["contrast"], score["appearance_prior"]
+    (minimum, greatest), prior = search["contrast"], score["appearance_prior"]
     slope, offset = record["calibration"] or (np.nan, np.nan)
     settings = Settings(
         log_alpha_a=score["log_alpha_a"],
@@ -96,7 +96,7 @@ def from_record(record: Mapping[str, Any]) -> Template:
         tilt=search.get("tilt", 0.0),
         mirror=search.get("mirror", False),
         polarity=search["polarity"],
-        contrast=(least, math.inf if greatest is None else greatest),
+        contrast=(minimum, math.inf if greatest is None else greatest),
         shrink=search["shrink"],
         clipped=search["clip_boxes"],
         score=score["kind"],
@@ -116,10 +116,8 @@ def from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
 
     A tuned one has a threshold and a calibration for the broad score alone, so it keeps to that.
     """
-    settings, calibration = (
-        old["settings"],
-        [old["calibration"][key] for key in ("slope", "offset")],
-    )
+    settings = old["settings"]
+    calibration = [old["calibration"][key] for key in ("slope", "offset")]
     calibrated = not np.isnan(calibration[0])
     untuned = float(not (calibrated or len(old["loss_curve"]) or settings.get("looks")))
     return {

@@ -14,7 +14,7 @@ from jhough.contrast.appearance import AppearancePrior
 from jhough.contrast.proposals import Batching, pose_counts
 from jhough.contrast.score import Settings
 from jhough.contrast.target import Target
-from jhough.matcher.analysis import grey_weights, has_edges, least_level
+from jhough.matcher.analysis import grey_weights, has_edges, min_level
 from jhough.matcher.symmetry import wrap
 from jhough.matcher.template import Template, pose_count
 from jhough.matcher.views import stretches
@@ -160,7 +160,7 @@ def as_target(template: Template, values: Any, number: int, area: float, span: A
         bounds=pose_bounds(template),
         either=np.bool(template.polarity == "either"),
         shrink=np.int32(template.shrink),
-        span=template.span / span,
+        range_ratio=template.span / span,
         contrast=np.array(template.contrast, np.float32),
         corners=outline_corners(template).T.astype(np.float32),
         threshold=default_threshold(template, area),
@@ -173,10 +173,16 @@ def host_target(template: Template, channels: int, number: int, area: float, spa
     values = host_pixels(template, channels)
     target, grey = as_target(template, values, number, area, span), values.shape[1] == 1
     looks = target.settings.looks or AppearancePrior.flat(values.shape[1])
-    numbers = dataclasses.replace(target.settings, looks=looks), target.span, target.threshold
+    numbers = (
+        dataclasses.replace(target.settings, looks=looks),
+        target.range_ratio,
+        target.threshold,
+    )
     settings, span, threshold = jax.tree.map(np.float32, numbers)
     analysis = target.analysis._replace(colour=grey_weights(1)) if grey else target.analysis
-    return target._replace(analysis=analysis, settings=settings, span=span, threshold=threshold)
+    return target._replace(
+        analysis=analysis, settings=settings, range_ratio=span, threshold=threshold
+    )
 
 
 def default_threshold(template: Template, area: float) -> Any:
@@ -213,7 +219,7 @@ def extent(template: Template) -> Extent:
     first, last = (math.floor(math.log2(scale) + 0.5) for scale in template.scales)
     traced = isinstance(analysis.level, jax.core.Tracer)
     level = max(
-        least_level(height, width) if traced else int(analysis.level),
+        min_level(height, width) if traced else int(analysis.level),
         template.shrink.bit_length() - 1,
     )
     if not traced and (template.turns or template.scales[0] < template.scales[1]):

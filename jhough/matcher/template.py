@@ -312,17 +312,17 @@ def _tilt(tilt: Any) -> float:
     return float(tilt)
 
 
-def _check_size(array: np.ndarray, least_scale: float) -> np.ndarray:
+def _check_size(array: np.ndarray, min_scale: float) -> np.ndarray:
     height, width = array.shape[:2]
     if height * width > MAX_TEMPLATE_PIXELS:
         raise JhoughError(
             f"the template is {width}x{height}, past the limit of {MAX_TEMPLATE_PIXELS:,} pixels; "
             "are the image and the template swapped?"
         )
-    if min(height, width) // 2 ** max(0, -math.floor(math.log2(least_scale) + 0.5)) < _MIN_SIDE:
+    if min(height, width) // 2 ** max(0, -math.floor(math.log2(min_scale) + 0.5)) < _MIN_SIDE:
         raise JhoughError(
             f"the template is {width}x{height}, too small to have a shape at scale "
-            f"{least_scale:g}; it needs {_MIN_SIDE} px each way"
+            f"{min_scale:g}; it needs {_MIN_SIDE} px each way"
         )
     return np.array([width, height], float)
 

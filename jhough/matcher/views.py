@@ -24,7 +24,7 @@ _MIN_SIDE = 32
 _MIN_UNEXPLAINED = 0.02
 
 
-def stretches(tilt: float, radius: float, most: float = MAX_VIEWS) -> np.ndarray:
+def stretches(tilt: float, radius: float, maximum: float = MAX_VIEWS) -> np.ndarray:
     """The ``[n, 2]`` stretches of views up to a tilt, for edges at a radius in pixels.
 
     They lie in rings about the frontal view, which comes first.
@@ -39,7 +39,7 @@ def stretches(tilt: float, radius: float, most: float = MAX_VIEWS) -> np.ndarray
             views.append(
                 own / (2 - own) * np.exp(2j * np.pi * (np.arange(count) + ring / 2) / count)
             )
-        if len(m := np.concatenate(views)) <= most:
+        if len(m := np.concatenate(views)) <= maximum:
             return np.array([m.real, m.imag], np.float32).T
         step *= 1.05
 

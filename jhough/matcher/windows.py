@@ -15,16 +15,13 @@ from jhough.runtime import rasters
 from jhough.runtime.images import check_image
 
 
-def cells_at(image: Any, template: Template, pose: Any, slack: Any = 0.0) -> tuple[Cells, Any]:
-    """The cells at a pose, after it is refined within `slack` of each parameter; and that pose."""
-    cells, poses = cells_at_each(image, template, np.array([pose]), slack)
-    return jax.tree.map(lambda leaf: leaf[0], cells), poses[0]
-
-
-def cells_at_each(
+def cells_at(
     image: Any, template: Template, poses: np.ndarray, slack: Any = 0.0, mirrored: Any = False
 ) -> tuple[Cells, Any]:
-    """`cells_at` for rows of poses, with the results stacked. Some may be of the mirror image."""
+    """The cells at each pose, once it is refined within `slack` of each number; and those poses.
+
+    Some may be of the mirror image.
+    """
     image, template = rasters.one_channel_if_grey(check_image(image)), analysed(template)
     raster = rasters.as_raster(
         image, None, *rasters.robust_range(image), rasters.whole_capacity(image)

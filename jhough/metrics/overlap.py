@@ -4,7 +4,15 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from jhough.ops.boxes import bounding_box, box_area, box_corners, intersection, share
+from jhough.ops.boxes import (
+    bounding_box,
+    box_area,
+    box_corners,
+    intersection,
+    polygon_area,
+    polygon_intersection,
+    share,
+)
 from jhough.records import JhoughError
 
 
@@ -31,8 +39,8 @@ def rotated_overlap(
     """`upright_overlap` for quadrilaterals, whose corners may run either way round."""
     common = intersection(bounding_box(hits), bounding_box(truth))
     rows, columns = np.nonzero(common)
-    common[rows, columns] = _polygon_intersection(hits[rows], truth[columns])
-    return _ratio(common, _polygon_area(hits), _polygon_area(truth), crowd)
+    common[rows, columns] = polygon_intersection(hits[rows], truth[columns])
+    return _ratio(common, polygon_area(hits), polygon_area(truth), crowd)
 
 
 def angle_difference(
@@ -48,33 +56,3 @@ def _ratio(
     common: np.ndarray, hit_area: np.ndarray, truth_area: np.ndarray, crowd: np.ndarray
 ) -> np.ndarray:
     return share(common, hit_area[:, None] + np.where(crowd, 0, truth_area - common))
-
-
-def _polygon_area(corners: Float[np.ndarray, "n k 2"]) -> Float[np.ndarray, " n"]:
-    (x0, y0), (x1, y1) = corners.T, np.roll(corners, -1, axis=1).T
-    return np.abs(np.sum((x1 - x0) * (y0 + y1), axis=0)) / 2
-
-
-def _polygon_intersection(
-    a: Float[np.ndarray, "n k 2"], b: Float[np.ndarray, "n k 2"]
-) -> Float[np.ndarray, " n"]:
-    """The area common to paired polygons.
-
-    A polygon is the signed sum of the regions under its edges. The intersection is therefore a
-    signed sum, over pairs of edges f and g, of the integral of min(f, g) = (f + g - |f - g|) / 2,
-    in which the terms f + g cancel. Shared edges and corners need no special case.
-    """
-    f = a[:, :, None], np.roll(a, -1, axis=1)[:, :, None]
-    g = b[:, None], np.roll(b, -1, axis=1)[:, None]
-    left = np.maximum(np.minimum(*f), np.minimum(*g))[..., 0]
-    right = np.minimum(np.maximum(*f), np.maximum(*g))[..., 0]
-    d0, d1 = (_edge_y(*f, x) - _edge_y(*g, x) for x in (left, right))
-    total = np.abs(d0) + np.abs(d1)
-    mean_gap = np.where(d0 * d1 < 0, share(d0**2 + d1**2, total), total) / 2
-    sign = np.sign((f[1] - f[0])[..., 0] * (g[1] - g[0])[..., 0])
-    return np.abs(np.sum(sign * (right - left).clip(0) * mean_gap, axis=(1, 2))) / 2
-
-
-def _edge_y(start: np.ndarray, end: np.ndarray, x: np.ndarray) -> np.ndarray:
-    step = end - start
-    return start[..., 1] + step[..., 1] * share(x - start[..., 0], step[..., 0]).clip(0, 1)

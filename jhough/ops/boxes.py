@@ -1,16 +1,13 @@
 """Areas and overlaps of upright boxes ``(x0, y0, x1, y1)`` and of rotated ones, by their corners.
 
-The functions on upright boxes answer in the array library that they are given, so NumPy boxes
-stay in NumPy and in float64.
+Each function answers in the array library that it is given, so NumPy boxes stay in float64.
 """
 
-from itertools import pairwise
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 # Labels go past the frame if this share of them does, by more than a pixel.
 _PAST_THE_FRAME = 0.02
@@ -61,33 +58,34 @@ def covered[Boxes: (np.ndarray, jax.Array)](a: Boxes, b: Boxes) -> Boxes:
     return share(intersection(a, b), box_area(a)[:, None])
 
 
-def _cross(a: Array, b: Array) -> Array:
-    return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+def polygon_area(corners: Float[Any, "... k 2"]) -> Float[Any, "..."]:
+    """The area of each polygon, whose corners may run either way round."""
+    start, end = _edges(corners - corners[..., :1, :])
+    return abs(((end - start)[..., 0] * (start + end)[..., 1]).sum(-1)) / 2
 
 
-def rotated_area(corners: Float[Array, "... 4 2"]) -> Float[Array, "..."]:
-    """The area of each rotated box."""
-    first = corners[..., 0, :]
-    return jnp.abs(_cross(corners[..., 1, :] - first, corners[..., 3, :] - first))
+def polygon_intersection(a: Float[Any, "... k 2"], b: Float[Any, "... k 2"]) -> Float[Any, "..."]:
+    """The area common to paired polygons.
 
-
-def rotated_intersection(a: Float[Array, "n 4 2"], b: Float[Array, "4 2"]) -> Float[Array, " n"]:
-    """The area common to each rotated box of `a` and the one box `b`.
-
-    In the frame where `b` is the unit square, Green's theorem gives the area as the integral of
-    clip(x) d clip(y) round the other box. Shared edges and corners need no special case.
+    A polygon is the signed sum of the regions under its edges. The intersection is therefore a
+    signed sum, over pairs of edges f and g, of the integral of min(f, g) = (f + g - |f - g|) / 2,
+    in which the terms f + g cancel. Shared edges and corners need no special case.
     """
-    across, down = b[1] - b[0], b[3] - b[0]
-    area = _cross(across, down)
-    x, y = share(_cross(a - b[0], down), area), share(_cross(across, a - b[0]), area)
-    dx, dy = jnp.roll(x, -1, axis=1) - x, jnp.roll(y, -1, axis=1) - y
+    xp = a.__array_namespace__()
+    f, g = [own[..., None, :] for own in _edges(a)], [own[..., None, :, :] for own in _edges(b)]
+    left = xp.maximum(xp.minimum(*f), xp.minimum(*g))[..., 0]
+    right = xp.minimum(xp.maximum(*f), xp.maximum(*g))[..., 0]
+    d0, d1 = (_edge_y(f, x) - _edge_y(g, x) for x in (left, right))
+    total = abs(d0) + abs(d1)
+    mean_gap = xp.where(d0 * d1 < 0, share(d0**2 + d1**2, total), total) / 2
+    sign = xp.sign((f[1] - f[0])[..., 0] * (g[1] - g[0])[..., 0])
+    return abs((sign * (right - left).clip(0) * mean_gap).sum((-2, -1))) / 2
 
-    def crossings(start: Array, step: Array) -> tuple[Array, Array]:
-        at_0, at_1 = share(-start, step), share(1 - start, step)
-        return jnp.minimum(at_0, at_1), jnp.maximum(at_0, at_1)
 
-    # Along an edge, clip(x) is linear between these four times.
-    enter, leave = (t.clip(0, 1) for t in crossings(y, dy))
-    times = [enter, *(t.clip(enter, leave) for t in crossings(x, dx)), leave]
-    pieces = [(t1 - t0) * (x + dx * (t0 + t1) / 2).clip(0, 1) for t0, t1 in pairwise(times)]
-    return jnp.abs(area * jnp.sum(dy * sum(pieces), axis=1))
+def _edges(corners: Any) -> tuple[Any, Any]:
+    return corners, corners.__array_namespace__().roll(corners, -1, axis=-2)
+
+
+def _edge_y(ends: list[Any], x: Any) -> Any:
+    start, step = ends[0], ends[1] - ends[0]
+    return start[..., 1] + step[..., 1] * share(x - start[..., 0], step[..., 0]).clip(0, 1)

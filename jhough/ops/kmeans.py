@@ -33,9 +33,9 @@ def nearest(
     flat = points.reshape(-1, points.shape[-1])
     at_once = max(_AT_ONCE // (low_bits + 1), _MIN_POINTS)
     at_once = len(flat) if len(flat) % at_once else at_once
-    least = jax.lax.map(search, flat.T.reshape(flat.shape[1], -1, at_once).swapaxes(0, 1))
-    least = least.swapaxes(1, 2).reshape(*points.shape[:-1], groups)
-    return least & low_bits, jnp.maximum(least, 0).view(jnp.float32)
+    minimum = jax.lax.map(search, flat.T.reshape(flat.shape[1], -1, at_once).swapaxes(0, 1))
+    minimum = minimum.swapaxes(1, 2).reshape(*points.shape[:-1], groups)
+    return minimum & low_bits, jnp.maximum(minimum, 0).view(jnp.float32)
 
 
 def kmeans(

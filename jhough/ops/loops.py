@@ -52,9 +52,9 @@ def work_through(
     ravel = jax.vmap(lambda item: ravel_pytree(item)[0])
 
     def step_some(table: jax.Array) -> jax.Array:
-        most, row = lax.top_k(urgency(unravel(table)).astype(jnp.float32), width)
+        maximum, row = lax.top_k(urgency(unravel(table)).astype(jnp.float32), width)
         some = table[row]
-        stepped = jnp.where((most == most[0])[:, None], ravel(step(unravel(some))), some)
+        stepped = jnp.where((maximum == maximum[0])[:, None], ravel(step(unravel(some))), some)
         return table.at[row].set(stepped, mode="promise_in_bounds", unique_indices=True)
 
     def more(table: jax.Array) -> jax.Array:

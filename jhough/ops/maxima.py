@@ -52,12 +52,12 @@ def is_peak(score: Float[Array, "h w"]) -> Bool[Array, "h w"]:
     top = (score >= highest) & (score > -jnp.inf)
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        label = least = state[0]
+        label = minimum = state[0]
         for other, its in zip(_neighbours(score, jnp.nan), _neighbours(label, 0), strict=True):
-            least = jnp.where(other == score, jnp.minimum(least, its), least)
+            minimum = jnp.where(other == score, jnp.minimum(minimum, its), minimum)
         # Taking the label of one's label crosses a plateau in a logarithmic number of rounds.
-        least = jnp.where(least < 0, -1, least.ravel()[least])
-        return least, jnp.any(least != label)
+        minimum = jnp.where(minimum < 0, -1, minimum.ravel()[minimum])
+        return minimum, jnp.any(minimum != label)
 
     start = jnp.where(top, index, -1), jnp.any(top & (score == highest))
     return lax.while_loop(lambda state: state[1], spread, start)[0] == index

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -111,7 +112,8 @@ def pixel_offsets(shape: tuple[int, ...], centre: Float[Array, " 2"]) -> tuple[A
 
 def turn(x: Any, y: Any, radians: Any, scale: Any = 1.0) -> tuple[Any, Any]:
     """Scales vectors and turns them counter-clockwise as seen on screen, where y points down."""
-    cos, sin = scale * jnp.cos(radians), scale * jnp.sin(radians)
+    xp = jnp if isinstance(radians, Array) else np
+    cos, sin = scale * xp.cos(radians), scale * xp.sin(radians)
     return cos * x + sin * y, cos * y - sin * x
 
 

@@ -1,6 +1,6 @@
 """Greedy suppression of overlapping boxes."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import lax
@@ -42,7 +42,7 @@ def suppress(
         return jnp.zeros(0, bool)
     rotated = shapes.ndim == 3
     upright = geometry.bounding_box(shapes) if rotated else shapes
-    area = geometry.rotated_area(shapes) if rotated else geometry.box_area(shapes)
+    area = geometry.polygon_area(shapes) if rotated else geometry.box_area(shapes)
     order = jnp.argsort(-score)
     rank = jnp.arange(len(score))
     shapes, upright, area = shapes[order], upright[order], area[order]
@@ -62,7 +62,7 @@ def suppress(
         def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
             keep, near = state
             waiting, some = lax.top_k(near.astype(jnp.float32), min(_NEAR, len(rank)))
-            common = geometry.rotated_intersection(shapes[some], shapes[best])
+            common = geometry.polygon_intersection(shapes[some], shapes[best])
             suppressed = (waiting > 0) & overlaps(common, area[some], area[best])
             return keep.at[some].set(keep[some] & ~suppressed), near.at[some].set(False)
 
@@ -78,3 +78,10 @@ def suppress(
     real, left = score[order] > -jnp.inf, jnp.int32(len(rank) if max_kept is None else max_kept)
     keep, unvisited, _ = loops.while_loop(more, visit, (real, next_kept(real, -1), left))
     return jnp.zeros_like(keep).at[order].set(keep & (rank < unvisited))
+
+
+def best_kept(boxes: Array, scores: Array, *, count: int, **options: Any) -> tuple[Array, Array]:
+    """The scores and the indices of the best boxes that `suppress` keeps, in order; then -inf."""
+    kept = jnp.where(suppress(boxes, scores, max_kept=count, **options), scores, -jnp.inf)
+    score, index = lax.top_k(jnp.pad(kept, (0, count), constant_values=-jnp.inf), count)
+    return score, jnp.minimum(index, len(scores) - 1)

@@ -52,12 +52,12 @@ def robust_range(image: np.ndarray, valid: np.ndarray | None = None) -> tuple[An
     low, high = bulk.min(), bulk.max()
     fence = _FENCE * (float(high) - float(low)) or np.inf
     fences = np.float64(low) - fence, np.float64(high) + fence
-    least, greatest = image.min(), image.max()
-    if valid is not None or not (fences[0] < least and greatest < fences[1]):
+    minimum, greatest = image.min(), image.max()
+    if valid is not None or not (fences[0] < minimum and greatest < fences[1]):
         counts = counts & (image > fences[0]) & (image < fences[1])
-        least = image.min(where=counts, initial=low)
+        minimum = image.min(where=counts, initial=low)
         greatest = image.max(where=counts, initial=high)
-    return least, range_width(least, greatest)
+    return minimum, range_width(minimum, greatest)
 
 
 def traced_range(image: jax.Array) -> tuple[jax.Array, jax.Array]:

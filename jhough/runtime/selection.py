@@ -19,6 +19,6 @@ def distinct(
     size = bucket(int(np.ceil(np.sqrt(len(order)))), steps=1) ** 2  # 256, 1,024 and so on
     boxes, score = np.float32(boxes[order]), np.float32(score[order])
     padded = pad_to(boxes, size), pad_to(score, size, fill=-np.inf)
-    most = size if top is None else min(int(top), size)
-    keep = _suppress(*padded, threshold=float(overlap), rule=rule, max_kept=most)
+    count = size if top is None else min(int(top), size)
+    keep = _suppress(*padded, threshold=float(overlap), rule=rule, max_kept=count)
     return order[np.asarray(keep)[: len(order)]]

@@ -52,18 +52,18 @@ class Bounds(NamedTuple):
 
         Short of the optimum the least exceeds the most. The excess is libsvm's measure of error.
         """
-        least, most = self.descent_rates(beta, gradient).max(axis=1)
-        return least, -most
+        minimum, maximum = self.descent_rates(beta, gradient).max(axis=1)
+        return minimum, -maximum
 
     def violation(self, beta: Vector, gradient: Vector) -> Array:
         """How far the optimality conditions are from holding, in decision values."""
-        least, most = self.bias_range(beta, gradient)
-        return least - most
+        minimum, maximum = self.bias_range(beta, gradient)
+        return minimum - maximum
 
     def centred_gradient(self, beta: Vector, gradient: Vector) -> Vector:
         """The gradient plus a guess at the bias, which changes no projection but shortens it."""
-        least, most = self.bias_range(beta, gradient)
-        return gradient + (least + most) / 2
+        minimum, maximum = self.bias_range(beta, gradient)
+        return gradient + (minimum + maximum) / 2
 
     def bias(self, beta: Vector, gradient: Vector) -> Array:
         """The mean over the free support vectors or, with none, the middle of the range."""

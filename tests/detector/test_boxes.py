@@ -45,15 +45,11 @@ def test_the_score_is_the_decision_value_of_your_own_solution():
     model = mined.model(kernel, solution)
     scenes.assert_finds_the_rings(model)
 
-    search, found = (
-        jhough.detector.detection.prepare_search(model),
-        jhough.detect(IMAGE, model, top=8),
-    )
+    search = jhough.detector.detection.prepare_search(model)
+    found = jhough.detect(IMAGE, model, top=8)
     (seen,) = search.see(search.conform(IMAGE))
-    maps, boxes = (
-        model.encoder.frame(seen.maps, seen.view, 0).maps,
-        found.box / [156, 104, 156, 104],
-    )
+    maps = model.encoder.frame(seen.maps, seen.view, 0).maps
+    boxes = found.box / [156, 104, 156, 104]
     shape = isk.box_search.shape_features(
         *(found.box[:, 2:] - found.box[:, :2]).T, seen.grids.usual[0]
     )
@@ -99,10 +95,8 @@ def test_a_large_image_is_searched_in_views_and_gives_each_object_once():
 @pytest.mark.parametrize("seed", range(20))
 def test_some_view_holds_and_answers_for_every_box(seed):
     rng = np.random.default_rng(seed)
-    size, sides = (
-        rng.integers(300, 6000, 2),
-        np.exp(rng.uniform(2.5, rng.uniform(3, 5.6), (200, 2))),
-    )
+    size = rng.integers(300, 6000, 2)
+    sides = np.exp(rng.uniform(2.5, rng.uniform(3, 5.6), (200, 2)))
     zoom, sizes = layout.Zoom(pitch=0.01, sides=(800, 800)), layout.Sizes.of(sides / 800)
     poses = np.hstack([rng.uniform(sides / 2, size - sides / 2), sides, np.zeros((200, 1))])
     held, corners = np.zeros(200, bool), pose_corners(poses)

@@ -61,10 +61,8 @@ def test_gaussian_gram_is_symmetric_and_positive_semi_definite(grid, seed, bandw
 @both_paths
 def test_padding_may_hold_anything(grid):
     blank = B.weight == 0
-    xy, word = (
-        np.where(blank[..., None], np.nan, B.xy),
-        np.where(blank, [[-1]] * 4 + [[99]] * 3, B.word),
-    )
+    xy = np.where(blank[..., None], np.nan, B.xy)
+    word = np.where(blank, [[-1]] * 4 + [[99]] * 3, B.word)
     dirty = isk.Features(xy, np.int32(word), B.weight)
     assert_close(gram(A, dirty, bandwidth=4.0, grid=grid), reference.gram(A, B, 4.0))
 

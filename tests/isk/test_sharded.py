@@ -74,10 +74,8 @@ solved_with_gradient = jax.jit(jax.grad(solved, has_aux=True), static_argnums=(1
 
 @pytest.mark.parametrize("form", ["product", "matrix"])
 def test_the_solution_and_its_gradient_equal_one_devices(form):
-    found, expected = (
-        solved_with_gradient(4.0, form, MESH),
-        solved_with_gradient(4.0, "matrix", None),
-    )
+    found = solved_with_gradient(4.0, form, MESH)
+    expected = solved_with_gradient(4.0, "matrix", None)
     assert abs(expected[0]) > 0.01
     jax.tree.map(functools.partial(assert_allclose, atol=1e-3), found, expected)
 

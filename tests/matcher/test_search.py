@@ -14,7 +14,7 @@ from jhough import JhoughError, circle, make_template, match, polygon
 from jhough.contrast.appearance import AppearancePrior
 from jhough.contrast.verification import score_cells
 from jhough.matcher import job
-from jhough.matcher.windows import cells_at_each
+from jhough.matcher.windows import cells_at
 from jhough.runtime.devices import on_cpu
 from tests.matcher.drawn import by_position, disc, noisy, paste, texture
 
@@ -128,7 +128,7 @@ def test_the_search_keeps_what_the_exhaustive_one_puts_above_the_threshold(seed)
 def test_the_exhaustive_search_finds_the_best_of_the_scores_at_every_pixel():
     scene = paste(GROUND[:40, :44], noisy(PATCH, 0.15), (21, 19))
     poses = np.array([(x, y, 0, 0) for x in range(12, 33) for y in range(11, 30)], float)
-    cells, _ = cells_at_each(scene, TEMPLATE, poses)
+    cells, _ = cells_at(scene, TEMPLATE, poses)
     score = jax.jit(
         lambda one: score_cells(one, TEMPLATE.analysis.chance, TEMPLATE.settings, 0.0).score
     )

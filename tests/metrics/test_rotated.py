@@ -56,11 +56,9 @@ def test_overlap_is_exact_where_edges_are_shared(degrees):
 
 
 def test_crossing_boxes_with_one_upright_box_are_told_apart():
-    rising, falling, crowd = (
-        box(50, 50, 60, 8, 45),
-        box(50, 50, 60, 8, -45),
-        box(150, 50, 80, 30, 9),
-    )
+    rising = box(50, 50, 60, 8, 45)
+    falling = box(50, 50, 60, 8, -45)
+    crowd = box(150, 50, 80, 30, 9)
     hits = [falling, rising, box(150, 50, 20, 8, 60)]
     marks = mark_hits(hits, [rising, crowd], crowd=[False, True])
     assert marks.tolist() == [WRONG, RIGHT, IGNORED]

@@ -73,9 +73,9 @@ def common_area(a, b):
     return cv2.intersectConvexConvex(a, b)[0]
 
 
-def test_rotated_intersection_equals_opencv():
+def test_polygon_intersection_equals_opencv():
     corners = random_corners(80, turn=True)
-    found = jax.jit(boxes.rotated_intersection)(corners, corners[0])
+    found = jax.jit(boxes.polygon_intersection)(corners, corners[0])
     wanted = [cv2.contourArea(corners[0])] + [common_area(c, corners[0]) for c in corners[1:]]
     np.testing.assert_allclose(found, wanted, atol=1e-2)
 

@@ -34,7 +34,7 @@ _JITTER, _FAR_MISS = 0.08, 0.35
 # with 0.15 alone, the AP on voc's validation images is lower by 0.07.
 _NEAR_MISS = (0.02, 0.3)
 # An edge is shaken inward and outward by these shares at most, and learns to move back by the last.
-_INWARD, _OUTWARD, _LONGEST_MOVE = 0.4, 0.7, 0.6
+_INWARD, _OUTWARD, _MAX_DELTA = 0.4, 0.7, 0.6
 # The boxes for the regression, and the first negatives.
 _NEAR_MISSES, _FIRST_NEGATIVES = 1000, 600
 # Of the negatives mined from one frame, no two have a greater IoU.
@@ -53,14 +53,14 @@ class Examples(NamedTuple):
         label: +1 or -1.
         fold: which fold holds each.
         mirrored: which are in a mirror image.
-        move: ``[n, 5]``, how the edges and the angle of a box near an object should move.
+        delta: ``[n, 5]``, how the edges and the angle of a box near an object should move.
     """
 
     features: BoxFeatures
     label: np.ndarray
     fold: np.ndarray
     mirrored: np.ndarray
-    move: np.ndarray
+    delta: np.ndarray
 
     @property
     def foldable(self) -> bool:
@@ -124,7 +124,7 @@ class Sampler:
         if scene.mirrored and len(self.sides) >= _ENOUGH_POSITIVES:
             return None
         truth = frame.boxes(self._objects(scene, frame, 0.5)[0])
-        boxes = np.vstack([truth, self._shaken(truth.repeat(self.jitters - 1, 0), _JITTER)])
+        boxes = np.vstack([truth, self._jittered(truth.repeat(self.jitters - 1, 0), _JITTER)])
         return self._examples(scene, frame, boxes.clip(0, 1), 1)
 
     def near_misses(self, scene: Scene, frame: MapFrame) -> Examples | None:
@@ -133,10 +133,10 @@ class Sampler:
         each = _NEAR_MISSES / self.objects / (2 if self.angle_step else 1)
         counts = (each + self.rng.random(len(pose))).astype(int)
         truth = frame.boxes(pose).repeat(counts, 0)
-        boxes = self._shaken(truth, self.rng.uniform(*_NEAR_MISS, (len(truth), 1)))
-        move = (truth - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2], 2).clip(1e-4)
-        move = move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
-        return self._examples(scene, frame, boxes, 1, np.column_stack([move, turn.repeat(counts)]))
+        boxes = self._jittered(truth, self.rng.uniform(*_NEAR_MISS, (len(truth), 1)))
+        delta = (truth - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2], 2).clip(1e-4)
+        delta = delta.clip(-_MAX_DELTA, _MAX_DELTA)
+        return self._examples(scene, frame, boxes, 1, np.column_stack([delta, turn.repeat(counts)]))
 
     def first_negatives(self, scene: Scene, frame: MapFrame) -> Examples | None:
         """Background at random, badly placed boxes, and the objects of other classes."""
@@ -149,23 +149,21 @@ class Sampler:
         parts = [
             np.hstack([corner, corner + sides]),
             frame.boxes(rng.permutation(others)[:count]),
-            self._shaken(rng.permutation(objects)[:count], _FAR_MISS),
+            self._jittered(rng.permutation(objects)[:count], _FAR_MISS),
         ]
         boxes = np.vstack(parts).clip(0, 1)
         return self._examples(scene, frame, boxes[self.background(frame.poses(boxes), labels)], -1)
 
     def hard_negatives(
-        self, scene: Scene, frame: MapFrame, found: ScoredBoxes, most: int
+        self, scene: Scene, frame: MapFrame, found: ScoredBoxes, top: int
     ) -> Examples | None:
         """The best-scoring background among a search's boxes, before and after they moved."""
-        boxes, score = (
-            np.vstack([found.first_box, found.box]),
-            np.append(found.first_score, found.score),
-        )
+        boxes = np.vstack([found.first_box, found.box])
+        score = np.append(found.first_score, found.score)
         boxes, score = boxes[score > EASY], score[score > EASY]
         pose = frame.poses(boxes)
         score = np.where(self.background(pose, scene.labels), score, -np.inf)
-        kept = distinct(pose_boxes(pose, turned=bool(self.angle_step)), score, _ALIKE, top=most)
+        kept = distinct(pose_boxes(pose, turned=bool(self.angle_step)), score, _ALIKE, top=top)
         return self._examples(scene, frame, boxes[kept], -1)
 
     def background(self, pose: np.ndarray, labels: Labels) -> np.ndarray:
@@ -190,15 +188,15 @@ class Sampler:
         own = usable & (label == self.label) & near & scene.view.answers_for(pose)
         return pose[own], turn[own]
 
-    def _shaken(self, boxes: np.ndarray, spread: Any) -> np.ndarray:
-        moves = self.rng.normal(0, spread, boxes.shape).clip(-_INWARD, _OUTWARD) * [-1, -1, 1, 1]
-        return (boxes + moves * np.tile(boxes[:, 2:] - boxes[:, :2], 2)).clip(0, 1)
+    def _jittered(self, boxes: np.ndarray, spread: Any) -> np.ndarray:
+        deltas = self.rng.normal(0, spread, boxes.shape).clip(-_INWARD, _OUTWARD) * [-1, -1, 1, 1]
+        return (boxes + deltas * np.tile(boxes[:, 2:] - boxes[:, :2], 2)).clip(0, 1)
 
     def _examples(
-        self, scene: Scene, frame: MapFrame, boxes: np.ndarray, label: int, move: Any = 0.0
+        self, scene: Scene, frame: MapFrame, boxes: np.ndarray, label: int, delta: Any = 0.0
     ) -> Examples | None:
         real = np.all(boxes[:, 2:] - boxes[:, :2] > 1e-4, axis=1)
-        move, boxes = np.broadcast_to(move, (len(boxes), 5))[real], boxes[real].astype(np.float32)
+        delta, boxes = np.broadcast_to(delta, (len(boxes), 5))[real], boxes[real].astype(np.float32)
         if not (count := len(boxes)):
             return None
         parts = [_pooled(frame.maps, some, CELLS) for (some,) in batches(_POOLED_AT_ONCE, boxes)]
@@ -210,5 +208,5 @@ class Sampler:
             label=np.full(count, label),
             fold=self.fold_of(scene, pose),
             mirrored=np.full(count, scene.mirrored),
-            move=move.astype(np.float32),
+            delta=delta.astype(np.float32),
         )

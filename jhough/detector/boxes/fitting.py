@@ -49,14 +49,14 @@ class Problem(NamedTuple):
         labels: +1, -1, or 0 for padding.
         folds: the fold of each, by image.
         weights: what each one's C is multiplied by, so that every object counts the same.
-        judged: those that count when held out, which are not in mirror images.
+        validated: those that count when held out, which are not in mirror images.
     """
 
     features: BoxFeatures
     labels: np.ndarray
     folds: np.ndarray
     weights: np.ndarray
-    judged: np.ndarray
+    validated: np.ndarray
 
     @classmethod
     def of(cls, examples: Examples, weight: float) -> "Problem":
@@ -108,11 +108,9 @@ class _BlockKernel:
         return jax.tree.map(lambda *own: sum(own), *parts)._replace(bias=bias)
 
 
-_weighted, _products, _votes = (
-    jax.jit(BoxKernel.weighted),
-    jax.jit(products),
-    jax.jit(BoxKernel.votes),
-)
+_weighted = jax.jit(BoxKernel.weighted)
+_products = jax.jit(products)
+_votes = jax.jit(BoxKernel.votes)
 
 
 @jax.jit
@@ -129,10 +127,8 @@ def fit_svms(problem: Problem, settings: KernelSettings, label: str) -> FoldFits
         kernel = BoxKernel(problem.features, *values)
         gram, unit = kernel.operator(), float(kernel.size(problem.labels > 0))
     else:
-        size, kernel = (
-            bucket(count, minimum=_CAPACITY, steps=1),
-            _BlockKernel(problem.features, *values),
-        )
+        size = bucket(count, minimum=_CAPACITY, steps=1)
+        kernel = _BlockKernel(problem.features, *values)
         gram = kernel.gram(size)
         unit = gram.diagonal()[:count][problem.labels > 0].mean() + 1e-12
     rest = problem.labels, problem.folds, np.float32(settings.c / unit) * problem.weights
@@ -154,7 +150,7 @@ def _solve(gram: svm.Gram, labels: Any, folds: Any, c: Any) -> tuple[svm.Solutio
 
 def fit_box_regression(examples: Examples, settings: KernelSettings, *, turns: bool) -> BoxVotes:
     """The coarse moves of a box's edges, and the fine moves of those and of any angle."""
-    nearest = np.argsort(np.abs(examples.move[:, :4]).max(axis=1))
+    nearest = np.argsort(np.abs(examples.delta[:, :4]).max(axis=1))
     coarse = _regress(examples.take(np.s_[:_REGRESSION_BOXES]), 4, settings, *_COARSE)
     fine = _regress(examples.take(nearest[:_REGRESSION_BOXES]), 4 + turns, settings, *_FINE)
     return jax.tree.map(lambda *own: np.concatenate(own), coarse, fine)
@@ -171,13 +167,13 @@ def _regress(
     """Kernel ridge regression of the first few of the examples' moves."""
     gains = gains * np.exp(settings.log_gain)
     kernel = _BlockKernel(examples.features, width * settings.bandwidth, gains)
-    gram, moves = kernel.gram(len(examples.label)), examples.move[:, :outputs]
-    return kernel.votes(*ridge_regression(gram, moves, ridge * gram.diagonal().mean()))
+    gram, deltas = kernel.gram(len(examples.label)), examples.delta[:, :outputs]
+    return kernel.votes(*ridge_regression(gram, deltas, ridge * gram.diagonal().mean()))
 
 
-def with_moves(scores: BoxVotes, output: int, moves: BoxVotes) -> BoxVotes:
+def with_deltas(scores: BoxVotes, output: int, deltas: BoxVotes) -> BoxVotes:
     """One output of some SVMs, followed by the moves."""
-    return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, moves)
+    return jax.tree.map(lambda a, b: np.concatenate([a[output, None], b]), scores, deltas)
 
 
 def held_out_loss(settings: KernelSettings, apart: Any, batch: tuple[Problem, Any]) -> jax.Array:
@@ -185,6 +181,10 @@ def held_out_loss(settings: KernelSettings, apart: Any, batch: tuple[Problem, An
     problem, objects = batch
     bandwidth, c, gains = map(jnp.exp, (settings.log_bandwidth, settings.log_c, settings.log_gain))
     loss = BoxKernel(problem.features, bandwidth, gains).held_out_loss(
-        problem.labels, problem.folds, c=c * problem.weights, judged=problem.judged, num_folds=FOLDS
+        problem.labels,
+        problem.folds,
+        c=c * problem.weights,
+        validated=problem.validated,
+        num_folds=FOLDS,
     )
     return loss + _PRIOR / objects * apart

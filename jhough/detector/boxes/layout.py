@@ -67,12 +67,12 @@ class Zoom:
         classes = labels == np.unique(labels)[:, None]
         x, y = (v - (classes @ v / classes.sum(1)) @ classes for v in np.log([sides, sizes]))
         grows = x.std() > _SIZES_DIFFER and x @ y > 0.5 * (x @ x)
-        least, most = (sides.min() / 2, sides.max() * 2) if grows else (np.median(sides),) * 2
-        shares = sizes / sides.clip(least, most)
+        minimum, maximum = (sides.min() / 2, sides.max() * 2) if grows else (np.median(sides),) * 2
+        shares = sizes / sides.clip(minimum, maximum)
         small = min(np.quantile(shares, _SMALL), *(np.median(shares[own]) for own in classes))
         finest = min(_MIN_PER_OBJECT / small, np.median(sides) / _MIN_PITCH)
         across = np.clip(_TOKENS_PER_OBJECT / small, _ACROSS[0], max(_ACROSS[1], finest))
-        return cls(pitch=float(1 / across), sides=(float(least), float(most)))
+        return cls(pitch=float(1 / across), sides=(float(minimum), float(maximum)))
 
     def reference(self, size: Sequence[int] | np.ndarray) -> float:
         """The reference length, in pixels, of an image of this width and height."""
@@ -84,12 +84,12 @@ class Sizes:
     """The boxes that a class searches, as logarithms of shares of the reference length.
 
     Attributes:
-        least, most: of the width, the height, the root of the area, and the aspect ratio.
+        minimum, maximum: of the width, the height, the root of the area, and the aspect ratio.
         mean, spread: of the last two in training.
     """
 
-    least: tuple[float, ...]
-    most: tuple[float, ...]
+    minimum: tuple[float, ...]
+    maximum: tuple[float, ...]
     mean: tuple[float, ...]
     spread: tuple[float, ...]
 
@@ -99,8 +99,8 @@ class Sizes:
         x, y = np.log(sides).T
         logs = np.stack([x, y, (x + y) / 2, x - y])
         rows = {
-            "least": logs.min(axis=1) - [*[_SMALLER] * 3, _OTHER_ASPECT],
-            "most": np.add(logs.max(axis=1), [*[_LARGER] * 3, _OTHER_ASPECT]),
+            "minimum": logs.min(axis=1) - [*[_SMALLER] * 3, _OTHER_ASPECT],
+            "maximum": np.add(logs.max(axis=1), [*[_LARGER] * 3, _OTHER_ASPECT]),
             "mean": logs[2:].mean(axis=1),
             "spread": logs[2:].std(axis=1) + _MIN_SPREAD,
         }
@@ -157,7 +157,7 @@ def search_angles(angles: tuple[float, float] | None) -> np.ndarray:
 
 def trained_sizes(sizes: Sequence[Sizes], reference: float) -> np.ndarray:
     """Each class's least and greatest log size in pixels, at a reference length."""
-    return np.array([(one.least[2], one.most[2]) for one in sizes]) + math.log(reference)
+    return np.array([(one.minimum[2], one.maximum[2]) for one in sizes]) + math.log(reference)
 
 
 def references(
@@ -182,21 +182,19 @@ def references(
     for shift in step * np.arange(
         -math.ceil(max(below, 0) / step), math.ceil(max(above, 0) / step) + 1
     ):
-        least, most = (
-            np.maximum(trained[:, 0] + shift, wanted[:, 0]),
-            np.minimum(trained[:, 1] + shift, wanted[:, 1]),
-        )
-        if np.any(least <= most):
+        minimum = np.maximum(trained[:, 0] + shift, wanted[:, 0])
+        maximum = np.minimum(trained[:, 1] + shift, wanted[:, 1])
+        if np.any(minimum <= maximum):
             # The grid has three sizes to an octave, so a narrower range might hold none.
-            yield own * math.exp(shift), np.column_stack([least - 0.12, most + 0.12])
+            yield own * math.exp(shift), np.column_stack([minimum - 0.12, maximum + 0.12])
 
 
 def views(
     size: Sequence[int], reference: float, zoom: Zoom, sizes: Sequence[Sizes]
 ) -> Iterator[View]:
     """Views that between them answer for every box: one, unless the image is large."""
-    longest = reference * math.exp(max(max(one.most[:2]) for one in sizes))
-    least, pitch = 0.0, zoom.pitch
+    longest = reference * math.exp(max(max(one.maximum[:2]) for one in sizes))
+    minimum, pitch = 0.0, zoom.pitch
     while True:
         step = pitch * reference
         overlap = np.clip(1.25 * longest / step + 2 * _SEAM, *_OVERLAP)
@@ -206,12 +204,12 @@ def views(
         for x, y in itertools.product(*axes):
             start, end, *core = step * np.array([x, y], np.float32).T
             tokens = _SIDES[np.abs(np.log((end - start)[:, None] / step / _SIDES)).argmin(axis=1)]
-            sides = least, np.inf if last else reach
+            sides = minimum, np.inf if last else reach
             box = np.append(start, np.minimum(end, size, dtype=np.float32))
             yield View(box, np.ravel(core), tuple(tokens.tolist()), reference, pitch, sides)
         if last:
             return
-        least, pitch = 0.8 * reach, pitch * _COARSER
+        minimum, pitch = 0.8 * reach, pitch * _COARSER
 
 
 def _cuts(length: float, overlap: float) -> Iterator[tuple[float, ...]]:
@@ -230,25 +228,25 @@ def box_grids(
     tokens = (turned_side(view.tokens),) * 2 if turns else view.tokens
     axes = []
     for axis, length in enumerate(tokens):
-        ranges = np.exp([(one.least[axis], one.most[axis]) for one in sizes]) / view.pitch
+        ranges = np.exp([(one.minimum[axis], one.maximum[axis]) for one in sizes]) / view.pitch
         # A coarse view leaves the short boxes to finer ones.
         ranges = ranges.clip(_SHORTEST * (1 + (view.sides[0] > 0)), length)
-        own = [_intervals(least, most, length) for least, most in ranges]
+        own = [_intervals(minimum, maximum, length) for minimum, maximum in ranges]
         capacity = BLOCK * bucket(max(map(len, own)) // BLOCK, minimum=8, steps=4)
         axes.append(np.stack([pad_to(one, capacity) for one in own]))
     longer = np.log(np.maximum(view.sides, 1e-3))
     limits = [
-        np.column_stack([size, (one.least[3], one.most[3]), longer])
+        np.column_stack([size, (one.minimum[3], one.maximum[3]), longer])
         for one, size in zip(sizes, wanted, strict=True)
     ]
     usual = np.stack([one.usual(view.reference) for one in sizes])
     return BoxGrid(axes[0], axes[1], np.array(limits, np.float32), usual, np.array(clipped))
 
 
-def _intervals(least: float, most: float, length: int) -> np.ndarray:
-    """Blocks of intervals from `least` to `most` tokens long, in shares of an axis."""
-    octaves, blocks = max(1, math.ceil(math.log2(most / least) - 0.3)), []
-    for sides in np.geomspace(least, most, 3 * octaves).reshape(-1, 3):
+def _intervals(minimum: float, maximum: float, length: int) -> np.ndarray:
+    """Blocks of intervals from `minimum` to `maximum` tokens long, in shares of an axis."""
+    octaves, blocks = max(1, math.ceil(math.log2(maximum / minimum) - 0.3)), []
+    for sides in np.geomspace(minimum, maximum, 3 * octaves).reshape(-1, 3):
         places = (length - sides[0]) / max(_STRIDE * sides[1], _MIN_STRIDE) + 1
         centres = np.linspace(sides[0] / 2, length - sides[0] / 2, 3 * math.ceil(places / 3))
         blocks.append((centres[:, None, None] + sides[:, None] * [-0.5, 0.5]).reshape(-1, 2))

@@ -33,7 +33,7 @@ class Learner:
         examples: its positives and its hardest negatives so far.
         near_misses: for the regression of edges.
         settings: its bandwidth, C and gains.
-        fit, moves: its SVMs and its regression, from `refit`.
+        fit, deltas: its SVMs and its regression, from `refit`.
         loss_curve: from `learn`.
         mirrors: whether it learns from mirror images.
     """
@@ -43,7 +43,7 @@ class Learner:
     near_misses: Examples
     settings: KernelSettings
     fit: FoldFits = dataclasses.field(init=False)
-    moves: BoxVotes = dataclasses.field(init=False)
+    deltas: BoxVotes = dataclasses.field(init=False)
     loss_curve: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     mirrors: bool = True
 
@@ -53,14 +53,14 @@ class Learner:
 
     def votes(self, without: int = -1) -> BoxVotes:
         """The tables that were trained without a fold; by default on all."""
-        return fitting.with_moves(self.fit.votes, 1 + without, self.moves)
+        return fitting.with_deltas(self.fit.votes, 1 + without, self.deltas)
 
-    def refit(self, *, moves: bool = False) -> None:
-        """Trains the SVMs again, and with `moves` the regression too."""
+    def refit(self, *, deltas: bool = False) -> None:
+        """Trains the SVMs again, and with `deltas` the regression too."""
         self.fit = fitting.fit_svms(self.problem(), self.settings, self.sampler.label)
-        if moves:
+        if deltas:
             turns = bool(self.sampler.angle_step)
-            self.moves = fitting.fit_box_regression(self.near_misses, self.settings, turns=turns)
+            self.deltas = fitting.fit_box_regression(self.near_misses, self.settings, turns=turns)
 
     def choose(self, scenes: Sequence[Scene], count: int) -> np.ndarray:
         """Which scenes to mine: those with this class, and the first others up to a count."""

@@ -97,10 +97,8 @@ def labels_of(
     heading = np.pi * (example.corners is not None) - pose[:, 4]
     pose[:, 4] = (heading if mirrored else pose[:, 4]) + radians
     if radians:
-        corners, slack = (
-            pose_corners(pose),
-            _PAST_THE_COPY * pose[:, 2:4].max(axis=1)[:, None, None],
-        )
+        corners = pose_corners(pose)
+        slack = _PAST_THE_COPY * pose[:, 2:4].max(axis=1)[:, None, None]
         usable = usable & np.all((corners >= -slack) & (corners <= size + slack), axis=(1, 2))
     return Labels(pose, example.label, usable, example.crowd)
 

@@ -12,7 +12,6 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from jhough import ops
 from jhough.detector.boxes import layout, views
 from jhough.detector.boxes.encoder import MapEncoder
 from jhough.detector.hits import class_hits, pose_boxes
@@ -27,6 +26,7 @@ from jhough.isk.box_search import (
 )
 from jhough.isk.boxes import entry_votes, vote_maps
 from jhough.ops.resample import turn
+from jhough.ops.suppression import best_kept
 from jhough.records import Hits
 from jhough.runtime.images import Pixels
 from jhough.runtime.selection import distinct
@@ -64,9 +64,9 @@ class BoxSearch:
         first = next(seen)
 
         def finish() -> Hits:
-            least = np.array(self.thresholds)
+            minimum = np.array(self.thresholds)
             # With `top`, a view has candidates enough for those hits.
-            needed = least if self.top is None else np.full(len(least), np.inf)
+            needed = minimum if self.top is None else np.full(len(minimum), np.inf)
             count = views.candidate_count(self.encoder, self.top)
             search = functools.partial(
                 views.search_view_fully,
@@ -78,7 +78,7 @@ class BoxSearch:
             found = [search(first), *map(search, seen)]
             poses, scores = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
             return Hits.joined(
-                list(map(self._hits, self.categories, poses, scores, least, strict=True))
+                list(map(self._hits, self.categories, poses, scores, minimum, strict=True))
             )
 
         return finish
@@ -98,20 +98,20 @@ class BoxSearch:
         """The ``[k, count, 5]`` poses and the scores of each class's best hits, and whether the
         candidates held all that pass their thresholds. A pure function.
         """
-        least = jnp.stack([category.min_score for category in self.categories])
+        minimum = jnp.stack([category.min_score for category in self.categories])
         candidates = views.candidate_count(self.encoder, self.top)
         found = [
-            views.search_view(s, self.encoder, self.votes, least, candidates)
+            views.search_view(s, self.encoder, self.votes, minimum, candidates)
             for s in self.see(pixels)
         ]
         poses, scores, complete = zip(*found, strict=True)
 
         def best(category: Category, pose: Array, score: Array) -> tuple[Array, Array]:
             boxes, rule = pose_boxes(pose, turned=self.encoder.turns), category.suppression
-            keep = ops.suppress(boxes, score, threshold=category.overlap, rule=rule, max_kept=count)
-            score = jnp.pad(jnp.where(keep, score, -jnp.inf), (0, count), constant_values=-jnp.inf)
-            score, index = jax.lax.top_k(score, count)
-            return pose.take(index, axis=0, mode="clip"), score
+            score, index = best_kept(
+                boxes, score, count=count, threshold=category.overlap, rule=rule
+            )
+            return pose[index], score
 
         joined = jnp.concatenate(poses, axis=1), jnp.concatenate(scores, axis=1)
         pose, score = views.stacked(list(map(best, self.categories, *joined, strict=True)))
@@ -124,10 +124,8 @@ class BoxSearch:
             (x0, y0), (x1, y1) = (
                 np.round(seen.view.core).astype(int).reshape(2, 2).clip(0, pixels.size)
             )
-            x, y = (
-                np.arange(x0, x1, dtype=np.float32) + 0.5,
-                np.arange(y0, y1, dtype=np.float32) + 0.5,
-            )
+            x = np.arange(x0, x1, dtype=np.float32) + 0.5
+            y = np.arange(y0, y1, dtype=np.float32) + 0.5
             scores = functools.partial(_scores_at, votes=self.votes, grids=seen.grids, x=x, y=y)
             own = views.each_angle(scores, seen, self.encoder, self.votes).max(axis=0)
             best = best.at[y0:y1, x0:x1].set(jnp.maximum(best[y0:y1, x0:x1], own))
@@ -155,8 +153,10 @@ class BoxSearch:
                     )
         return None
 
-    def _hits(self, category: Category, pose: np.ndarray, score: np.ndarray, least: float) -> Hits:
-        score = np.where(score.astype(float) >= least, score, -np.inf)
+    def _hits(
+        self, category: Category, pose: np.ndarray, score: np.ndarray, minimum: float
+    ) -> Hits:
+        score = np.where(score.astype(float) >= minimum, score, -np.inf)
         boxes = pose_boxes(pose, turned=self.encoder.turns)
         kept = distinct(boxes, score, category.overlap, category.suppression, self.top)
         return class_hits(category, pose[kept], score[kept])
@@ -191,10 +191,8 @@ def _voters(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's place and its vote on a box. The box's own shape votes from its centre."""
     pose = frame.poses(box)
-    xy, cast = (
-        [pose[None, :2]],
-        [np.array([np.dot(shape_features(pose[2], pose[3], usual), votes.shape[0])])],
-    )
+    xy = [pose[None, :2]]
+    cast = [np.array([np.dot(shape_features(pose[2], pose[3], usual), votes.shape[0])])]
     for features, table in zip(frame.maps, votes.tables, strict=True):
         own = np.asarray(entry_votes(vote_maps(features, table[:1])[0], box))
         at = (np.argwhere(own)[:, ::-1] + 0.5) / own.shape[::-1]

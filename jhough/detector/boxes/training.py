@@ -53,10 +53,8 @@ def new_encoder(
     inventory: Inventory, network: Network, angles: tuple[float, float] | None
 ) -> MapEncoder:
     """An encoder at the zoom that suits the boxes. Training gives it its projections."""
-    sizes, sides = (
-        np.sqrt(inventory.pose[:, 2:4].prod(axis=1)),
-        np.sqrt(inventory.size.prod(axis=1)),
-    )
+    sizes = np.sqrt(inventory.pose[:, 2:4].prod(axis=1))
+    sides = np.sqrt(inventory.size.prod(axis=1))
     return MapEncoder(
         network=network,
         colours=colour_weights(inventory.channels),
@@ -128,7 +126,7 @@ class Training:
                 learner.add(own)
                 if learns := turn == _ROUNDS - 2:
                     learner.learn(start, self.usual, learning, progress=self.progress)
-                learner.refit(moves=learns and len(learner.loss_curve) > 0)
+                learner.refit(deltas=learns and len(learner.loss_curve) > 0)
                 if turn == 0 and self.mirror is None:
                     learner.decide_on_mirroring()
 
@@ -233,7 +231,7 @@ class Training:
                 learner.settings = jax.tree.map(
                     np.where, learning.free, self.usual, learner.settings
                 )
-            learner.refit(moves=True)
+            learner.refit(deltas=True)
 
     def _label_the_rest(self, learning: Learning) -> None:
         """Where most objects of a class have no label, gives them the labels of its own search."""
@@ -291,8 +289,8 @@ class Training:
             for k in np.flatnonzero(chosen[:, index]):
                 found = search_class(frame, votes[k], from_stack(grids, k), count=count)
                 sampler = self.learners[k].sampler
-                most = max(_FEW, max(_MINED, len(sampler.sides)) // chosen[k].sum())
-                hard = sampler.hard_negatives(scene, frame, jax.device_get(found), most)
+                top = max(_FEW, max(_MINED, len(sampler.sides)) // chosen[k].sum())
+                hard = sampler.hard_negatives(scene, frame, jax.device_get(found), top)
                 mined[k] += filter(None, [hard])
         return mined
 
@@ -306,9 +304,9 @@ class Training:
         originals = [scene for scene in self.scenes if scene.original]
         labels, count = [one.sampler.label for one in learners], candidate_count(self.encoder, None)
 
-        def most(image: int, label: str) -> int:
-            judged = validation.hits_to_mark(self.inventory.data[image], label)
-            return judged if held_out else unlabelled.MAX_HITS
+        def hits_wanted(image: int, label: str) -> int:
+            validated = validation.hits_to_mark(self.inventory.data[image], label)
+            return validated if held_out else unlabelled.MAX_HITS
 
         for scene in progress_bar(originals, "searching", show=self.progress):
             # Each strip of an image takes its hits from the tables that were trained without it.
@@ -322,18 +320,18 @@ class Training:
                 continue
             seen = self._seen(scene, [learners[k] for k, _ in jobs])
             votes = stacked([learners[k].votes(fold) for k, fold in jobs])
-            enough = max(most(scene.image, label) for label in labels)
+            enough = max(hits_wanted(scene.image, label) for label in labels)
             found = search_view_fully(seen, self.encoder, votes, np.zeros(len(jobs)), count, enough)
             for (k, fold), pose, score in zip(jobs, *found, strict=True):
                 own = (learners[k].sampler.fold_of(scene, pose) == fold) | (not held_out)
                 parts[k].setdefault(scene.image, []).append((pose[own], score[own]))
         return [
-            {image: self._found(own, most(image, label)) for image, own in images.items()}
+            {image: self._found(own, hits_wanted(image, label)) for image, own in images.items()}
             for label, images in zip(labels, parts, strict=True)
         ]
 
-    def _found(self, parts: list[tuple[np.ndarray, np.ndarray]], most: int) -> Found:
+    def _found(self, parts: list[tuple[np.ndarray, np.ndarray]], top: int) -> Found:
         pose, score = map(np.concatenate, zip(*parts, strict=True))
         boxes = pose_boxes(pose, turned=self.encoder.turns)
-        kept = distinct(boxes, score, validation.LOOSE, top=most)
+        kept = distinct(boxes, score, validation.LOOSE, top=top)
         return Found(boxes[kept], score[kept])

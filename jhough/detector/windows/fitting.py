@@ -104,8 +104,8 @@ class Kernel:
             return isk.Features(*jax.device_put((xy[None], word, weight)))
         # Most slots are empty, so the keypoints are listed instead.
         word, weight = word.reshape(size, -1), weight.reshape(size, -1)
-        most = bucket(np.count_nonzero(weight, axis=1).max(), minimum=64, steps=1)
-        order = np.argsort(weight == 0, axis=1, kind="stable")[:, :most]
+        capacity = bucket(np.count_nonzero(weight, axis=1).max(), minimum=64, steps=1)
+        order = np.argsort(weight == 0, axis=1, kind="stable")[:, :capacity]
         word, scale_bin = np.divmod(np.take_along_axis(word, order, 1), self.grid.num_scales)
         scale = np.array(self.grid.scales, np.float32)[scale_bin]
         weight = np.take_along_axis(weight, order, 1)
@@ -188,13 +188,13 @@ def _total_votes(word: jax.Array, weight: jax.Array, votes: isk.Votes) -> jax.Ar
 
 
 def fit_edges(
-    features: isk.Features, moves: np.ndarray, settings: KernelSettings, kernel: Kernel
+    features: isk.Features, deltas: np.ndarray, settings: KernelSettings, kernel: Kernel
 ) -> isk.Votes:
     """Kernel ridge regression of the ``[n, 4]`` moves of box edges, as four tables."""
     # The other windows' matrices are indefinite, so that a ridge could make them singular.
-    kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(moves)
+    kernel, count = kernel.using(window="gaussian", scale_window="gaussian"), len(deltas)
     gram, unit = gram_and_size(features, settings, kernel)
-    rows, bias = ridge_regression(np.asarray(gram)[:count, :count], moves, _RIDGE * float(unit))
+    rows, bias = ridge_regression(np.asarray(gram)[:count, :count], deltas, _RIDGE * float(unit))
     tables = [vote_table(features, pad_to(row, len(gram)), settings, kernel) for row in rows]
     return isk.Votes(*jax.device_put((np.stack(tables, -1), bias)))
 

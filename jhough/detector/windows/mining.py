@@ -33,7 +33,7 @@ _MAX_SHARE, _MIN_PER_IMAGE = 3, 4
 # This share of the positives loses a side, to a depth between these shares of the object.
 _CUT_SHARE, _CUT_DEPTH = 0.25, (0.1, 0.35)
 # If less than this share of the images has room for background, every round mines just those.
-_FEW_ROOMY = 0.2
+_FEW_BACKGROUNDS = 0.2
 # A round searches images until their words fill this many bytes: 50 photographs with keypoints
 # down to the smallest objects, or some hundreds with dense words.
 _ROUND_BYTES = 2**27
@@ -115,7 +115,7 @@ class Miner:
         """The `count` best-scoring background windows that are not `known`, and their scores."""
         sources, windows, scores = self._images_to_mine(), [], []
         sources += [~index for index in sources if mirror and self.corpus.has_pyramid(~index)]
-        most = max(_MIN_PER_IMAGE, _MAX_SHARE * count // self._roomy(sources))
+        top = max(_MIN_PER_IMAGE, _MAX_SHARE * count // self._count_with_background(sources))
         shown = progress_bar(sources, f"mining for {self.target.label}", show=progress)
         maps = (self._words(source, settings) for source in shown)
         scanned = scan_each(maps, self.target.shape, votes, self.mesh)
@@ -124,7 +124,7 @@ class Miner:
             found = found.take(self._first_background(index, found.box))
             own = as_windows(source, found.places, -1, self.folds(index, found.box))
             new = ~np.isin(own, known[known["source"] == source])
-            kept = distinct(found.box, np.where(new, found.score, -np.inf), _NEGATIVE_IOU, top=most)
+            kept = distinct(found.box, np.where(new, found.score, -np.inf), _NEGATIVE_IOU, top=top)
             windows.append(own[kept])
             scores.append(found.score[kept])
         score = np.concatenate(scores)
@@ -135,13 +135,15 @@ class Miner:
         """Up to `count` background windows, at any level and mostly within their images."""
         shape, windows = self.target.shape, []
         images = self.corpus.searched
-        share = min(count // self._roomy(images), _MAX_TRIED)
+        share = min(count // self._count_with_background(images), _MAX_TRIED)
         tries = max(-(-_MIN_PER_IMAGE * count // len(images)), share)
         for index in images:
             words = self.corpus.maps[index]
             view = self.rng.choice(np.flatnonzero(shape.searches(words.levels)), tries)
-            room = words.views.shape[view] - shape.cells
-            corner = np.round(room / 2 + self.rng.uniform(-0.5, 0.5, (tries, 2)) * (abs(room) + 1))
+            space = words.views.shape[view] - shape.cells
+            corner = np.round(
+                space / 2 + self.rng.uniform(-0.5, 0.5, (tries, 2)) * (abs(space) + 1)
+            )
             places = Places(view, *corner.astype(int).T)
             box = shape.boxes(words.views, places)
             own = as_windows(index, places, -1, self.folds(index, box))
@@ -153,7 +155,7 @@ class Miner:
         inventory, shape = self.corpus.inventory, self.target.shape
         boxes = self.target.boxes[np.isin(inventory.image[self.target.boxes], self.corpus.searched)]
         drawn = np.resize(self.rng.permutation(boxes), count)
-        windows, moves = [], []
+        windows, deltas = [], []
         for index in np.unique(inventory.image[drawn]).tolist():
             words = self.corpus.maps[index]
             truth = inventory.box[drawn[inventory.image[drawn] == index]]
@@ -166,9 +168,9 @@ class Miner:
             corner = np.round(corner + self.rng.uniform(-1, 1, corner.shape)).astype(int)
             box = shape.boxes(words.views, places := Places(view, *corner.T))
             windows.append(as_windows(index, places, 1))
-            moves.append((truth - box) / np.tile(box[:, 2:] - box[:, :2], 2))
+            deltas.append((truth - box) / np.tile(box[:, 2:] - box[:, :2], 2))
         unique, first = np.unique(np.concatenate(windows), return_index=True)
-        return unique, np.concatenate(moves)[first].clip(-1, 1)  # stray boxes lie off the pyramid
+        return unique, np.concatenate(deltas)[first].clip(-1, 1)  # stray boxes lie off the pyramid
 
     def overlaps_labels(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which windows lie on some labelled object, and which in an image that has the class."""
@@ -185,13 +187,15 @@ class Miner:
     def _images_to_mine(self) -> list[int]:
         """The images that may hold background, at random, and as many as a round searches."""
         inventory, images = self.corpus.inventory, self.rng.permutation(self.corpus.searched)
-        roomy = images[np.isin(images, inventory.with_background(self.target.label))]
+        with_background = images[np.isin(images, inventory.with_background(self.target.label))]
         # Among many tight crops, a few images of background must not be missed.
-        images = roomy if 0 < len(roomy) < _FEW_ROOMY * len(images) else images
+        images = (
+            with_background if 0 < len(with_background) < _FEW_BACKGROUNDS * len(images) else images
+        )
         used = np.cumsum([self.corpus.maps[index].cells.word.nbytes for index in images])
         return images[: np.searchsorted(used, _ROUND_BYTES) + 1].tolist()
 
-    def _roomy(self, sources: list[int]) -> int:
+    def _count_with_background(self, sources: list[int]) -> int:
         """How many of the sources can give background."""
         images = [max(source, ~source) for source in sources]
         return max(

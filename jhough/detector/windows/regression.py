@@ -15,7 +15,7 @@ from jhough.detector.windows.views import Places
 from jhough.runtime.devices import map_first
 
 # An edge moves by at most this share of the box's side, so that no box turns inside out.
-_MAX_MOVE = 0.4
+_MAX_DELTA = 0.4
 # With `top`, this many candidates for each hit are tried first; more only if they fall short.
 _CANDIDATES_PER_HIT = 4
 _MIN_CANDIDATES = 64
@@ -38,7 +38,7 @@ class Limits:
     @classmethod
     def of(cls, category: Category, min_score: float, top: int | None) -> Self:
         """The limits to try first."""
-        rounded = np.float32(np.clip(min_score, -(most := np.finfo(np.float32).max), most))
+        rounded = np.float32(np.clip(min_score, -(maximum := np.finfo(np.float32).max), maximum))
         if float(rounded) < min_score:
             rounded = np.nextafter(rounded, np.float32(np.inf))
         limits = cls(
@@ -131,6 +131,6 @@ def fitted_box(scanned: HoughPeaks, edges: isk.Votes, place: Places, more: Any =
     views, shape = scanned.plan.views, edges.table.shape[1:3]
     word, weight = map(jnp.asarray, views.cut(scanned.cells, place, shape))
     votes = jax.vmap(isk.feature_votes, (None, None, -1), -1)(word.astype(int), weight, edges.table)
-    move = votes.sum(axis=(0, 1)) + edges.bias + more
+    delta = votes.sum(axis=(0, 1)) + edges.bias + more
     box = views.boxes(place, shape, scanned.plan.extent)
-    return box + move.clip(-_MAX_MOVE, _MAX_MOVE) * jnp.tile(box[2:] - box[:2], 2)
+    return box + delta.clip(-_MAX_DELTA, _MAX_DELTA) * jnp.tile(box[2:] - box[:2], 2)

@@ -85,9 +85,9 @@ def train_component(
                 votes, settings, size // 3, known, mirror=mirror, progress=progress
             )
             windows = _hardest(windows[keep], score[keep], *mined, size)
-    near, moves = miner.near_misses(sample := min(size, _MAX_SAMPLE))
+    near, deltas = miner.near_misses(sample := min(size, _MAX_SAMPLE))
     features = kernel.features(miner.cut(near, settings), sample)
-    edges = fitting.fit_edges(features, moves, settings, kernel)
+    edges = fitting.fit_edges(features, deltas, settings, kernel)
     warn_unless_converged(converged, miner.target.label)
     component = Component(
         shape=miner.target.shape,
@@ -168,10 +168,8 @@ def _learn(
     """Learns the settings on a random sample of the windows."""
     size = min(_padded(len(windows)), _MAX_SAMPLE)
     some = miner.rng.permutation(windows)[:size]
-    problem, counts = (
-        (kernel.features(miner.cut(some, None), size), some["label"], some["fold"]),
-        None,
-    )
+    problem = (kernel.features(miner.cut(some, None), size), some["label"], some["fold"])
+    counts = None
     if kernel.local:
         counts = miner.cut(some, None, DENSITY_CONTEXT).weight.sum(axis=-1, dtype=np.float32)
     descent = fitting.learn_settings(

@@ -48,13 +48,11 @@ class ScanPlan(NamedTuple):
         views = jax.tree.map(lambda leaf: leaf[: len(levels)], views)
         tiles = views.tiles()
         number = np.flatnonzero(shape.searches(levels[tiles.view]))
-        capacity, most = (
-            tile_capacity(len(number)),
-            bucket(len(levels), minimum=_MIN_VIEWS, steps=1),
-        )
+        capacity = tile_capacity(len(number))
+        most_views = bucket(len(levels), minimum=_MIN_VIEWS, steps=1)
         return cls(
             size=size,
-            views=jax.tree.map(lambda leaf: pad_to(leaf, most), views),
+            views=jax.tree.map(lambda leaf: pad_to(leaf, most_views), views),
             extent=np.array(shape.extent),
             tiles=Places(*(pad_to(column[number], capacity) for column in tiles)),
             number=pad_to(number, capacity),

@@ -81,11 +81,11 @@ def group_by_aspect(sides: np.ndarray, count: int | None = None) -> np.ndarray:
         centres = np.quantile(aspect, (np.arange(count) + 0.5) / count)
     else:
         left, chosen = np.sort(aspect), list[float]()
-        least = max(_MIN_SHARE * len(aspect), 1 + (len(aspect) >= _MANY_BOXES))
+        minimum = max(_MIN_SHARE * len(aspect), 1 + (len(aspect) >= _MANY_BOXES))
         while len(left) and len(chosen) < _MAX_SHAPES:
             end = np.searchsorted(left, left + 2 * np.log(_ASPECT_REACH), side="right")
             first = int(np.argmax(end - np.arange(len(left))))
-            if chosen and end[first] - first < least:
+            if chosen and end[first] - first < minimum:
                 break
             chosen.append(np.median(left[first : end[first]]))
             left = np.delete(left, np.s_[first : end[first]])
@@ -112,8 +112,8 @@ def choose_shape(
     """
     octaves = np.log2(sides.prod(axis=1)) / 2
     smallest, largest = size_range(2**octaves)
-    most = _MAX_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MAX_SIZE
-    size = size or min(np.clip(_USUAL_ZOOM * smallest, _MIN_SIZE, most), _MAX_ZOOM * smallest)
+    maximum = _MAX_SIZE_IF_ONE if largest < _ONE_SIZE * smallest else _MAX_SIZE
+    size = size or min(np.clip(_USUAL_ZOOM * smallest, _MIN_SIZE, maximum), _MAX_ZOOM * smallest)
     proportions = np.exp(np.median(np.log(sides[:, 0] / sides[:, 1])) * np.array([0.5, -0.5]))
     size = min(size, _MAX_CELLS * stride / proportions.max())
     # The typical box falls exactly on a level, which matters when all boxes are alike.
