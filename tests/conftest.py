@@ -6,7 +6,7 @@ import hypothesis
 import jax
 import pytest
 
-# With these flags a search compiles in a third of the time. Set XLA_FLAGS, even to nothing, to test
+# With these flags a search compiles sooner. Set XLA_FLAGS, even to nothing, to test
 # the programs as a user gets them.
 QUICK_FLAGS = [
     "--xla_backend_optimization_level=1",
