@@ -35,7 +35,7 @@ SHARING = {
 # Tracing makes millions of objects and few cycles.
 gc.set_threshold(100_000)
 
-# Source locations cost a tenth of tracing and lowering.
+# No test reads the source locations in a program.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 
 # Virtual devices, for the tests that use a mesh. All else runs on the first.

@@ -73,12 +73,12 @@ def _blur(size: int, sigmas: Any) -> np.ndarray:
 
 def chance_scores(cells: np.ndarray, tilt: float) -> np.ndarray:
     """The score that one in a hundred photographs reaches, at each of `CHANCE_BLURS`."""
-    degrees = degrees_of_freedom(cells)
-    left = np.maximum(degrees - _FITTED * min(tilt / _FULL_TILT, 1), 0)
+    dof = degrees_of_freedom(cells)
+    left = np.maximum(dof - _FITTED * min(tilt / _FULL_TILT, 1), 0)
     scores = np.clip(
         _CURVE[0] + _CURVE[1] * (left + 0.01) ** _CURVE[2],
         _LOWEST,
-        np.interp(degrees, *_HIGHEST),
+        np.interp(dof, *_HIGHEST),
     )
     return np.maximum.accumulate(scores).astype(np.float32)
 

@@ -164,7 +164,7 @@ class Job:
 
     def arguments(self, search: int) -> tuple[Raster, Target, Query]:
         """What one of the searches is given, if the image has one part."""
-        (raster, prior) = self.whole or self._inputs(self.parts[0])
+        raster, prior = self.whole or self._inputs(self.parts[0])
         target = self.searches[search][0]
         return raster, target, self.query(self.parts[0], prior, target)
 

@@ -15,7 +15,7 @@ from jhough.runtime.calibration import Calibration
 def as_record(template: Template) -> dict[str, Any]:
     """Numbers, strings, lists, arrays and records of those. The analysis is left out."""
     settings, looks, calibration = template.settings, template.settings.looks, template.calibration
-    minimum, greatest = template.contrast
+    minimum, maximum = template.contrast
     prior = looks and {
         "usual": looks.usual,
         "limits": looks.limits,
@@ -35,7 +35,7 @@ def as_record(template: Template) -> dict[str, Any]:
             "tilt": template.tilt,
             "mirror": template.mirror,
             "polarity": template.polarity,
-            "contrast": [minimum, greatest if greatest < math.inf else None],
+            "contrast": [minimum, maximum if maximum < math.inf else None],
             "shrink": template.shrink,
             "clip_boxes": template.clipped,
         },
@@ -66,7 +66,7 @@ def as_record(template: Template) -> dict[str, Any]:
 def from_record(record: Mapping[str, Any]) -> Template:
     """The template that `as_record` describes."""
     search, score, training = record["search"], record["score"], record["training"]
-    (minimum, greatest), prior = search["contrast"], score["appearance_prior"]
+    (minimum, maximum), prior = search["contrast"], score["appearance_prior"]
     slope, offset = record["calibration"] or (np.nan, np.nan)
     settings = Settings(
         log_alpha_a=score["log_alpha_a"],
@@ -96,7 +96,7 @@ def from_record(record: Mapping[str, Any]) -> Template:
         tilt=search.get("tilt", 0.0),
         mirror=search.get("mirror", False),
         polarity=search["polarity"],
-        contrast=(minimum, math.inf if greatest is None else greatest),
+        contrast=(minimum, math.inf if maximum is None else maximum),
         shrink=search["shrink"],
         clipped=search["clip_boxes"],
         score=score["kind"],

@@ -1,11 +1,15 @@
 """Several devices, and an accelerator's large steps, change no result."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from jax.sharding import Mesh
 
 import jhough
+from jhough.detector.windows import scanning, searching
+from jhough.detector.windows.encoder import Encoder
 from jhough.runtime import devices
 from tests.detector import scenes
 
@@ -59,6 +63,18 @@ def test_an_accelerators_steps_map_the_same_items_as_a_cpus(monkeypatch, step, c
     items = np.arange(30).reshape(10, 3)
     found = jax.jit(lambda count: devices.map_first(np.cumsum, items, count))(count)
     np.testing.assert_array_equal(found[:count], items.cumsum(axis=1)[:count])
+
+
+def test_an_accelerators_steps_give_the_same_hits(monkeypatch):
+    wanted = jhough.detect(FRAMES[1], model := scenes.ring_model())
+    asked = []
+    monkeypatch.setattr(devices, "on_cpu", lambda: asked.append(1) or False)
+    stages = (Encoder, "dense_cells"), (scanning, "_peaks"), (searching, "fit_and_suppress")
+    for owner, name in stages:  # a new function is traced again
+        stage = functools.partial(getattr(owner, name).__wrapped__)
+        monkeypatch.setattr(owner, name, jax.jit(stage))
+    assert_same(jhough.detect(FRAMES[1], model), wanted)
+    assert len(asked) == 4  # the loops for words, votes, peaks and boxes
 
 
 def test_frames_before_a_bad_one_are_still_yielded():

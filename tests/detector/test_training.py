@@ -11,7 +11,6 @@ import jhough
 from jhough import JhoughError, JhoughWarning, ops
 from jhough.detector.folds import Folds
 from jhough.detector.inventory import take_inventory
-from jhough.detector.validation import uncalibrated
 from jhough.detector.windows import corpus
 from jhough.detector.windows.mining import Miner
 from tests.detector import scenes
@@ -55,15 +54,15 @@ def test_boxes_that_show_nothing_are_skipped_with_the_images_name():
     images[3], boxes[3] = images[3][:, cut:], boxes[3] - [cut, 0, cut, 0]
     data = jhough.make_dataset([*images, np.zeros((60, 60))], [*boxes, [(9, 9, 41, 41)]])
     with pytest.warns(JhoughWarning) as warned:
-        inventory = take_inventory(data, ["object"], progress=False)
+        model = scenes.train(data)
     assert [str(warning.message) for warning in warned] == [
         f"skipped a box with no area, in image {data[1].name}",
         f"skipped a box mostly outside the image, in image {data[2].name}",
         f"skipped a box over 8 times off the usual size of the class, in image {data[4].name}",
         f"skipped a box on a blank region, in image {data[6].name}",
     ]
-    assert np.bincount(inventory.image).tolist() == [3] * 6
-    assert not uncalibrated(inventory, "object", ()).clipped
+    assert not model.categories[0].clipped
+    scenes.assert_finds_the_rings(model)
 
 
 def test_tight_crops_are_enough():

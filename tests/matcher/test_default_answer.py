@@ -70,19 +70,19 @@ def test_each_button_is_found_first_at_another_size():
 
 def test_a_large_template_is_told_from_a_copy_with_another_digit():
     def form(number):
-        canvas = Image.new("L", (340, 190), 255)
+        canvas = Image.new("L", (400, 280), 255)
         pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(13)
-        for k in range(6):
+        for k in range(9):
             pen.text(
                 (14, 12 + 24 * k), f"Field {k} of this form is the same on every page", 0, font
             )
-        pen.text((14, 160), f"Page {number}", 0, font)
+        pen.text((14, 244), f"Page {number}", 0, font)
         return np.asarray(canvas)
 
     image, centres = strip([form(number) for number in "3568"], 80, gap=17)
     for number, centre in zip("3568", centres, strict=True):
         found = match(image, make_template(form(number)), top=2)
-        assert_exactly(found[:1], [centre], 0.05)
+        assert_exactly(found[:1], [centre], 0.01)
         assert found.score[1] < found.score[0]
 
 

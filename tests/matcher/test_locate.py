@@ -37,10 +37,9 @@ def assert_same(rows, image, template):
     wanted = match(image, template)
     assert rows.accepted.tolist() == [k < len(wanted) for k in range(len(rows.score))]
     assert rows.complete == (len(wanted) <= len(rows.score))
+    best = match(image, template, top=len(rows.score))
     for field in ("xy", "box", "corners", "angle", "scale", "score", "contrast"):
-        own = getattr(rows, field)[rows.accepted]
-        assert_allclose(own, getattr(wanted, field)[: len(own)], atol=5e-3)
-    assert np.all(np.diff(rows.score) <= 0)
+        assert_allclose(getattr(rows, field), getattr(best, field), atol=5e-3)
 
 
 def row(rows, *index):
@@ -73,7 +72,7 @@ def test_vmap_in_scan_in_shard_map_gives_the_hits_of_match_and_rectify_takes_the
     assert rows.complete.tolist() == [[False, True]] * 2
     assert set(rows.index[rows.accepted].tolist()) == {0, 1}
     found = match(frames[1], [traced[0], constant], top=2)
-    assert_allclose(cuts[1, 0], jhough.rectify(frames[1], found, traced[0]), atol=0.5)
+    assert_allclose(cuts[1, 0], jhough.rectify(frames[1], found, traced[0]), atol=0.2)
 
 
 def test_gradients_equal_finite_differences():

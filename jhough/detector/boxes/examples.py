@@ -33,7 +33,7 @@ _JITTER, _FAR_MISS = 0.08, 0.35
 # Their range for the regression of edges. It must know boxes that hold only a part of an object:
 # with 0.15 alone, the AP on voc's validation images is lower by 0.07.
 _NEAR_MISS = (0.02, 0.3)
-# An edge is shaken inward and outward by these shares at most, and learns to move back by the last.
+# An edge is jittered in and out by these shares at most, and learns to move back by the last.
 _INWARD, _OUTWARD, _MAX_DELTA = 0.4, 0.7, 0.6
 # The boxes for the regression, and the first negatives.
 _NEAR_MISSES, _FIRST_NEGATIVES = 1000, 600

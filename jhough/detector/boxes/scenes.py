@@ -177,7 +177,7 @@ def _described(
     size = pixels.size.tolist()
     names, counts = np.unique(inventory.label, return_counts=True)
     # Turned copies show new angles, however many boxes a class has.
-    wanted = (counts < _ENOUGH_BOXES) | (encoder.turns)
+    wanted = (counts < _ENOUGH_BOXES) | encoder.turns
     copied = np.isin(inventory.label[inventory.image == index], names[wanted]).any()
     for mirrored, radians, zoom in made if copied else made[:1]:
         copy = _copied(pixels, mirrored, radians)

@@ -305,8 +305,8 @@ class Training:
         labels, count = [one.sampler.label for one in learners], candidate_count(self.encoder, None)
 
         def hits_wanted(image: int, label: str) -> int:
-            validated = validation.hits_to_mark(self.inventory.data[image], label)
-            return validated if held_out else unlabelled.MAX_HITS
+            to_mark = validation.hits_to_mark(self.inventory.data[image], label)
+            return to_mark if held_out else unlabelled.MAX_HITS
 
         for scene in progress_bar(originals, "searching", show=self.progress):
             # Each strip of an image takes its hits from the tables that were trained without it.

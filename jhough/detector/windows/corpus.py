@@ -136,8 +136,8 @@ def gather(
         example, pixels = inventory.data[index], None
         scarce = not len(example.box) and inventory.size[index].prod() <= _BACKGROUND_CROP
         for flip, chosen in drawn.items():
-            space = used <= _MAX_BYTES or index in order[: len(targets) + 1]
-            searched = space and (scarce or not flip)
+            within_budget = used <= _MAX_BYTES or index in order[: len(targets) + 1]
+            searched = within_budget and (scarce or not flip)
             source, pyramid = ~index if flip else index, levels if searched else levels[:0]
             first, views = len(pyramid), []
             for target, boxes, windows in zip(targets, chosen, positives, strict=True):
